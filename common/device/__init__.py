@@ -1,0 +1,1 @@
+"""Building blocks for kernels: thin, named wrappers around PTX, rings and tile schedules."""

@@ -1,0 +1,46 @@
+"""Decoding NVFP4 with integer instructions, for GPUs that have no FP4 hardware.
+
+Move a code's sign to bit 15 of an FP16 and its other three bits to 11–9, and the result is the
+code's value × 2⁻¹⁴, subnormals included. The scale makes up 2⁷ of that, since 448 × 2⁷ is the
+most that fits. The product has six significant bits, so it is exact.
+"""
+
+from __future__ import annotations
+
+from common.device import dsl, half
+
+WORD_VALUES = 8
+SHORTFALL = 2.0**7
+"""Decoded values are too small by this factor."""
+
+_SCALE_BOOST = 2.0**14 / SHORTFALL
+_SIGN_BITS = 0x80808080
+_CODE_BITS = 0x8E008E00 - 2**32  # As an Int32.
+
+
+def decode_scales(two_bytes: dsl.Int32) -> list[dsl.Int32]:
+    """Two E4M3 block scales, each as the pair that `decode` takes."""
+    both = half.multiply(half.from_e4m3(two_bytes), half.constant(_SCALE_BOOST))
+    return [half.join(both, both, 0), half.join(both, both, 1)]
+
+
+def decode(word: dsl.Int32, scale: dsl.Int32) -> list[dsl.Int32]:
+    """Eight codes to the FP16 pairs (0, 4), (1, 5), (2, 6) and (3, 7), in 15 instructions.
+
+    The order along K does not matter to a product, as long as A and B agree on it.
+    """
+    # Each byte becomes the top byte of an FP16: of its low code, and of its high code.
+    even = _with_signs(signs=word << 4, magnitudes=word << 1)
+    odd = _with_signs(signs=word, magnitudes=word >> 3)
+    return [half.multiply(bits & _CODE_BITS, scale) for bits in (even << 8, odd << 8, even, odd)]
+
+
+def _with_signs(signs: dsl.Int32, magnitudes: dsl.Int32) -> dsl.Int32:
+    """The top bit of each byte from `signs`, and the rest from `magnitudes`."""
+    return dsl.ptx(
+        f"lop3.b32 $out, $signs, $magnitudes, {_SIGN_BITS:#x}, 0xE4;",
+        out=dsl.Int32,
+        signs=signs,
+        magnitudes=magnitudes,
+        pure=True,
+    )

@@ -1,0 +1,64 @@
+"""Loads and stores. Shared addresses are Int32 and global ones Int64, both in bytes."""
+
+from __future__ import annotations
+
+from common.device import dsl
+
+
+def shared_base() -> dsl.Int32:
+    """The start of dynamic shared memory, aligned to the 1024 bytes of the widest swizzle."""
+    return dsl.cute.arch.get_dyn_smem(dsl.Uint8, alignment=1024).toint()
+
+
+def in_cta(address: dsl.Int32, rank: dsl.Int32) -> dsl.Int32:
+    """The same place in the shared memory of another CTA of the cluster."""
+    return dsl.ptx(
+        "mapa.shared::cluster.u32 $out, $at, $rank;", out=dsl.Int32, at=address, rank=rank, pure=True
+    )
+
+
+def swizzled(row: dsl.Int32, chunk: dsl.Int32, row_bytes: int) -> dsl.Int32:
+    """The offset of a row's 16-byte chunk in a tile whose swizzle is as wide as its rows."""
+    line = row * row_bytes >> 7
+    return row * row_bytes + (chunk ^ line & (row_bytes // 16 - 1)) * 16
+
+
+def load_shared(address: dsl.Int32, kind: str = "b32") -> dsl.Int32:
+    """One `kind` (u8, u16 or b32), zero-extended."""
+    return dsl.ptx(f"ld.shared.{kind} $out, [$at];", out=dsl.Int32, at=address)
+
+
+def load_shared_16_bytes(address: dsl.Int32) -> list[dsl.Int32]:
+    words: list[dsl.Int32] = dsl.ptx("ld.shared.v4.b32 $out, [$at];", out=[dsl.Int32] * 4, at=address)
+    return words
+
+
+def store_shared_16_bytes(address: dsl.Int32, words: list[dsl.Int32]) -> None:
+    dsl.ptx("st.shared.v4.b32 [$at], $words;", at=address, words=words)
+
+
+def store_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]) -> None:
+    """Store four 8×8 matrices of halves from MMA fragments. Lane 8i + r places row r of the ith."""
+    dsl.ptx(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$at], $fragments;",
+        at=row_address,
+        fragments=fragments,
+    )
+
+
+def load_global(address: dsl.Int64, kind: str = "b32") -> dsl.Int32:
+    """One `kind` (u8, u16 or b32), zero-extended, from memory that this kernel does not write."""
+    return dsl.ptx(f"ld.global.nc.{kind} $out, [$at];", out=dsl.Int32, at=address)
+
+
+def load_global_float(address: dsl.Int64) -> dsl.Float32:
+    return dsl.ptx("ld.global.f32 $out, [$at];", out=dsl.Float32, at=address)
+
+
+def store_global_16_bytes(address: dsl.Int64, words: list[dsl.Int32]) -> None:
+    dsl.ptx("st.global.v4.b32 [$at], $words;", at=address, words=words)
+
+
+def fence_for_async_readers() -> None:
+    """Make this thread's shared stores visible to TMA and tensor cores, which use another path."""
+    dsl.ptx("fence.proxy.async.shared::cta;")

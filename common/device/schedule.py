@@ -1,0 +1,50 @@
+"""A persistent kernel's schedule: which tiles of C each cluster computes, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from common.device import dsl, thread
+from common.device.cta import Cta
+from common.runtime.launch import Parameter
+
+
+class Tile(NamedTuple):
+    """A cluster's current tile. `row` and `column` count tiles, not values."""
+
+    turn: dsl.Int32
+    row: dsl.Int32
+    column: dsl.Int32
+    exists: dsl.Boolean
+
+
+@dataclass(frozen=True)
+class RowMajor(dsl.Fixed):
+    """Number the tiles along each row in turn, and deal them out to the clusters like cards.
+
+    Every role walks the schedule for itself, so no tile number is ever passed between warps.
+    """
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {"tile_rows": Parameter.INT32, "tile_columns": Parameter.INT32}
+
+    def arguments(self, rows: int, columns: int) -> dict[str, Any]:
+        return {"tile_rows": rows, "tile_columns": columns}
+
+    def place(self, turn: dsl.Int32, rows: dsl.Int32, columns: dsl.Int32) -> tuple[Any, Any]:
+        """The row and column of tile number `turn`. Plots call this with Python integers."""
+        return turn // columns, turn % columns
+
+    def first(self, cta: Cta[Any]) -> Tile:
+        return self._tile(cta, thread.cluster_index())
+
+    def next(self, cta: Cta[Any], tile: Tile) -> Tile:
+        return self._tile(cta, tile.turn + thread.cluster_count())
+
+    def _tile(self, cta: Cta[Any], turn: dsl.Int32) -> Tile:
+        rows, columns = cta.args.tile_rows, cta.args.tile_columns
+        # Unsigned, because a signed division must also round towards minus infinity.
+        row, column = self.place(dsl.Uint32(turn), dsl.Uint32(rows), dsl.Uint32(columns))
+        return Tile(turn, dsl.Int32(row), dsl.Int32(column), turn < rows * columns)

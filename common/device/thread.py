@@ -1,0 +1,78 @@
+"""Where a thread is in the launch, and the barriers between threads."""
+
+from __future__ import annotations
+
+from common.device import dsl
+
+WARP = 32
+WARPGROUP = 4 * WARP
+
+
+def index() -> dsl.Int32:
+    """threadIdx.x."""
+    return dsl.cute.arch.thread_idx()[0]
+
+
+def lane() -> dsl.Int32:
+    """%laneid."""
+    return dsl.cute.arch.lane_idx()
+
+
+def uniform(value: dsl.Int32) -> dsl.Int32:
+    """Lane 0's `value`. The shuffle tells ptxas that it fits in a uniform register."""
+    return dsl.cute.arch.make_warp_uniform(value)
+
+
+def elect() -> dsl.Boolean:
+    """True in one lane of a converged warp, and always in the same one."""
+    return dsl.ptx("elect.sync _|$out, 0xffffffff;", out=dsl.Boolean)
+
+
+def cta_index() -> dsl.Int32:
+    return dsl.cute.arch.block_idx()[0]
+
+
+def cluster_index() -> dsl.Int32:
+    """In a launch without clusters, each CTA is a cluster of one."""
+    return dsl.cute.arch.cluster_idx()[0]
+
+
+def cluster_count() -> dsl.Int32:
+    return dsl.cute.arch.cluster_dim()[0]
+
+
+def cluster_rank() -> dsl.Int32:
+    return dsl.cute.arch.block_idx_in_cluster()
+
+
+def sync_warp() -> None:
+    dsl.ptx("bar.warp.sync 0xffffffff;")
+
+
+def sync_cta() -> None:
+    dsl.ptx("barrier.sync 0;")
+
+
+def sync_cluster() -> None:
+    dsl.ptx("barrier.cluster.arrive;")
+    dsl.ptx("barrier.cluster.wait;")
+
+
+def release_registers(keep: int) -> None:
+    """Shrink a whole warpgroup to `keep` registers a thread."""
+    dsl.ptx(f"setmaxnreg.dec.sync.aligned.u32 {keep};")
+
+
+def claim_registers(total: int) -> None:
+    """Grow a whole warpgroup to `total` registers a thread, once others have released them."""
+    dsl.ptx(f"setmaxnreg.inc.sync.aligned.u32 {total};")
+
+
+def allow_dependent_launch() -> None:
+    """Let the next kernel start its prologue while this one finishes."""
+    dsl.ptx("griddepcontrol.launch_dependents;")
+
+
+def wait_for_previous_launch() -> None:
+    """Wait until the kernel before this one has finished and its writes are visible."""
+    dsl.ptx("griddepcontrol.wait;")

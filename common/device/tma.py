@@ -1,0 +1,65 @@
+"""TMA: one thread copies a box between a tensor map and shared memory, asynchronously.
+
+Coordinates are in elements, the contiguous dimension first. Outside the tensor a load reads
+zeros and a store writes nothing. A load always counts its whole box towards the barrier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from common.device import dsl
+
+
+def prefetch_map(tensor_map: dsl.Int64) -> None:
+    dsl.ptx("prefetch.tensormap [$tensor_map];", tensor_map=tensor_map)
+
+
+def load(
+    destination: dsl.Int32,
+    tensor_map: dsl.Int64,
+    at: Sequence[dsl.Int32],
+    barrier: dsl.Int32,
+    *,
+    multicast: int = 0,
+    pair: bool = False,
+) -> None:
+    """Start a load, which counts its bytes on `barrier` as they land.
+
+    Args:
+        multicast: a mask of cluster ranks. Each gets the box, and the count, at these offsets.
+        pair: count on the CTA of each pair that `barrier` names, not on the one that gets the box.
+    """
+    space = "cluster" if multicast or pair else "cta"
+    instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
+    instruction += ".mbarrier::complete_tx::bytes"
+    instruction += ".multicast::cluster" if multicast else ""
+    instruction += ".cta_group::2" if pair else ""
+    mask = f", {multicast}" if multicast else ""
+    dsl.ptx(
+        f"{instruction} [$destination], [$tensor_map, $at], [$barrier]{mask};",
+        destination=destination,
+        tensor_map=tensor_map,
+        at=list(at),
+        barrier=barrier,
+    )
+
+
+def store(tensor_map: dsl.Int64, at: Sequence[dsl.Int32], source: dsl.Int32) -> None:
+    dsl.ptx(
+        f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group "
+        "[$tensor_map, $at], [$source];",
+        tensor_map=tensor_map,
+        at=list(at),
+        source=source,
+    )
+
+
+def commit_stores() -> None:
+    """Close a group of this thread's stores."""
+    dsl.ptx("cp.async.bulk.commit_group;")
+
+
+def wait_stores_read(pending: int) -> None:
+    """Wait until at most `pending` of this thread's groups still read shared memory."""
+    dsl.ptx(f"cp.async.bulk.wait_group.read {pending};")

@@ -1,0 +1,1 @@
+"""What a reader sees: source and diffs, plots and diagrams."""

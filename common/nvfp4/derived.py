@@ -1,0 +1,48 @@
+"""A buffer that is computed from a tensor once, and again whenever that tensor is edited."""
+
+from collections.abc import Callable
+
+import torch
+
+from common.nvfp4.validation import readable
+
+
+class Derived:
+    """`make(source)`, kept at one address so that captured CUDA graphs see its updates."""
+
+    def __init__(self, source: torch.Tensor, make: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._source = source
+        self._make = make
+        self._buffer: torch.Tensor | None = None
+        self._made_from: object = None
+        self._edited_by_graph = False
+
+    def get(self) -> torch.Tensor:
+        state = self._source_state()
+        if self._buffer is not None and state == self._made_from and not self._edited_by_graph:
+            return self._buffer
+        if not readable(self._source):
+            # Captured work has not run yet, so its result cannot be kept. A replay may also
+            # repeat a captured edit, which torch's version counter does not see.
+            self._edited_by_graph |= self._buffer is not None
+            return self._make(self._source)
+        with torch.inference_mode(False):  # The buffer must stay writable outside that mode.
+            fresh = self._make(self._source)
+            self._buffer = fresh if self._buffer is None else self._buffer.copy_(fresh)
+        if self._source.is_cuda:
+            # The caller does not know of this buffer, so cannot order other streams after it.
+            torch.cuda.current_stream(self._source.device).synchronize()
+        self._made_from = state
+        return self._buffer
+
+    def refresh(self) -> None:
+        """Bring the buffer up to date in stream order, if it has been made."""
+        if self._buffer is not None:
+            self._buffer.copy_(self._make(self._source))
+            self._made_from = self._source_state()
+
+    def _source_state(self) -> object:
+        if self._source.device.type == "cpu":
+            # The bytes themselves, because an edit through NumPy has no version.
+            return self._source.view(torch.uint8).numpy().tobytes()
+        return self._source._version

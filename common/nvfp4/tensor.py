@@ -1,0 +1,152 @@
+"""A matrix in NVFP4."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from common.nvfp4 import elements, scale_layout, validation
+from common.nvfp4.derived import Derived
+
+Repack = Callable[[torch.Tensor], torch.Tensor]
+
+
+class NVFP4Tensor:
+    """A [rows, K] matrix whose values are `e2m1(code) * (block_scale * tensor_scale)`.
+
+    Args:
+        codes: uint8 [rows, K/2], the even index in the low nibble.
+        scales: float8_e4m3fn [rows, K/16], row-major.
+        tensor_scale: one number for the whole matrix.
+
+    The tensor shares memory with `codes` and `scales`, and both may be edited in place.
+    """
+
+    def __init__(
+        self, codes: torch.Tensor, scales: torch.Tensor, tensor_scale: float | torch.Tensor = 1.0
+    ) -> None:
+        validation.check_layout(codes, scales)
+        validation.check_block_scales(scales)
+        scale = validation.checked_tensor_scale(tensor_scale)
+        with torch.inference_mode(False):
+            self._codes = codes
+            # An inference tensor has no version counter, by which edits are noticed.
+            self._scales = scales.clone() if scales.is_inference() else scales.detach()
+            self._tensor_scale = torch.full((), scale, dtype=torch.float32, device=codes.device)
+        self._layouts: dict[Repack, Derived] = {}
+
+    @property
+    def codes(self) -> torch.Tensor:
+        return self._codes
+
+    @codes.setter
+    def codes(self, codes: torch.Tensor) -> None:
+        self.copy_(NVFP4Tensor(codes, self._scales, self._tensor_scale))
+
+    @property
+    def scales(self) -> torch.Tensor:
+        return self._scales
+
+    @scales.setter
+    def scales(self, scales: torch.Tensor) -> None:
+        self.copy_(NVFP4Tensor(self._codes, scales, self._tensor_scale))
+
+    @property
+    def tensor_scale(self) -> torch.Tensor:
+        """One FP32 number on the tensor's device, where kernels read it."""
+        return self._tensor_scale
+
+    @tensor_scale.setter
+    def tensor_scale(self, value: float | torch.Tensor) -> None:
+        self._tensor_scale.fill_(validation.checked_tensor_scale(value))
+
+    @property
+    def shape(self) -> torch.Size:
+        rows, packed = self._codes.shape
+        return torch.Size((rows, packed * 2))
+
+    @property
+    def device(self) -> torch.device:
+        return self._codes.device
+
+    @property
+    def nbytes(self) -> int:
+        return self._codes.nbytes + self._scales.nbytes + self._tensor_scale.nbytes
+
+    def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
+        """The block scales in a kernel's layout, made once and again after each edit."""
+        if repack not in self._layouts:
+            self._layouts[repack] = Derived(self._scales, lambda scales: _checked(repack, scales))
+        return self._layouts[repack].get()
+
+    def dequantize(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """The values, which the format defines in FP32, converted to `dtype`."""
+        rows, k = self.shape
+        blocks = elements.decode_e2m1(elements.unpack(self._codes))
+        blocks = blocks.view(rows, k // elements.BLOCK, elements.BLOCK)
+        blocks *= (self._scales.float() * self._tensor_scale)[..., None]
+        return blocks.view(rows, k).to(dtype)
+
+    def to(self, device: torch.device | str | int) -> NVFP4Tensor:
+        if isinstance(device, torch.dtype):
+            raise TypeError(f"to() takes a device. For {device} values, call dequantize({device})")
+        codes = self._codes.to(device)
+        if codes is self._codes:
+            return self
+        return NVFP4Tensor(codes, self._scales.to(device), self._tensor_scale)
+
+    def clone(self) -> NVFP4Tensor:
+        return NVFP4Tensor(self._codes.clone(), self._scales.clone(), self._tensor_scale)
+
+    def copy_(self, other: NVFP4Tensor) -> NVFP4Tensor:
+        """Take `other`'s values in place. A captured CUDA graph sees them at its next replay."""
+        if not isinstance(other, NVFP4Tensor):
+            raise TypeError(
+                f"copy_ takes an NVFP4Tensor, not {validation.describe(other)}. "
+                "Call ladder.quantize on it first"
+            )
+        if other.shape != self.shape:
+            raise ValueError(
+                f"cannot copy shape {list(other.shape)} into shape {list(self.shape)}. "
+                "Make a new tensor instead"
+            )
+        validation.check_block_scales(other.scales)
+        self._codes.copy_(other.codes)
+        self._scales.copy_(other.scales)
+        self._tensor_scale.copy_(other.tensor_scale)
+        for layout in self._layouts.values():
+            layout.refresh()
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NVFP4Tensor, (self._codes, self._scales, self._tensor_scale)
+
+    def __repr__(self) -> str:
+        scale = f"{self._tensor_scale.item():.6g}" if validation.readable(self._codes) else "..."
+        return f"NVFP4Tensor(shape={list(self.shape)}, tensor_scale={scale}, device={self.device})"
+
+
+def _checked(repack: Repack, scales: torch.Tensor) -> torch.Tensor:
+    validation.check_block_scales(scales)  # They may have been edited since construction.
+    return repack(scales)
+
+
+def product_shape(a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[int, int, int]:
+    """M, N and K of `a @ b.T`, or an error that says why there is no such product."""
+    for name, operand in (("a", a), ("b", b)):
+        if not isinstance(operand, NVFP4Tensor):
+            raise TypeError(
+                f"{name} must be an NVFP4Tensor, not {validation.describe(operand)}. "
+                f"Call ladder.quantize({name}) first"
+            )
+    if a.device != b.device:
+        raise ValueError(f"a is on {a.device} and b on {b.device}. Move one with .to()")
+    (m, k), (n, b_k) = a.shape, b.shape
+    if k != b_k:
+        raise ValueError(
+            f"K differs: a is [{m}, {k}] and b is [{n}, {b_k}]. The product is a @ b.T, so "
+            "quantise a as [M, K] and b as [N, K]"
+        )
+    return m, n, k

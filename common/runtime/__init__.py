@@ -1,0 +1,1 @@
+"""Describe a kernel and its launch, compile and cache it, and run it on a GPU."""

@@ -1,0 +1,64 @@
+"""A kernel and a launch of it, described once for both the GPU and the emulator."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from common.runtime.tensor_map import TensorMap
+
+Argument = TensorMap | torch.Tensor | np.generic
+
+
+class Parameter(enum.Enum):
+    """What the host passes, and what the kernel sees."""
+
+    TENSOR_MAP = "a TensorMap, seen as the Int64 address of its 128 bytes"
+    POINTER = "a contiguous tensor, seen as its Int64 address"
+    INT32 = "an int, seen as an Int32"
+    INT64 = "an int, seen as an Int64"
+
+
+_SCALARS = {Parameter.INT32: np.int32, Parameter.INT64: np.int64}
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """All that is fixed when a kernel is compiled. Its code is `body(constants, args)`."""
+
+    name: str
+    body: Callable[[Any, Any], None]
+    constants: Any
+    parameters: Mapping[str, Parameter]
+    threads: int
+    shared_bytes: int = 0
+    cluster: int = 1
+    exact_threads: bool = True
+    """Promise ptxas exactly `threads` (.reqntid), rather than at most that many (.maxntid)."""
+
+    def order(self, args: Mapping[str, Any]) -> list[Argument]:
+        """Named arguments in the order, and with the sizes, of the parameters."""
+        if args.keys() != self.parameters.keys():
+            raise ValueError(
+                f"kernel {self.name} takes {list(self.parameters)}, but got {list(args)}"
+            )
+        return [
+            _SCALARS[kind](args[name]) if kind in _SCALARS else args[name]
+            for name, kind in self.parameters.items()
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One run of the kernel of that name, on `ctas` CTAs."""
+
+    kernel: str
+    ctas: int
+    args: Mapping[str, Any]
+    dependent: bool = False
+    """May start while the launch before it still runs, so must use griddepcontrol.wait."""

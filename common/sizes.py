@@ -1,0 +1,9 @@
+"""Rounding of sizes. These work on Python integers and on a kernel's run-time integers."""
+
+
+def ceil_div(size: int, unit: int) -> int:
+    return (size + unit - 1) // unit
+
+
+def round_up(size: int, unit: int) -> int:
+    return ceil_div(size, unit) * unit
