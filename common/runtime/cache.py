@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import uuid
 import zipfile
@@ -59,7 +60,7 @@ def _write(entry: Path, fresh: Build) -> None:
         try:
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
                 archive.comment = entry.name.encode()
-                for name, content in vars(fresh).items():
+                for name, content in dataclasses.asdict(fresh).items():
                     archive.writestr(name, content)
             draft.replace(entry)
         finally:

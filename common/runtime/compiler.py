@@ -29,10 +29,12 @@ def compile_to_ptx(kernel: Kernel, target: Target) -> str:
 
     # The DSL compiles a kernel only as part of a host function that launches it. This one is
     # never run: its arguments give types, and its launch gives the PTX's launch bounds.
-    def host() -> None:
+    # The grid is a run-time value, or the DSL would fold its size into the kernel.
+    def host(ctas: cutlass.Int32) -> None:
         block = [kernel.threads, 1, 1]
-        entry(*map(_placeholder, kernel.parameters.values())).launch(
-            grid=[kernel.cluster, 1, 1],
+        placeholders = [_placeholder(*item) for item in enumerate(kernel.parameters.values())]
+        entry(*placeholders).launch(
+            grid=[ctas, 1, 1],
             block=block,
             smem=kernel.shared_bytes,
             min_blocks_per_mp=1,  # Without it, ptxas drops setmaxnreg.
@@ -41,7 +43,8 @@ def compile_to_ptx(kernel: Kernel, target: Target) -> str:
 
     with tempfile.TemporaryDirectory() as folder:
         options = f"--gpu-arch {target.name} --keep-ptx --generate-line-info --dump-dir '{folder}'"
-        ptx: str = cute.compile(cute.jit(preprocess=False)(host), options=options).__ptx__
+        compiled = cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(1), options=options)
+        ptx: str = compiled.__ptx__
     return _tidy(ptx, kernel.name)
 
 
@@ -65,10 +68,11 @@ def _entry_point(kernel: Kernel) -> Any:
     return cute.kernel(preprocess=False)(entry)
 
 
-def _placeholder(kind: Parameter) -> Any:
+def _placeholder(index: int, kind: Parameter) -> Any:
+    """No two are equal, because the DSL silently merges equal arguments into one parameter."""
     if kind is Parameter.TENSOR_MAP:
-        return cuda.create_tensor_map_tiled(0, cutlass.Uint8, [16, 1], [1], [16, 1])
-    return _TYPES[kind](0)
+        return cuda.create_tensor_map_tiled(16 * index, cutlass.Uint8, [16, 1], [1], [16, 1])
+    return _TYPES[kind](index)
 
 
 def _tidy(ptx: str, name: str) -> str:

@@ -38,7 +38,7 @@ def _source_digest() -> str:
     return digest.hexdigest()
 
 
-_DIGEST_AT_IMPORT = _source_digest()
+SOURCE_DIGEST = _source_digest()
 
 
 def fingerprint(kernel: Kernel, target: Target) -> str | None:
@@ -47,13 +47,13 @@ def fingerprint(kernel: Kernel, target: Target) -> str | None:
     That is one with a role from outside the package, such as a notebook cell, and any kernel
     once the source has been edited under a running process, which may hold either version.
     """
-    if _source_digest() != _DIGEST_AT_IMPORT:
+    if _source_digest() != SOURCE_DIGEST:
         return None
     try:
         description = _describe((kernel, target, PINNED), set(_source_files()))
     except _NotInPackageError:
         return None
-    return hashlib.sha256((_DIGEST_AT_IMPORT + description).encode()).hexdigest()[:32]
+    return hashlib.sha256((SOURCE_DIGEST + description).encode()).hexdigest()[:32]
 
 
 def _describe(value: Any, files: set[Path]) -> str:

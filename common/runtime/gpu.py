@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,20 +70,46 @@ def driver_version() -> tuple[int, int]:
 
 
 def run(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> None:
+    execute(
+        build.cubin,
+        build.entry,
+        gpu,
+        grid=launch.ctas,
+        block=kernel.threads,
+        args=kernel.order(launch.args),
+        cluster=kernel.cluster,
+        shared_bytes=kernel.shared_bytes,
+        dependent=launch.dependent,
+    )
+
+
+def execute(
+    image: bytes,
+    entry: str,
+    gpu: Gpu,
+    *,
+    grid: int,
+    block: int,
+    args: Sequence[Argument],
+    cluster: int = 1,
+    shared_bytes: int = 0,
+    dependent: bool = False,
+) -> None:
+    """Launch a kernel of a cubin, or of PTX that the driver can compile, as `emulate` would."""
     cuda = driver()
     with torch.cuda.device(gpu.index):
         checked(cuda.cuCtxSetCurrent(_context(gpu.index)))  # A new thread starts with none.
-        function = _load(build, kernel.shared_bytes, gpu.index)
+        function = _load(image, entry, shared_bytes, gpu.index)
 
         config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.ctas, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = kernel.threads, 1, 1
-        config.sharedMemBytes = kernel.shared_bytes
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
+        config.sharedMemBytes = shared_bytes
         config.hStream = torch.cuda.current_stream().cuda_stream
-        if attributes := _attributes(kernel.cluster, launch.dependent):
+        if attributes := _attributes(cluster, dependent):
             config.attrs, config.numAttrs = attributes, len(attributes)
 
-        values = [ctypes.create_string_buffer(_encode(arg)) for arg in kernel.order(launch.args)]
+        values = [ctypes.create_string_buffer(_encode(arg)) for arg in args]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         checked(cuda.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0))
 
@@ -101,11 +128,11 @@ def _context(index: int) -> Any:
 
 
 @functools.cache
-def _load(build: Build, shared_bytes: int, device_index: int) -> Any:
+def _load(image: bytes, entry: str, shared_bytes: int, device_index: int) -> Any:
     """The kernel on one device. It is never unloaded, since a captured graph may refer to it."""
     cuda = driver()
-    module = checked(cuda.cuModuleLoadData(build.cubin))
-    function = checked(cuda.cuModuleGetFunction(module, build.entry.encode()))
+    module = checked(cuda.cuModuleLoadData(image))
+    function = checked(cuda.cuModuleGetFunction(module, entry.encode()))
     limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(cuda.cuFuncSetAttribute(function, limit, shared_bytes))
     return function

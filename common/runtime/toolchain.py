@@ -7,6 +7,7 @@ import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from common.runtime.targets import Target
@@ -29,7 +30,7 @@ class Build:
     report: str
     """What `ptxas -v` printed."""
 
-    @property
+    @cached_property
     def entry(self) -> str:
         return self._reported(r"Compiling entry function '(\w+)'")
 

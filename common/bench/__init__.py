@@ -1,0 +1,1 @@
+"""Timing kernels beside cuBLAS, and keeping the results."""

@@ -1,0 +1,144 @@
+"""Benchmark records: versioned JSON files. docs/benchmarking.md describes the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+import re
+import statistics
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from common.paths import DATA
+
+FORMAT = "nvfp4-ladder benchmark"
+VERSION = 1
+SHIPPED = DATA / "measured"
+
+Shape = tuple[int, int, int]
+
+
+class RecordError(ValueError):
+    """A file is not a record that this release can read."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One arm at one shape."""
+
+    arm: str
+    kind: str
+    shape: Shape
+    microseconds: tuple[float, ...]
+    """The time of one launch, in each round."""
+    operand_sets: int
+    launches: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "microseconds", tuple(self.microseconds))
+        if len(self.shape) != 3 or not all(isinstance(side, int) for side in self.shape):
+            raise ValueError(f"the shape of {self.arm} is not three integers")
+        if not self.microseconds or not all(0 < time < math.inf for time in self.microseconds):
+            raise ValueError(f"the times of {self.arm} are missing, or not all positive")
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.microseconds)
+
+    @property
+    def spread(self) -> float:
+        """From the fastest round to the slowest, as a share of the median."""
+        return (max(self.microseconds) - min(self.microseconds)) / self.median
+
+    def teraflops(self, microseconds: float | None = None) -> float:
+        return 2 * math.prod(self.shape) / (microseconds or self.median) / 1e6
+
+
+@dataclass
+class Record:
+    """One run on one GPU. Only figures within a record are comparable."""
+
+    created: str
+    gpu: dict[str, Any]
+    versions: dict[str, str]
+    protocol: dict[str, Any]
+    data: dict[str, Any]
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return list(dict.fromkeys(result.shape for result in self.results))
+
+    def arms(self, *kinds: str) -> list[str]:
+        return list(dict.fromkeys(result.arm for result in self.results if result.kind in kinds))
+
+    def result(self, arm: str, shape: Shape) -> Result:
+        for result in self.results:
+            if (result.arm, result.shape) == (arm, shape):
+                return result
+        raise LookupError(f"the record has no {arm} at {shape}. Its shapes are {self.shapes}")
+
+    def speedup(self, arm: str, baseline: str, shape: Shape) -> float:
+        return self.result(baseline, shape).median / self.result(arm, shape).median
+
+    @property
+    def provenance(self) -> str:
+        return (
+            f"Measured on {self.gpu['name']} with cuBLAS {self.versions['cublas']}, "
+            f"{self.created[:10]}: the median of {self.protocol['rounds']} rounds"
+        )
+
+    @property
+    def file_name(self) -> str:
+        gpu = re.sub(r"[^a-z0-9]+", "-", self.gpu["name"].lower().removeprefix("nvidia "))
+        return f"{gpu}-{re.sub(r'[^0-9T]', '', self.created[:19])}.json"
+
+    def save(self, folder: Path) -> Path:
+        """Saving again replaces the file, in one step, so an interruption loses nothing."""
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / self.file_name
+        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        text = json.dumps(content, indent=1)
+        text = re.sub(r"\[[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
+        draft = path.with_suffix(".tmp")
+        draft.write_text(text + "\n", encoding="utf-8")
+        draft.replace(path)
+        return path
+
+
+def load(path: Path | str) -> Record:
+    try:
+        content = json.loads(Path(path).read_bytes())  # From bytes, it detects BOMs and UTF-16.
+        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+            raise ValueError(f'its "format" is not "{FORMAT}"')
+        if (version := content.pop("version")) != VERSION:
+            raise ValueError(f"its format version is {version}. Upgrade nvfp4-ladder to read it")
+        content["results"] = [Result(**result) for result in content["results"]]
+        record = Record(**content)
+        _ = record.provenance, record.file_name, record.gpu["target"]
+    except KeyError as error:
+        raise RecordError(f"{path} is not a benchmark record: it has no {error}") from None
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise RecordError(f"{path} is not a readable benchmark record: {error}") from None
+    return record
+
+
+def results_folder() -> Path:
+    """Where the user's own records and plots go."""
+    return Path(os.environ.get("LADDER_RESULTS") or "results").expanduser()
+
+
+def load_all(folder: Path) -> list[Record]:
+    """A folder's records, the oldest first. One that cannot be read is named and skipped."""
+    records = []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            records.append(load(path))
+        except RecordError as error:
+            warnings.warn(f"{error}. It is skipped", stacklevel=2)
+    return sorted(records, key=lambda record: record.created)

@@ -1,0 +1,7 @@
+"""A CPU emulator of PTX. It knows instructions and memories, and nothing about GEMMs."""
+
+from common.emulator.counters import Counters
+from common.emulator.faults import KernelFault, PtxError
+from common.emulator.launch import emulate
+
+__all__ = ["Counters", "KernelFault", "PtxError", "emulate"]

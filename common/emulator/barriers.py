@@ -1,0 +1,135 @@
+"""The state of barriers: mbarriers in shared memory, and those at which whole warps meet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from common.emulator.faults import KernelFault, Party, Site
+from common.emulator.races import Access, Clock
+from common.emulator.warp import Waiters, Warp
+
+if TYPE_CHECKING:
+    from common.emulator.cta import Cta
+
+_COUNT_LIMIT = 2**20
+
+
+class MBarrier:
+    def __init__(self, cta: Cta, offset: int, arrivals: int, init: Access | None) -> None:
+        self.cta = cta
+        self.name = f"the mbarrier at {cta.shared.describe(offset)}"
+        if not 0 < arrivals < _COUNT_LIMIT:
+            raise KernelFault("barrier misuse", f"{self.name} cannot expect {arrivals} arrivals")
+        self.expected = self.pending = arrivals
+        self.phase = 0
+        self.bytes_expected = self.bytes_delivered = 0
+        self.expecter: Party | None = None
+        self.waiters = Waiters()
+        self.clock = Clock()
+        """What is known to whoever sees the last phase end."""
+        self._gathered = Clock()
+        self._init = init
+        timelines = cta.cluster.timelines
+        self._timeline = timelines and timelines.new(f"a copy counted on {self.name}", ordered=False)
+
+    def check_initialised_for(self, warp: Warp) -> None:
+        init = self._init
+        if init and warp.clock.count(init.timeline) < init.moment:
+            raise KernelFault(
+                "race",
+                f"{warp.name} uses {self.name}, and nothing orders that after its init",
+                Party(f"{init.timeline.name} initialised it", init.site),
+            )
+
+    def has_ended(self, parity: int) -> bool:
+        return self.phase & 1 != parity & 1
+
+    def expect(self, byte_count: int, warp: Warp, site: Site) -> None:
+        self.bytes_expected += byte_count
+        self.expecter = Party(f"{warp.name} said how many bytes to expect", site)
+        if self.bytes_expected - self.bytes_delivered >= _COUNT_LIMIT:
+            raise KernelFault("wrong transaction count", f"{self.name} cannot await 2²⁰ bytes")
+
+    def arrive(self, count: int, clock: Clock | None, time: float) -> None:
+        if count > self.pending:
+            raise KernelFault(
+                "barrier misuse",
+                f"{self.name} gets more than the {self.expected} arrivals of phase {self.phase}, "
+                "which cannot end until its bytes have come. Has the producer lapped the ring?",
+            )
+        self.pending -= count
+        self._settle(clock, time)
+
+    def delivery(self, clock: Clock | None, site: Site) -> Access | None:
+        """The stamp of a copy that the current phase counts."""
+        return Access(self._timeline, self.phase + 1, clock, site) if self._timeline and clock else None
+
+    def deliver(self, byte_count: int, clock: Clock | None, time: float) -> None:
+        self.bytes_delivered += byte_count
+        self._settle(clock, time)
+
+    def miscount(self, detail: str) -> KernelFault:
+        parties = [self.expecter] if self.expecter else []
+        return KernelFault("wrong transaction count", f"{self.name} {detail}", *parties)
+
+    def describe(self) -> str:
+        missing = [f"{self.pending} of {self.expected} arrivals"] if self.pending else []
+        if owed := self.bytes_expected - self.bytes_delivered:
+            missing.append(f"{owed} bytes" if owed > 0 else f"an expect_tx of {-owed} bytes")
+        return f"{self.name}, whose phase {self.phase} lacks {' and '.join(missing)}"
+
+    def _settle(self, clock: Clock | None, time: float) -> None:
+        self.cta.cluster.machine.activity += 1
+        if clock:
+            self._gathered.join(clock)
+        if self.pending or self.bytes_expected != self.bytes_delivered:
+            return
+        self.phase += 1
+        self.pending = self.expected
+        self.bytes_expected = self.bytes_delivered = 0
+        if self._timeline:
+            self._gathered.learn(self._timeline, self.phase)
+            self.clock = self._gathered.copy()
+        self.waiters.wake(time)
+
+
+class Meeting:
+    """One phase of a CTA or cluster barrier. A warp counts once all its live lanes have arrived."""
+
+    def __init__(self, warps: list[Warp], needed: int | None = None) -> None:
+        self._warps = warps
+        self.needed = needed
+        """A number of warps, or None for all that have not exited."""
+        self.arrived: dict[Warp, int] = {}
+        self.votes: list[bool] = []
+        self.waiters = Waiters()
+        self.clock = Clock()
+        self.ended = False
+
+    def arrive(self, warp: Warp, lanes: int) -> None:
+        warp.machine.activity += 1
+        self.arrived[warp] = self.arrived.get(warp, 0) | lanes
+        if clock := warp.release():
+            self.clock.join(clock)
+        self.settle(warp.time)
+
+    def settle(self, time: float) -> None:
+        if self.needed is None:
+            self.ended = not self._absent()
+        else:
+            self.ended = self._present() >= self.needed
+        if self.ended:
+            self.waiters.wake(time)
+
+    def describe(self) -> str:
+        if self.needed is not None:
+            return f"which {self._present()} of {self.needed} warps have reached"
+        absent = self._absent()
+        more = f" and {len(absent) - 4} more" if len(absent) > 4 else ""
+        return f"which lacks {', '.join(warp.name for warp in absent[:4])}{more}"
+
+    def _present(self) -> int:
+        return sum(not warp.live & ~lanes for warp, lanes in self.arrived.items())
+
+    def _absent(self) -> list[Warp]:
+        return [warp for warp in self._warps if warp.live & ~self.arrived.get(warp, 0)]

@@ -1,0 +1,109 @@
+"""What a run counted, in total and by line of source, and when each part of the GPU was busy."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from common.emulator.faults import Site
+from common.emulator.lanes import Lanes
+from common.emulator.numerics import Array
+
+MEANINGS = {
+    "instructions": "PTX instructions, counted once for each warp",
+    "mma_instructions": "MMAs, counted once for the warp, warpgroup or pair of CTAs that runs them",
+    "mma_k": "the K of those MMAs, summed",
+    "mma_macs": "their multiply-adds",
+    "tensor_core_cycles": "their cycles on the tensor cores that run them",
+    "tmem_copies": "tcgen05.cp instructions",
+    "tma_loads": "TMA loads; a multicast counts once",
+    "tma_load_bytes": "the bytes in their boxes",
+    "tma_stores": "TMA stores",
+    "tma_store_bytes": "the bytes in their boxes",
+    "global_load_instructions": "loads from global memory, counted once for each warp",
+    "global_load_sectors": "the 32-byte sectors that each of them touches, summed",
+    "global_store_instructions": "stores to global memory, counted once for each warp",
+    "global_store_sectors": "the 32-byte sectors that each of them touches, summed",
+    "shared_wavefronts": "passes through shared memory's 32 banks by threads' loads and stores",
+    "excess_shared_wavefronts": "those that bank conflicts add",
+    "barrier_waits": "waits that found their barrier closed",
+    "barrier_wait_cycles": "the modelled cycles that they took",
+}
+
+
+class Span(NamedTuple):
+    """A stretch of modelled cycles in which a unit (a warp, TMA or the tensor cores) was busy."""
+
+    cta: int
+    unit: str
+    start: float
+    end: float
+    site: Site
+
+
+class Counters(Mapping[str, int]):
+    """A mapping from each name in MEANINGS to its total."""
+
+    def __init__(self) -> None:
+        self.by_site: dict[str, Counter[Site]] = {name: Counter() for name in MEANINGS}
+        self.trace: list[Span] = []
+        self.cycles = 0.0
+        """When the run ended, on a rough clock that orders events and does not predict speed."""
+
+    def add(self, site: Site, **amounts: int) -> None:
+        for name, amount in amounts.items():
+            self.by_site[name][site] += amount
+
+    def by_line(self, name: str) -> dict[str, int]:
+        """One counter for each line of source, the largest first."""
+        lines: Counter[str] = Counter()
+        for site, amount in self.by_site[name].items():
+            lines[site.place] += amount
+        return dict((+lines).most_common())
+
+    def __iadd__(self, later: Counters) -> Counters:
+        """Append a launch that follows this one."""
+        for name, sites in later.by_site.items():
+            self.by_site[name].update(sites)
+        shift = self.cycles
+        self.trace += [s._replace(start=s.start + shift, end=s.end + shift) for s in later.trace]
+        self.cycles += later.cycles
+        return self
+
+    def __getitem__(self, name: str) -> int:
+        return self.by_site[name].total()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(MEANINGS)
+
+    def __len__(self) -> int:
+        return len(MEANINGS)
+
+    def __repr__(self) -> str:
+        rows = (f"  {name:<26}{total:>16,}" for name, total in self.items() if total)
+        return "\n".join(["Counted in the emulator:", *rows])
+
+
+def sectors(addresses: Array) -> int:
+    return len(set((addresses >> 5).tolist()))
+
+
+def wavefronts(addresses: Array, size: int, lanes: Lanes) -> tuple[int, int]:
+    """The passes that one access of shared memory takes, and the fewest that it could."""
+    # Moving every address by whole rows of banks changes nothing, and makes most accesses alike.
+    return _wavefronts((addresses - (addresses[0] & ~127)).tobytes(), size, lanes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _wavefronts(addresses: bytes, size: int, lanes: Lanes) -> tuple[int, int]:
+    # A pass moves 128 bytes, so wide accesses go half or a quarter of the warp at a time.
+    words = max(1, size // 4)
+    groups: dict[int, set[int]] = {}
+    for lane, address in zip(lanes.ids, np.frombuffer(addresses, np.int64).tolist(), strict=True):
+        groups.setdefault(lane * words // 32, set()).update(range(address // 4, address // 4 + words))
+    passes = sum(max(Counter(word % 32 for word in group).values()) for group in groups.values())
+    return passes, len(groups)

@@ -1,0 +1,53 @@
+"""The report on a kernel that cannot finish: who waits where, and for what."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from common.emulator.cta import Cluster
+from common.emulator.faults import KernelFault, Kind, Party, Site
+from common.emulator.warp import Strand
+
+
+def report(clusters: list[Cluster]) -> KernelFault:
+    """Clusters mostly stop in the same way, so this describes the first."""
+    cluster = clusters[0]
+    waits = _parties(strand for warp in cluster.warps for strand in warp.strands)
+    for barrier in (barrier for cta in cluster.ctas for barrier in cta.mbarriers.values()):
+        if barrier.waiters and not barrier.pending:
+            fault = barrier.miscount(
+                f"expects {barrier.bytes_expected} bytes in phase {barrier.phase} and has got "
+                f"{barrier.bytes_delivered}, with no copy in flight. The kernel is in deadlock"
+            )
+            fault.parties += waits
+            return fault
+    starved = any(party.site.opcode.startswith("setmaxnreg") for party in waits)
+    kind: Kind = "register pool" if starved else "deadlock"
+    others = f", and so it is in {len(clusters) - 1} more clusters" if len(clusters) > 1 else ""
+    return KernelFault(kind, f"every warp waits and nothing is in flight{others}", *waits)
+
+
+def over_budget(clusters: list[Cluster], budget: int) -> KernelFault:
+    strands = [strand for cluster in clusters[:1] for warp in cluster.warps for strand in warp.strands]
+    return KernelFault(
+        "instruction budget",
+        f"the kernel has not finished after {budget:,} warp instructions. If it is long and not "
+        "endless, pass a larger budget=",
+        *_parties(strands),
+    )
+
+
+def _parties(strands: Iterable[Strand]) -> list[Party]:
+    groups: dict[tuple[str, str, Site], dict[int, None]] = {}
+    for strand in strands:
+        warp = strand.warp
+        if strand.parked:
+            reason = strand.parked.reason()
+        else:
+            reason = "waits for its other lanes" if strand.gathering else "is running"
+        site = warp.machine.program.sites[strand.pc]
+        groups.setdefault((warp.cta.name, reason, site), {})[warp.index] = None
+    return [
+        Party(f"{cta} warp {', '.join(map(str, warps))}: {reason}", site)
+        for (cta, reason, site), warps in groups.items()
+    ]

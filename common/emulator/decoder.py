@@ -1,0 +1,225 @@
+"""What an instruction family is given to turn one statement into a function of a warp.
+
+A family takes the modifiers that it understands. One that is left over is an error, so the
+emulator never runs an instruction as if it were a similar one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from common.emulator.faults import PtxError, Site
+from common.emulator.lanes import EVERY_LANE, WARP, Lanes
+from common.emulator.memory import RANK_SHIFT
+from common.emulator.numerics import PRED, S64, TYPES, U32, U64, Array, DType, bits_of
+from common.emulator.registers import CLOCKS, SPECIAL, constant
+from common.emulator.syntax import Address, Name, Number, Operand, Statement, Variable, Vector
+from common.emulator.warp import Run, Warp
+
+if TYPE_CHECKING:
+    from common.emulator.program import Program
+
+Reader = Callable[[Warp], Array]
+LaneReader = Callable[[Warp, int], int]
+Writer = Callable[[Warp, Lanes, Array], None]
+Family = Callable[["Op"], Run]
+Kind = TypeVar("Kind")
+
+FAMILIES: dict[str, list[tuple[Collection[str] | None, Family]]] = {}
+
+
+def instruction(*names: str, types: Collection[str] | None = None) -> Callable[[Family], Family]:
+    """Register the decoder of opcodes that begin with one of `names` and have one of `types`."""
+
+    def register(family: Family) -> Family:
+        for name in names:
+            FAMILIES.setdefault(name, []).append((types, family))
+        return family
+
+    return register
+
+
+def nothing(warp: Warp, lanes: Lanes) -> None:
+    """A hint, or an ordering that the emulator always keeps."""
+
+
+class Op:
+    def __init__(self, program: Program, statement: Statement, site: Site, name: str) -> None:
+        self.program, self.site, self.name = program, site, name
+        self.modifiers = statement.opcode[len(name) :].split(".")[1:]
+        self.members: LaneReader | None = None
+        self.reads: set[int] = set()
+        self._statement = statement
+
+    def error(self, problem: str) -> PtxError:
+        return PtxError(f"`{self.site.opcode}` {problem}", self.site.ptx_line)
+
+    # Modifiers.
+
+    def take(self, *choices: str) -> str | None:
+        found = next((modifier for modifier in self.modifiers if modifier in choices), None)
+        if found:
+            self.modifiers.remove(found)
+        return found
+
+    def need(self, *choices: str) -> str:
+        if found := self.take(*choices):
+            return found
+        raise self.error(f"is modelled only with one of .{', .'.join(choices)}")
+
+    def ignore(self, *hints: str) -> None:
+        self.modifiers = [modifier for modifier in self.modifiers if modifier not in hints]
+
+    def dtype(self, choices: Collection[str] = TYPES) -> DType:
+        return TYPES[self.need(*choices)]
+
+    def need_target(self, *families: str) -> None:
+        if self.program.target.family not in families or self.program.entry.target[-1:] not in "af":
+            raise self.error(f"does not exist on {self.program.entry.target}")
+
+    def converged(self, members: Operand | None = None) -> None:
+        """The instruction runs once these lanes, or else the whole warp, have all reached it."""
+        self.ignore("sync", "aligned")
+        self.members = self.lane_value(members) if members else lambda warp, lane: EVERY_LANE
+
+    # Operands.
+
+    def operands(self, least: int, most: int | None = None) -> tuple[Operand, ...]:
+        operands = self._statement.operands
+        if not least <= len(operands) <= (most or least):
+            wanted = f"{least} to {most}" if most else least
+            raise self.error(f"takes {wanted} operands, not {len(operands)}")
+        return operands
+
+    def expect(self, operand: Operand | None, kind: type[Kind]) -> Kind:
+        if not isinstance(operand, kind):
+            found = type(operand).__name__.lower()
+            raise self.error(f"needs an operand of kind {kind.__name__.lower()}, not {found}")
+        return operand
+
+    def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
+        items = operand.items if isinstance(operand, Vector) else (operand,)
+        if len(items) != count:
+            raise self.error(f"needs a vector of {count} operands, not {len(items)}")
+        return items
+
+    def immediate(self, operand: Operand) -> int:
+        return int(self.expect(operand, Number).value)
+
+    def label(self, operand: Operand) -> int:
+        name = self.expect(operand, Name).text
+        if (target := self._statement.scope.label(name)) is None:
+            raise self.error(f"names the unknown label {name}")
+        return target
+
+    def variable(self, operand: Operand) -> Variable | None:
+        return self._statement.scope.variable(operand.text) if isinstance(operand, Name) else None
+
+    def read(self, operand: Operand, dtype: DType) -> Reader:
+        """A register wider than `dtype` gives its low bits."""
+        if isinstance(operand, Number):
+            value = constant(operand, dtype)
+            return lambda warp: value
+        name = self.expect(operand, Name)
+        if name.text in CLOCKS:
+            return lambda warp: np.full(WARP, int(warp.time)).astype(dtype)
+        slot = self._source_slot(name)
+        stored, bits = self.program.registers.dtype(slot), bits_of(dtype)
+        self._check_width(name, stored, dtype)
+        if name.negated:
+            return lambda warp: ~warp.regs[slot]
+        if name.offset:
+            offset = constant(Number(name.offset), bits)
+            return lambda warp: (warp.regs[slot].astype(bits) + offset).view(dtype)
+        if stored == dtype:
+            return lambda warp: warp.regs[slot]
+        if stored == bits:
+            return lambda warp: warp.regs[slot].view(dtype)
+        return lambda warp: warp.regs[slot].astype(bits).view(dtype)
+
+    def write(self, operand: Operand, dtype: DType) -> Writer:
+        """A register wider than `dtype` is extended, with the sign if `dtype` has one."""
+        name = self.expect(operand, Name)
+        if name.text == "_":
+            return lambda warp, lanes, values: None
+        slot = self.destination(name)
+        stored = self.program.registers.dtype(slot)
+        self._check_width(name, stored, dtype)
+        same_width, source = stored.itemsize == dtype.itemsize, dtype if dtype.kind == "i" else bits_of(dtype)
+
+        def write(warp: Warp, lanes: Lanes, values: Array) -> None:
+            if values.dtype is not stored:
+                values = values.view(stored) if same_width else values.view(source).astype(stored)
+            warp.regs[slot] = values if lanes.full else np.where(lanes.mask, values, warp.regs[slot])
+
+        return write
+
+    def destination(self, operand: Operand) -> int:
+        name = self.expect(operand, Name)
+        variable = self.variable(name)
+        if not variable or variable.space != "reg" or variable.type not in TYPES:
+            raise self.error(f"names {name.text}, which is not a declared register")
+        return self.program.registers.slot((variable, name.text), TYPES[variable.type])
+
+    def lane_value(self, operand: Operand, dtype: DType = U32) -> LaneReader:
+        read = self.read(operand, dtype)
+        return lambda warp, lane: read(warp).item(lane)
+
+    def address(self, operand: Operand) -> Reader:
+        """Each lane's address, as int64."""
+        base = self.expect(operand, Address).base
+        read = self.read(base, self._address_type(base))
+        return lambda warp: read(warp).astype(S64)
+
+    def lane_address(self, operand: Operand) -> LaneReader:
+        base = self.expect(operand, Address).base
+        if isinstance(base, Number):
+            return self.lane_value(base, U64)
+        dtype, offset = self._address_type(base), base.offset
+        read, wrap = self.read(Name(base.text), dtype), 1 << 8 * dtype.itemsize
+        return lambda warp, lane: (read(warp).item(lane) + offset) % wrap
+
+    def elementwise(self, function: Callable[..., Array], result: DType, *sources: DType) -> Run:
+        """The instruction `d, a, b, ...` that sets `d = function(a, b, ...)` in each lane."""
+        destination, *operands = self.operands(1 + len(sources))
+        write = self.write(destination, result)
+        readers = list(map(self.read, operands, sources))
+        if len(readers) == 1:
+            (a,) = readers
+            return lambda warp, lanes: write(warp, lanes, function(a(warp)))
+        if len(readers) == 2:
+            a, b = readers
+            return lambda warp, lanes: write(warp, lanes, function(a(warp), b(warp)))
+        return lambda warp, lanes: write(warp, lanes, function(*[read(warp) for read in readers]))
+
+    def _address_type(self, base: Name | Number) -> DType:
+        variable = self.variable(base)
+        narrow = variable and variable.space == "reg" and variable.type[1:] == "32"
+        return U32 if narrow else U64
+
+    def _source_slot(self, name: Name) -> int:
+        registers, variable = self.program.registers, self.variable(name)
+        if variable is None and name.text in SPECIAL:
+            return registers.slot(name.text, U32, SPECIAL[name.text])
+        if variable is None or variable.space == "reg":
+            self.reads.add(slot := self.destination(name))
+            return slot
+        # Any other variable stands for its address.
+        if variable.space in ("global", "const"):
+            return registers.slot(variable, U64, lambda warp: warp.machine.symbols[name.text])
+        offset = self.program.layout.offsets.get(variable)
+        if offset is None:
+            raise self.error("passes a parameter to a device function, and calls are not modelled")
+        shift = RANK_SHIFT if variable.space == "shared" else None
+        return registers.slot(
+            variable, U64, lambda warp: offset | (warp.cta.rank << shift if shift else 0)
+        )
+
+    def _check_width(self, name: Name, stored: DType, dtype: DType) -> None:
+        if (stored == PRED) != (dtype == PRED) or stored.itemsize < dtype.itemsize:
+            raise self.error(f"cannot use {name.text} for a value of type {dtype}")
+        if name.negated and dtype != PRED:
+            raise self.error(f"cannot negate {name.text}, which is no predicate")

@@ -1,0 +1,87 @@
+"""What the emulator reports, and the lines of source that it names."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from common.paths import ROOT
+
+Kind = Literal[
+    "deadlock",
+    "race",
+    "missing proxy fence",
+    "missing tcgen05 fence",
+    "uninitialised read",
+    "out of bounds",
+    "misaligned access",
+    "wrong transaction count",
+    "barrier misuse",
+    "illegal descriptor",
+    "illegal instruction",
+    "TMEM not freed",
+    "exited CTA",
+    "register pool",
+    "launch limit",
+    "instruction budget",
+    "trap",
+]
+
+
+class PtxError(ValueError):
+    """The PTX is malformed, or uses something that the emulator does not model."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(f"PTX line {line}: {message}" if line else message)
+        self.line = line
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One instruction: its place in the program, in the PTX text and, if known, in the source."""
+
+    index: int
+    opcode: str
+    ptx_line: int
+    file: str | None
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else f"PTX line {self.ptx_line}"
+
+    @property
+    def source(self) -> str:
+        if not self.file:
+            return ""
+        text = linecache.getline(str(ROOT / self.file), self.line)
+        return (text or linecache.getline(self.file, self.line)).strip()
+
+
+class Party(NamedTuple):
+    """Someone involved in a fault, with what they were doing, and where."""
+
+    doing: str
+    site: Site
+
+
+class KernelFault(RuntimeError):
+    """A kernel did something that is wrong on a GPU, whether or not it would show there."""
+
+    def __init__(self, kind: Kind, detail: str, *parties: Party) -> None:
+        super().__init__(kind, detail, *parties)
+        self.kind = kind
+        self.detail = detail
+        self.parties = list(parties)
+
+    @property
+    def sites(self) -> list[Site]:
+        return [party.site for party in self.parties]
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind}: {self.detail}"]
+        for doing, site in self.parties:
+            lines.append(f"  {doing}")
+            lines.append(f"    {site.place}: {site.source or site.opcode}")
+        return "\n".join(lines)

@@ -1,0 +1,96 @@
+"""Control flow, and the instructions that manage a warp's resources."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from common.emulator.decoder import Op, instruction, nothing
+from common.emulator.faults import KernelFault
+from common.emulator.lanes import WARP, Lanes
+from common.emulator.warp import EXIT, YIELD, Jump, Outcome, Park, Run, Waiters, Warp
+from common.sizes import round_up
+
+_SM_REGISTERS = 65_536
+
+
+@instruction("bra")
+def branch(op: Op) -> Run:
+    op.ignore("uni")
+    jump = Jump(op.label(op.operands(1)[0]))
+    return lambda warp, lanes: jump
+
+
+@instruction("ret", "exit")
+def leave(op: Op) -> Run:
+    op.ignore("uni")
+    op.operands(0)
+    return lambda warp, lanes: EXIT
+
+
+@instruction("trap")
+def trap(op: Op) -> Run:
+    def run(warp: Warp, lanes: Lanes) -> None:
+        raise KernelFault("trap", f"lane {lanes.first} aborts the kernel")
+
+    return run
+
+
+@instruction("nanosleep")
+def sleep(op: Op) -> Run:
+    nanoseconds = op.lane_value(op.operands(1)[0], op.dtype(("u32",)))
+
+    def run(warp: Warp, lanes: Lanes) -> Outcome:
+        warp.time += min(nanoseconds(warp, lanes.first), 1_000_000)
+        return YIELD
+
+    return run
+
+
+@instruction("griddepcontrol")
+def grid_dependency(op: Op) -> Run:
+    """Emulated launches never overlap."""
+    op.need("wait", "launch_dependents")
+    return nothing
+
+
+@dataclass
+class _RegisterPool:
+    """A CTA's registers, counted for one thread of each warp."""
+
+    held: list[int]
+    spare: int = 0
+    waiters: Waiters = field(default_factory=Waiters)
+
+
+@instruction("setmaxnreg")
+def set_registers(op: Op) -> Run:
+    op.converged()
+    op.need("u32")
+    grows, wanted = op.need("inc", "dec") == "inc", op.immediate(op.operands(1)[0])
+    if wanted % 8 or not 24 <= wanted <= 256:
+        raise op.error("takes a multiple of 8 from 24 to 256")
+    op.program.takes_whole_sm = True
+    attributes = op.program.entry.attributes
+
+    def run(warp: Warp, lanes: Lanes) -> Outcome:
+        cta = warp.cta
+        if _RegisterPool not in cta.state:
+            # ptxas starts such a kernel with all the registers that its launch bounds allow.
+            threads = round_up(len(cta.warps), 4) * WARP * attributes.get("minnctapersm", (1,))[0]
+            most = min(_SM_REGISTERS // threads, *attributes.get("maxnreg", (255,)))
+            cta.state[_RegisterPool] = _RegisterPool([most // 8 * 8] * round_up(len(cta.warps), 4))
+        pool: _RegisterPool = cta.state[_RegisterPool]
+        more = wanted - pool.held[warp.index]
+        if more and (more > 0) != grows:
+            detail = f"{op.site.opcode} cannot go from {pool.held[warp.index]} to {wanted} registers"
+            raise KernelFault("register pool", detail)
+        if more > pool.spare:
+            return Park(
+                pool.waiters, lambda: f"wants {more} more registers a thread, and {pool.spare} are spare"
+            )
+        pool.held[warp.index], pool.spare = wanted, pool.spare - more
+        warp.machine.activity += 1
+        pool.waiters.wake(warp.time)
+        return None
+
+    return run

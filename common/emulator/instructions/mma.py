@@ -1,0 +1,84 @@
+"""mma.sync: a warp multiplies fragments that it holds in registers.
+
+Lane 4g + t holds row g (and of A, row g + 8) and the tth quarter of each half of K.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from common.emulator import tensor_core
+from common.emulator.decoder import Op, instruction
+from common.emulator.faults import KernelFault
+from common.emulator.lanes import WARP, Lanes
+from common.emulator.numerics import F32, U8, U16, U32, Array
+from common.emulator.warp import Run, Warp
+
+_M, _N = 16, 8
+_CYCLES = 16
+
+
+def a_rows(registers: Array) -> Array:
+    """A's four registers, as [register, lane], to the [16, 32] bytes of its rows."""
+    return registers.reshape(2, 2, 8, 4).transpose(1, 2, 0, 3).ravel().view(U8).reshape(_M, -1)
+
+
+def _b_rows(registers: Array) -> Array:
+    return registers.reshape(2, 8, 4).transpose(1, 0, 2).ravel().view(U8).reshape(_N, -1)
+
+
+def to_fragments(matrix: Array) -> Array:
+    """[16 × warps, N] of D, to [warp, register, lane]."""
+    rows, n = matrix.shape
+    split = matrix.reshape(rows // _M, 2, 8, n // _N, 4, 2)
+    return split.transpose(0, 3, 1, 5, 2, 4).reshape(rows // _M, n // 2, WARP)
+
+
+@instruction("mma")
+def mma(op: Op) -> Run:
+    op.converged()
+    scaled = op.take("block_scale")
+    k = int(op.need("m16n8k64" if scaled else "m16n8k16").partition("k")[2])
+    for required in ("row", "col", "f32", "f32"):
+        op.need(required)
+    kind = op.need("e2m1") if scaled else op.need("f16", "bf16")
+    op.need(kind)
+    d, a, b, c, *rest = op.operands(8 if scaled else 4)
+    writers = [op.write(item, F32) for item in op.items(d, 4)]
+    fragments = [
+        [op.read(item, dtype) for item in op.items(operand, count)]
+        for operand, count, dtype in ((a, 4, U32), (b, 2, U32), (c, 4, F32))
+    ]
+    if scaled:
+        op.need_target("SM120")
+        op.need("kind::mxf4nvf4")
+        op.need("scale_vec::4X")
+        table = tensor_core.SCALES[op.need(*tensor_core.SCALES)]
+        a_scales, b_scales = (op.read(op.items(operand, 1)[0], U32) for operand in rest[0::2])
+        selectors = [op.lane_value(item, U16) for operand in rest[1::2] for item in op.items(operand, 2)]
+
+    def scales(warp: Warp) -> tuple[Array, Array]:
+        """Two lanes of each four supply rows g and g + 8 of A's scales, and one supplies B's."""
+        a_byte, a_pair, b_byte, b_lane = (selector(warp, 0) for selector in selectors)
+        if a_byte or b_byte or a_pair > 1 or b_lane > 3:
+            raise KernelFault("illegal instruction", "a scale selector is out of range")
+        of_a = a_scales(warp).reshape(8, 2, 2)[:, a_pair].T.ravel()
+        of_b = b_scales(warp)[b_lane::4].copy()
+        return table[of_a.view(U8).reshape(_M, 4)], table[of_b.view(U8).reshape(_N, 4)]
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        a, b, c = (np.array([read(warp) for read in readers]) for readers in fragments)
+        if scaled:
+            left, right = map(tensor_core.decode_fp4, (a_rows(a), _b_rows(b)), scales(warp))
+        else:
+            left, right = (tensor_core.decode_halves(rows, kind) for rows in (a_rows(a), _b_rows(b)))
+        result = tensor_core.accumulate(to_fragments(left @ right.T)[0], c)
+        for write, values in zip(writers, result, strict=True):
+            write(warp, lanes, values)
+        warp.machine.counters.add(
+            op.site, mma_instructions=1, mma_k=k, mma_macs=_M * _N * k, tensor_core_cycles=_CYCLES
+        )
+        start, warp.time = warp.cta.occupy(f"tensor core {warp.index % 4}", warp.time, _CYCLES)
+        warp.machine.record(warp.cta, "tensor cores", start, warp.time, op.site)
+
+    return run

@@ -1,0 +1,147 @@
+"""The emulator's entry point: check a launch's arguments, and run it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import threadpoolctl
+import torch
+
+from common.emulator import tensor_maps
+from common.emulator.config import Config
+from common.emulator.counters import Counters
+from common.emulator.cta import Triple
+from common.emulator.layout import size_of
+from common.emulator.machine import Machine
+from common.emulator.memory import GlobalMemory, Region, region_of
+from common.emulator.program import Program, load
+from common.runtime.launch import Argument
+from common.runtime.tensor_map import TensorMap
+
+DEFAULT_BUDGET = 10_000_000
+
+Shape = int | Sequence[int]
+
+
+def emulate(
+    ptx: str,
+    *,
+    grid: Shape,
+    block: Shape,
+    args: Sequence[Argument | bytes] = (),
+    cluster: Shape | None = None,
+    shared_bytes: int = 0,
+    seed: int = 0,
+    kernel: str | None = None,
+    tensors: Sequence[torch.Tensor] = (),
+    sm_count: int | None = None,
+    races: bool = True,
+    strict: bool = False,
+    trace: bool = False,
+    budget: int = DEFAULT_BUDGET,
+    progress: Callable[[Counters], object] | None = None,
+) -> Counters:
+    """Run a PTX kernel on the CPU, and return what was counted. Results land in the tensors.
+
+    Args:
+        args: CPU tensors (passed as pointers), TensorMaps, NumPy scalars, or raw bytes.
+        cluster: CTAs in a cluster. The default is the kernel's `.reqnctapercluster`, or 1.
+        shared_bytes: dynamic shared memory.
+        seed: varies the order of warps and of completions, and which SMs clusters land on.
+        kernel: the `.entry` to run, if the module has several.
+        tensors: more memory that the kernel may reach, through addresses inside `args`.
+        sm_count: the emulated GPU's SMs. The default is that of the PTX's target.
+        races: track what happens before what. Off is faster, and finds fewer faults.
+        strict: also report what the ISA forbids but hardware lets pass.
+        trace: record when each warp and unit is busy, in the result's `trace`.
+        budget: stop after this many warp instructions.
+        progress: called now and then with the counters so far.
+
+    Raises:
+        PtxError: the PTX is malformed, or uses something that is not modelled.
+        KernelFault: the kernel did something wrong.
+    """
+    if not isinstance(ptx, str):
+        raise TypeError(f"ptx must be the text of a module, not a {type(ptx).__name__}")
+    if strict and not races:
+        raise ValueError("strict mode builds on the race checks. Leave races=True")
+    if shared_bytes < 0:
+        raise ValueError(f"shared_bytes is {shared_bytes}, and must not be negative")
+    program = load(ptx, kernel)
+    if cluster is None:
+        cluster = program.entry.attributes.get("reqnctapercluster", 1)
+    config = Config(
+        grid=_triple("grid", grid),
+        block=_triple("block", block),
+        cluster=_triple("cluster", cluster),
+        dynamic_shared_bytes=shared_bytes,
+        sm_count=program.target.sm_count if sm_count is None else sm_count,
+        seed=seed,
+        races=races,
+        strict=strict,
+        trace=trace,
+        budget=budget,
+    )
+    parameters, regions = _bind(program, args)
+    regions += [_region(f"tensor {index}", tensor) for index, tensor in enumerate(tensors)]
+    variables = program.layout.module_variables()
+    memory = GlobalMemory([*regions, *variables.values()])
+    symbols = {name: region.start for name, region in variables.items()}
+    # The products are small, and a second BLAS thread would spend its time being woken.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return Machine(program, config, memory, parameters, symbols, progress).run()
+
+
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+def _triple(name: str, shape: Shape) -> Triple:
+    try:
+        sides = [operator.index(side) for side in (shape if isinstance(shape, Sequence) else [shape])]
+    except TypeError:
+        sides = []
+    if not 1 <= len(sides) <= 3 or min(sides) < 1:
+        raise ValueError(f"{name} must be one to three positive integers, not {shape!r}")
+    x, y, z = [*sides, 1, 1][:3]
+    return x, y, z
+
+
+def _bind(program: Program, args: Sequence[Argument | bytes]) -> tuple[Region, list[Region]]:
+    """The parameter space, and the tensors that the arguments point to."""
+    declared = program.entry.parameters
+    if len(args) != len(declared):
+        raise ValueError(f"the kernel takes {len(declared)} arguments, but got {len(args)}")
+    space = Region("the parameters", 0, np.zeros(program.layout.parameter_bytes, np.uint8))
+    regions = []
+    for index, (arg, parameter) in enumerate(zip(args, declared, strict=True)):
+        name = f"argument {index}"
+        if isinstance(arg, TensorMap):
+            regions.append(_region(name, arg.tensor, may_have_gaps=True))
+            value = tensor_maps.encode(arg)
+        elif isinstance(arg, torch.Tensor):
+            regions.append(_region(name, arg))
+            value = arg.data_ptr().to_bytes(8, "little")
+        elif isinstance(arg, np.generic | bytes):
+            value = arg if isinstance(arg, bytes) else arg.tobytes()
+        else:
+            raise TypeError(
+                f"{name} is a {type(arg).__name__}, whose size the emulator cannot know. Pass a "
+                "torch tensor, a TensorMap, bytes, or a NumPy scalar such as np.int32(5)"
+            )
+        if len(value) != size_of(parameter):
+            raise ValueError(
+                f"{name} has {len(value)} bytes, but {parameter.name} takes {size_of(parameter)}"
+            )
+        space.slice(program.layout.offsets[parameter], len(value))[:] = np.frombuffer(value, np.uint8)
+    return space, regions
+
+
+def _region(name: str, tensor: torch.Tensor, may_have_gaps: bool = False) -> Region:
+    if tensor.device.type != "cpu":
+        raise ValueError(f"{name} is on {tensor.device}, and the emulator needs it on the CPU")
+    if not may_have_gaps and not tensor.is_contiguous():
+        raise ValueError(f"{name} has gaps that a pointer could stray into. Call .contiguous()")
+    return region_of(name, tensor)

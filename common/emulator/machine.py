@@ -1,0 +1,122 @@
+"""The emulated GPU: it places clusters on SMs, and runs their events in order of modelled time."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+import random
+from collections.abc import Callable
+
+import numpy as np
+
+from common.emulator import deadlock
+from common.emulator.config import Config
+from common.emulator.counters import Counters, Span
+from common.emulator.cta import Cluster, Cta
+from common.emulator.faults import Site
+from common.emulator.memory import RESERVED_SHARED, GlobalMemory, Region
+from common.emulator.program import Program
+
+_TIME_OUTS = 64
+"""How often every wait may time out, with nothing else happening, before that is a deadlock."""
+_PROGRESS_EVERY = 50_000
+
+
+class Machine:
+    def __init__(
+        self,
+        program: Program,
+        config: Config,
+        memory: GlobalMemory,
+        parameters: Region,
+        symbols: dict[str, int],
+        progress: Callable[[Counters], object] | None,
+    ) -> None:
+        self.program, self.config = program, config
+        self.memory, self.parameters, self.symbols = memory, parameters, symbols
+        self.shared_bytes = program.layout.shared_bytes(config.dynamic_shared_bytes)
+        config.check(program.entry, self.shared_bytes)
+        self.random = random.Random(config.seed)
+        self.counters = Counters()
+        self.executed = [0] * len(program.code)
+        self.now = 0.0
+        self.activity = 0
+        """Rises with everything that could end someone's wait."""
+        self.resident: list[Cluster] = []
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._unstarted = iter(range(math.prod(config.clusters)))
+        self._spent = 0
+        self._progress = progress
+
+    def run(self) -> Counters:
+        for sms in self._places():
+            self._start_cluster(sms)
+        idle_rounds = 0
+        with np.errstate(all="ignore"):
+            while self.resident:
+                before = self.activity
+                while self._events:
+                    self.now, _, action = heapq.heappop(self._events)
+                    action()
+                idle_rounds = idle_rounds + 1 if self.activity == before else 0
+                if self.resident and (idle_rounds > _TIME_OUTS or not self._time_out_waits()):
+                    raise deadlock.report(self.resident)
+        for site, count in zip(self.program.sites, self.executed, strict=True):
+            self.counters.add(site, instructions=count)
+        self.counters.cycles = max([self.now, *(span.end for span in self.counters.trace)])
+        return self.counters
+
+    def at(self, time: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (max(time, self.now), next(self._order), action))
+
+    def latency(self, typical: float) -> float:
+        """Widely scattered, so that copies overtake each other."""
+        return typical * self.random.uniform(0.5, 2.0)
+
+    def record(self, cta: Cta, unit: str, start: float, end: float, site: Site) -> None:
+        if self.config.trace:
+            self.counters.trace.append(Span(cta.index, unit, start, end, site))
+
+    def spend(self, instructions: int) -> None:
+        before, self._spent = self._spent, self._spent + instructions
+        if self._spent > self.config.budget:
+            raise deadlock.over_budget(self.resident, self.config.budget)
+        if self._progress and before // _PROGRESS_EVERY != self._spent // _PROGRESS_EVERY:
+            self._progress(self.counters)
+
+    def take_unstarted(self) -> int | None:
+        """The next cluster of the grid, which from now on is the caller's to run."""
+        return next(self._unstarted, None)
+
+    def retire(self, cluster: Cluster) -> None:
+        self.resident.remove(cluster)
+        self._start_cluster(cluster.sms)
+
+    def _places(self) -> list[list[int]]:
+        """The SMs of each cluster that can be resident at once, in a seeded order."""
+        config, size = self.config, math.prod(self.config.cluster)
+        groups = [list(range(sm, sm + size)) for sm in range(0, config.sm_count - size + 1, size)]
+        self.random.shuffle(groups)
+        sm_shared = self.program.target.shared_bytes + RESERVED_SHARED
+        by_memory = sm_shared // (self.shared_bytes + RESERVED_SHARED)
+        by_threads = min(32, 2048 // config.threads)
+        return groups * (1 if self.program.takes_whole_sm else min(by_memory, by_threads))
+
+    def _start_cluster(self, sms: list[int]) -> None:
+        if (index := self.take_unstarted()) is not None:
+            self.resident.append(cluster := Cluster(self, index, sms))
+            for warp in cluster.warps:
+                warp.schedule()
+
+    def _time_out_waits(self) -> bool:
+        """Let every try_wait return false: it may be only a peek, with other work behind it."""
+        strands = [s for cluster in self.resident for warp in cluster.warps for s in warp.strands]
+        waiting = [strand for strand in strands if strand.parked and strand.parked.may_time_out]
+        for strand in waiting:
+            assert strand.parked
+            strand.parked.waiters.remove(strand)
+            strand.timed_out = True
+            strand.warp.wake(strand, self.now)
+        return bool(waiting)

@@ -1,0 +1,180 @@
+"""The memories: global, parameters, shared and TMEM. Every access is checked against its bounds."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from common.emulator.faults import KernelFault
+from common.emulator.numerics import Array
+from common.emulator.races import Access, Shadow, Timelines
+
+# Global addresses are the host's own, which lie far below these windows of generic addresses.
+WINDOW_BITS = 56
+WINDOWS = {"global": 0, "shared": 1 << WINDOW_BITS, "local": 2 << WINDOW_BITS, "param": 3 << WINDOW_BITS}
+
+RANK_SHIFT = 24
+"""A shared address carries its CTA's rank in the cluster from this bit."""
+OFFSET_MASK = (1 << RANK_SHIFT) - 1
+RESERVED_SHARED = 1024
+"""The system keeps the first kilobyte of a CTA's shared memory."""
+CHUNK = 16
+"""TMA and tensor cores move shared memory in pieces of this many bytes."""
+POISON = 0xFF
+"""Unwritten memory reads as NaN in every format that has one."""
+
+TMEM_LANES, TMEM_COLUMNS, QUARTER = 128, 512, 32
+
+
+class Region:
+    """Bytes at an address."""
+
+    def __init__(self, name: str, start: int, data: Array) -> None:
+        self.name = name
+        self.start, self.end = start, start + len(data)
+        self.data = data
+        self._cells: dict[int, Array] = {}
+
+    def check(self, low: int, high: int) -> None:
+        if low < self.start or high > self.end:
+            raise KernelFault(
+                "out of bounds",
+                f"bytes {low - self.start} to {high - self.start - 1} of {self.name}, which has "
+                f"{len(self.data)}",
+            )
+
+    def cells(self, addresses: Array, size: int) -> tuple[Array, Array]:
+        """The region as an array of `size`-byte cells, and the index of each aligned address."""
+        self.check(int(addresses.min()), int(addresses.max()) + size)
+        skip = -self.start % size
+        if size not in self._cells:
+            count = (len(self.data) - skip) // size
+            self._cells[size] = self.data[skip : skip + count * size].view(f"V{size}")
+        return self._cells[size], (addresses - (self.start + skip)) // size
+
+    def slice(self, address: int, size: int) -> Array:
+        self.check(address, address + size)
+        return self.data[address - self.start : address - self.start + size]
+
+
+def region_of(name: str, tensor: torch.Tensor) -> Region:
+    """The bytes from a CPU tensor's first element to its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    size = (last + 1) * tensor.itemsize if tensor.numel() else 0
+    data = (ctypes.c_uint8 * size).from_address(tensor.data_ptr())
+    return Region(name, tensor.data_ptr(), np.frombuffer(data, np.uint8))
+
+
+class GlobalMemory:
+    """The tensors that a launch was given, and no other memory of the host."""
+
+    def __init__(self, regions: Iterable[Region]) -> None:
+        self._regions: list[Region] = []
+        for region in sorted(regions, key=lambda region: region.start):
+            if self._regions and region.start < self._regions[-1].end:  # Two views of one tensor.
+                first = self._regions.pop()
+                size = max(first.end, region.end) - first.start
+                data = np.frombuffer((ctypes.c_uint8 * size).from_address(first.start), np.uint8)
+                region = Region(f"{first.name} and {region.name}", first.start, data)
+            if len(region.data):
+                self._regions.append(region)
+        self._starts = [region.start for region in self._regions]
+
+    def region(self, address: int) -> Region:
+        """The region that holds `address`, or failing that the nearest, for a fault to name."""
+        index = bisect.bisect_right(self._starts, address)
+        if index and address < self._regions[index - 1].end:
+            return self._regions[index - 1]
+        for near in self._regions[max(0, index - 1) : index + 1]:
+            if near.start - 4096 <= address < near.end + 4096:
+                return near
+        raise KernelFault("out of bounds", f"global address {address:#x} is in no argument")
+
+
+class SharedMemory(Region):
+    """One CTA's. Its addresses are offsets, without the rank."""
+
+    def __init__(self, owner: str, size: int, timelines: Timelines | None, grain: int) -> None:
+        whole = np.full(-(-(RESERVED_SHARED + size) // CHUNK) * CHUNK, POISON, np.uint8)
+        super().__init__(f"{owner}'s shared memory", RESERVED_SHARED, whole[RESERVED_SHARED:][:size])
+        self._chunks = whole.view(f"V{CHUNK}")
+        self._grain = grain
+        self._shadow = None
+        if timelines:
+            shape = (len(self._chunks), CHUNK // grain)
+            self._shadow = Shadow(timelines, shape, lambda cell: self.describe(cell * grain))
+
+    def describe(self, offset: int) -> str:
+        return f"byte {offset - self.start} of {self.name}"
+
+    def note(self, offsets: Array, size: int, access: Access | None, writes: bool, atomic: bool) -> None:
+        """Check a warp's loads, stores or atomics for races."""
+        if self._shadow and access:
+            cells = offsets[:, None] + np.arange(0, size, self._grain)
+            index = (cells // CHUNK, cells % CHUNK // self._grain)
+            check = self._shadow.write if writes else self._shadow.read
+            check(index, access._replace(atomic=True) if atomic else access)
+
+    def read_chunks(self, chunks: Chunks, access: Access | None) -> Array:
+        self.check(chunks.low, chunks.high)
+        if self._shadow and access:
+            self._shadow.read(chunks.flat, access)
+        return self._chunks.take(chunks.index).view(np.uint8)
+
+    def write_chunks(self, chunks: Chunks, data: Array, access: Access | None) -> None:
+        self.check(chunks.low, chunks.high)
+        if self._shadow and access:
+            self._shadow.write(chunks.flat, access)
+        self._chunks.put(chunks.flat, data.reshape(-1).view(self._chunks.dtype))
+
+
+class Chunks:
+    """Where a tile lies in shared memory: the swizzled place of each [row, chunk]."""
+
+    def __init__(self, offsets: Array, swizzle: int) -> None:
+        # The swizzle XORs the low bits of a 128-byte line's number into the chunk's number.
+        self.index = offsets // CHUNK ^ (offsets >> 7 & max(0, swizzle // CHUNK - 1))
+        self.flat = self.index.reshape(-1)
+        self.low, self.high = int(self.flat.min()) * CHUNK, (int(self.flat.max()) + 1) * CHUNK
+
+
+class TensorMemory:
+    """One CTA's TMEM: [lane, column] of 32 bits. A warp reaches one quarter of the lanes."""
+
+    def __init__(self, owner: str, timelines: Timelines | None) -> None:
+        self._name = f"{owner}'s TMEM"
+        self._words = np.full((TMEM_LANES, TMEM_COLUMNS * 4), POISON, np.uint8).view(np.uint32)
+        self.allocated = np.zeros(TMEM_COLUMNS, bool)
+        self._shadow = None
+        if timelines:
+            shape = (TMEM_LANES // QUARTER, TMEM_COLUMNS)
+            self._shadow = Shadow(timelines, shape, self._describe, tmem=True)
+
+    def view(
+        self, column: int, width: int, access: Access | None, writes: bool, quarter: int | None = None
+    ) -> Array:
+        """Some columns, of one quarter of the lanes or of them all, to read or to write."""
+        columns = slice(column, column + width)
+        if column + width > TMEM_COLUMNS or not self.allocated[columns].all():
+            raise KernelFault(
+                "out of bounds",
+                f"columns {column} to {column + width - 1} of {self._name} are not all allocated",
+            )
+        first, last = (0, TMEM_LANES // QUARTER) if quarter is None else (quarter, quarter + 1)
+        if self._shadow and access:
+            check = self._shadow.write if writes else self._shadow.read
+            check((slice(first, last), columns), access)
+        return self._words[first * QUARTER : last * QUARTER, columns]
+
+    def _describe(self, cell: int) -> str:
+        quarter, column = divmod(cell, TMEM_COLUMNS)
+        return f"lane {quarter * QUARTER}, column {column} of {self._name}"
+
+
+def check_aligned(address: int, alignment: int, what: str) -> None:
+    if address % alignment:
+        raise KernelFault("misaligned access", f"{what} at {address:#x} needs {alignment} bytes' alignment")

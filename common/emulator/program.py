@@ -1,0 +1,74 @@
+"""A kernel, decoded once into one Python function for each instruction."""
+
+from __future__ import annotations
+
+import functools
+
+from common.emulator import instructions  # noqa: F401  (Importing the families registers them.)
+from common.emulator.config import target_of
+from common.emulator.decoder import FAMILIES, Family, Op
+from common.emulator.faults import PtxError, Site
+from common.emulator.layout import Layout
+from common.emulator.memory import CHUNK
+from common.emulator.numerics import PRED, Array
+from common.emulator.parser import parse
+from common.emulator.registers import RegisterFile
+from common.emulator.syntax import Entry, Scope, Statement
+from common.emulator.warp import Instruction, Warp
+
+
+class Program:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.target = target_of(entry)
+        self.layout = Layout(entry)
+        self.registers = RegisterFile()
+        self.store_grain = CHUNK
+        """The narrowest store that may reach shared memory. Races are tracked at this width."""
+        self.takes_whole_sm = False
+        """It uses TMEM or moves registers, and sharing either with another CTA is not modelled."""
+
+        last = entry.statements[-1] if entry.statements else Statement(None, "", (), Scope(), 1, None, 0)
+        statements = [*entry.statements, last._replace(guard=None, opcode="ret", operands=())]
+        self.sites = [
+            Site(index, s.opcode, s.ptx_line, s.file, s.line) for index, s in enumerate(statements)
+        ]
+        self.code = list(map(self._decode, statements, self.sites))
+
+    def initial_registers(self, warp: Warp) -> list[Array]:
+        return self.registers.initial(warp)
+
+    def _decode(self, statement: Statement, site: Site) -> Instruction:
+        name, family = _family(statement)
+        op = Op(self, statement, site, name)
+        run = family(op)
+        if op.modifiers:
+            raise op.error(f"has a modifier that the emulator does not model: .{op.modifiers[0]}")
+        guard = op.read(statement.guard, PRED) if statement.guard else None
+        return Instruction(run, site, guard, op.members, frozenset(op.reads))
+
+
+def _family(statement: Statement) -> tuple[str, Family]:
+    """The decoder with the longest name that the opcode begins with."""
+    words = statement.opcode.split(".")
+    for length in range(len(words), 0, -1):
+        name = ".".join(words[:length])
+        for types, family in FAMILIES.get(name, ()):
+            if types is None or words[-1] in types:
+                return name, family
+    raise PtxError(f"the emulator does not know `{statement.opcode}`", statement.ptx_line)
+
+
+@functools.lru_cache(maxsize=16)
+def load(ptx: str, kernel: str | None) -> Program:
+    entries = _parse(ptx)
+    if kernel is None and len(entries) == 1:
+        (kernel,) = entries
+    if not entries:
+        raise PtxError("the PTX holds no .entry")
+    if kernel not in entries:
+        raise PtxError(f"choose a kernel with kernel=, from {list(entries)}")
+    return Program(entries[kernel])
+
+
+_parse = functools.lru_cache(maxsize=4)(parse)

@@ -1,0 +1,84 @@
+"""Asynchronous operations. Each reads and writes memory when it completes, not when it is issued."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from common.emulator.faults import KernelFault, Party, Site
+from common.emulator.races import Access, Clock
+from common.emulator.warp import Park, Waiters, Warp
+
+
+def later(warp: Warp, site: Site, time: float, effect: Callable[[], None]) -> None:
+    """Run `effect` at `time`, and blame the instruction that issued it for any fault."""
+
+    def complete() -> None:
+        try:
+            effect()
+        except KernelFault as fault:
+            fault.parties.insert(0, Party(f"issued by {warp.name}", site))
+            raise
+
+    warp.machine.activity += 1
+    warp.machine.at(time, complete)
+
+
+class Queue:
+    """Operations that complete in the order of their issue, and are waited for in groups."""
+
+    def __init__(self, warp: Warp, what: str, generic: bool = False) -> None:
+        self._name = f"{warp.name}'s {what}"
+        timelines = warp.cta.cluster.timelines
+        self.timeline = timelines.new(self._name, generic=generic) if timelines else None
+        self.issued = 0
+        self._completed = 0
+        self._last_time = 0.0
+        self._waiters = Waiters()
+        self._open: dict[object, int] = defaultdict(int)
+        self._groups: dict[object, list[int]] = defaultdict(list)
+
+    def issue(
+        self,
+        warp: Warp,
+        site: Site,
+        time: float,
+        clock: Clock | None,
+        effect: Callable[[Access | None], None],
+    ) -> None:
+        """Complete at `time`, or after the operation before. `clock` is the issuer's."""
+        self.issued += 1
+        access = Access(self.timeline, self.issued, clock, site) if self.timeline and clock else None
+        self._last_time = time = max(time, self._last_time)
+
+        def complete() -> None:
+            effect(access)
+            self._completed += 1
+            self._waiters.wake(time)
+
+        later(warp, site, time, complete)
+
+    def include(self, owner: object, number: int) -> None:
+        """Put the operations up to `number` in the open group of `owner`: a lane, or a warp."""
+        self._open[owner] = number
+
+    def commit(self, owner: object) -> None:
+        self._groups[owner].append(self._open[owner])
+
+    def wait(self, warp: Warp, owners: list[object], pending: int) -> Park | None:
+        """Wait until each owner has at most `pending` groups in flight."""
+        lists = [groups for owner in owners if len(groups := self._groups[owner]) > pending]
+        needed = max((groups[-1 - pending] for groups in lists), default=0)
+        if self._completed < needed:
+            return Park(self._waiters, lambda: f"waits for {self._name}")
+        for groups in lists:
+            del groups[: len(groups) - pending]
+        if self.timeline:
+            warp.clock.learn(self.timeline, needed)
+        return None
+
+
+def queue_of(warp: Warp, what: str, generic: bool = False) -> Queue:
+    if what not in warp.queues:
+        warp.queues[what] = Queue(warp, what, generic)
+    return warp.queues[what]

@@ -1,0 +1,239 @@
+"""A warp: its registers, and the strands into which its lanes part and from which they rejoin.
+
+Each register is an array of 32 values that is replaced, never edited, so reading one is free.
+The strand furthest behind in the program always runs first, which brings lanes back together
+after a branch. Correctness does not rest on that: a `.sync` instruction waits for its lanes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from common.emulator.faults import KernelFault, Party, Site
+from common.emulator.lanes import WARP, Lanes, lanes_of, true_lanes
+from common.emulator.numerics import Array
+from common.emulator.races import Access, Clock
+
+if TYPE_CHECKING:
+    from common.emulator.cta import Cta
+    from common.emulator.queues import Queue
+
+_SLICE = 64
+"""Instructions that a warp runs before the others get a turn."""
+_WAKE_CYCLES = 20
+
+
+class Jump(NamedTuple):
+    target: int
+
+
+class Park(NamedTuple):
+    """Stop the strand until `waiters` wakes it. It then runs this instruction again."""
+
+    waiters: Waiters
+    reason: Callable[[], str]
+    may_time_out: bool = False
+    done: bool = False
+    """Go on from the next instruction instead."""
+
+
+EXIT = "exit"
+YIELD = "go on, but after the warp's other strands"
+REJOIN = "go on, together with the strands that this one has woken"
+Outcome = Jump | Park | str | None
+Run = Callable[["Warp", Lanes], Outcome]
+
+
+class Instruction(NamedTuple):
+    run: Run
+    site: Site
+    guard: Callable[[Warp], Array] | None
+    members: Callable[[Warp, int], int] | None
+    """For a `.sync` instruction, the lanes that must reach it together, given one of them."""
+    reads: frozenset[int]
+
+
+@dataclass(eq=False)
+class Strand:
+    """Lanes that are at the same instruction."""
+
+    warp: Warp
+    lanes: Lanes
+    pc: int
+    parked: Park | None = None
+    parked_at: float = 0.0
+    gathering: bool = False
+    timed_out: bool = False
+    yields: int = 0
+    memo: Any = None
+    """What a parked instruction has already done, for when it runs again."""
+
+
+class Waiters(list[Strand]):
+    def wake(self, time: float) -> None:
+        for strand in self:
+            strand.warp.wake(strand, time)
+        self.clear()
+
+
+class Warp:
+    def __init__(self, cta: Cta, index: int, threads: int) -> None:
+        self.cta, self.index = cta, index
+        self.machine = machine = cta.cluster.machine
+        self.name = f"{cta.name} warp {index}"
+        self.live = (1 << min(threads, WARP)) - 1
+        self.strands = [Strand(self, lanes_of(self.live), 0)]
+        self.strand = self.strands[0]
+        self.time = machine.now + machine.random.uniform(0, 200)
+        self._cycles_each = machine.random.uniform(1, 3)
+        self._scheduled = False
+
+        self.queues: dict[str, Queue] = {}
+        self.state: dict[Any, Any] = {}
+        """What an instruction family keeps for each warp, under a key of its own."""
+        self.on_exit: list[Callable[[], None]] = []
+        """Called whenever some lanes exit."""
+        self.late_registers: set[int] = set()
+        """Registers that a load in flight will fill. Reading one first calls `finish_loads`."""
+        self.late_loads: list[Callable[[], None]] = []
+
+        timelines = cta.cluster.timelines
+        self.timeline = timelines.new(self.name, generic=True) if timelines else None
+        self.clock = Clock()
+        self._moment = 0
+        self._tick()
+        self.regs: list[Array] = machine.program.initial_registers(self)
+
+    # Ordering.
+
+    def access(self, site: Site) -> Access | None:
+        return Access(self.timeline, self._moment, self.clock, site) if self.timeline else None
+
+    def release(self) -> Clock | None:
+        """What this warp has done and seen so far, for another to acquire."""
+        if not self.timeline:
+            return None
+        snapshot = self.clock.copy()
+        self._tick()
+        return snapshot
+
+    def acquire(self, clock: Clock | None) -> None:
+        if self.timeline and clock:
+            self.clock.join(clock)
+
+    def fence(self, row: int) -> None:
+        if self.timeline:
+            self.clock.fence(row)
+            self._tick()
+
+    def _tick(self) -> None:
+        if self.timeline:
+            self._moment += 1
+            self.clock.learn(self.timeline, self._moment)
+
+    def finish_loads(self) -> None:
+        for finish in self.late_loads:
+            finish()
+        self.late_loads.clear()
+        self.late_registers.clear()
+
+    # Scheduling.
+
+    def schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self.machine.at(self.time, self._run_slice)
+
+    def wake(self, strand: Strand, time: float) -> None:
+        assert strand.parked
+        self.time = max(self.time, time + _WAKE_CYCLES * self._cycles_each)
+        site = self.machine.program.sites[strand.pc]
+        waited = max(0, round(time - strand.parked_at))
+        self.machine.counters.add(site, barrier_waits=1, barrier_wait_cycles=waited)
+        strand.pc += strand.parked.done
+        strand.parked = None
+        self.schedule()
+
+    def _run_slice(self) -> None:
+        start, left = self.time, _SLICE
+        first_site = None
+        while left > 0 and (strand := self._next_strand()):
+            first_site = first_site or self.machine.program.sites[strand.pc]
+            try:
+                left -= self._run_strand(strand, left)
+            except KernelFault as fault:
+                fault.parties.insert(0, Party(self.name, self.machine.program.sites[strand.pc]))
+                raise
+        if first_site:
+            self.machine.record(self.cta, f"warp {self.index}", start, self.time, first_site)
+        self.machine.spend(_SLICE - left)
+        self._scheduled = False
+        if left <= 0:
+            self.schedule()
+
+    def _next_strand(self) -> Strand | None:
+        """The ready strand that is furthest behind, joined by the others at its instruction."""
+        ready = [strand for strand in self.strands if not strand.parked and not strand.gathering]
+        if not ready:
+            return None
+        chosen = min(ready, key=lambda strand: (strand.yields, strand.pc))
+        for other in [*self.strands]:
+            together = other.pc == chosen.pc and other.memo is chosen.memo
+            if together and other is not chosen and not other.parked:
+                chosen.lanes = lanes_of(chosen.lanes.bits | other.lanes.bits)
+                self.strands.remove(other)
+        if len(self.strands) == 1:
+            chosen.yields = 0
+        return chosen
+
+    def _run_strand(self, strand: Strand, allowance: int) -> int:
+        """Run until the strand stops, parts, or catches up with another. Returns the work done."""
+        code, executed = self.machine.program.code, self.machine.executed
+        ahead = [s.pc for s in self.strands if s.pc > strand.pc and not s.parked]
+        horizon = min(ahead, default=math.inf)
+        self.strand, lanes = strand, strand.lanes
+
+        for done in range(1, allowance + 1):
+            run, _, guard, members, reads = code[strand.pc]
+            if self.late_registers and not self.late_registers.isdisjoint(reads):
+                self.finish_loads()
+            active = lanes.bits & true_lanes(guard(self)) if guard else lanes.bits
+            if members and active and members(self, lanes_of(active).first) & self.live & ~lanes.bits:
+                strand.gathering = True
+                return done
+            executed[strand.pc] += 1
+            self.time += self._cycles_each
+            outcome = run(self, lanes if active == lanes.bits else lanes_of(active)) if active else None
+
+            if outcome is None:
+                strand.pc += 1
+            elif active == lanes.bits and type(outcome) is Jump:
+                strand.pc = outcome.target
+            else:
+                self._divert(strand, active, outcome)
+                return done
+            if strand.pc >= horizon:
+                return done
+        return allowance
+
+    def _divert(self, strand: Strand, active: int, outcome: Outcome) -> None:
+        if skipped := strand.lanes.bits & ~active:
+            self.strands.append(Strand(self, lanes_of(skipped), strand.pc + 1, yields=strand.yields))
+            strand.lanes = lanes_of(active)
+        if isinstance(outcome, Jump):
+            strand.pc = outcome.target
+        elif isinstance(outcome, Park):
+            strand.parked, strand.parked_at = outcome, self.time
+            outcome.waiters.append(strand)
+        elif outcome != EXIT:
+            strand.pc += 1
+            strand.yields += outcome == YIELD  # It may spin on a lock that another lane holds.
+        else:
+            self.strands.remove(strand)
+            self.live &= ~active
+            for other in self.strands:  # Those that waited for these lanes need them no more.
+                other.gathering = False
+            self.cta.lanes_exited(self)

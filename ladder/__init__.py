@@ -1,0 +1,13 @@
+"""NVFP4 matrix multiplications, one optimisation at a time.
+
+>>> a, b = ladder.quantize(x), ladder.quantize(weights)
+>>> c = ladder.load("step00")(a, b)  # a @ b.T: on the GPU for CUDA tensors, else emulated
+"""
+
+from common.nvfp4.cases import VerificationError
+from common.nvfp4.quantizer import quantize
+from common.nvfp4.reference import reference
+from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime.targets import UnsupportedGPUError
+from ladder.catalog import load, steps
+from ladder.step import Step

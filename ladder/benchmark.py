@@ -1,0 +1,116 @@
+"""Time steps beside cuBLAS on this machine's GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import importlib.metadata
+import platform
+from collections.abc import Callable, Sequence
+
+import torch
+
+from common.bench import baselines
+from common.bench.protocol import STANDARD, Arm, Protocol, Work, time_arms
+from common.bench.records import Record, Result, Shape
+from common.nvfp4.cases import gaussian_case
+from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime import gpu as runtime
+from common.runtime.fingerprint import SOURCE_DIGEST
+from common.runtime.gpu import Gpu
+from common.runtime.targets import UnsupportedGPUError
+from common.runtime.toolchain import PINNED
+from ladder import catalog
+from ladder.step import Step
+from ladder.verification import checked_shape
+
+DEFAULT_SHAPES: tuple[Shape, ...] = tuple((side, side, side) for side in (2048, 4096, 8192))
+_SEED = 0
+
+
+def bench(
+    steps: Sequence[Step] | None = None,
+    shapes: Sequence[Shape] = DEFAULT_SHAPES,
+    protocol: Protocol = STANDARD,
+    after_shape: Callable[[Record], object] = lambda record: None,
+) -> Record:
+    """Verify and time `steps`, by default all that this GPU runs, and the GPU's baselines."""
+    shapes = list(dict.fromkeys(map(checked_shape, shapes)))
+    if any(0 in shape for shape in shapes):
+        raise ValueError("an empty product cannot be timed. Use sizes above 0")
+    gpu = runtime.current_gpu()
+    steps = steps or catalog.steps_for(gpu)
+    if not gpu or not steps:
+        found = f"no step runs on {gpu}" if gpu else "torch finds no GPU"
+        raise UnsupportedGPUError(
+            f"a benchmark needs a GPU that runs a step, and {found}. `ladder list` shows which "
+            "GPU each step needs, and `ladder verify` checks them all in the emulator"
+        )
+    (target,) = {step.target_on(gpu) for step in steps}
+    if len({step.name for step in steps}) < len(steps):
+        raise ValueError("two of the steps have one name. Tell them apart with .but(name=...)")
+
+    if target.family == "Hopper":
+        arms, tensor_scale = baselines.hopper_arms(expand), None
+    else:
+        arms, tensor_scale = baselines.blackwell_arms(), 1.0
+        for _, n, k in shapes:
+            baselines.check_cublaslt_shape(n, k)
+    arms = [*map(step_arm, steps), *arms]
+
+    record = new_record(gpu, protocol, tensor_scale)
+    for shape in shapes:
+        case = gaussian_case(*shape, _SEED, gpu.device, tensor_scale)
+        times, sets, launches = time_arms(arms, case, protocol, gpu.l2_bytes)
+        for arm in arms:
+            rounded = tuple(round(time, 2) for time in times[arm.name])
+            record.results.append(Result(arm.name, arm.kind, shape, rounded, sets, launches))
+        after_shape(record)
+    return record
+
+
+def step_arm(step: Step) -> Arm:
+    def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
+        c = baselines.empty_product(a, b)
+        return lambda: step(a, b, out=c)
+
+    return Arm(step.name, "step", bind)
+
+
+def expand(a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The Hopper baseline gets step21's own decoding pass, so that neither side has a better one."""
+    from ladder.step21 import STEP
+    from ladder.step21.expand import ExpandedOperands
+
+    gpu = runtime.gpu_at(a.device.index)
+    launch, a_values, b_values = ExpandedOperands().expansion(a, b)
+    runtime.run(STEP.kernels["expand"], STEP.build("expand", STEP.target_on(gpu)), launch, gpu)
+    return a_values, b_values
+
+
+def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Record:
+    assert gpu.target
+    try:
+        own_version = importlib.metadata.version("nvfp4-ladder")
+    except importlib.metadata.PackageNotFoundError:
+        own_version = "not installed"
+    return Record(
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        gpu={"name": gpu.name, "target": gpu.target.name, "sm_count": gpu.sm_count, "l2_bytes": gpu.l2_bytes},
+        versions={
+            "nvfp4-ladder": own_version,
+            "source": SOURCE_DIGEST[:12],
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "cublas": baselines.cublas_version(),
+            "driver_cuda": "{}.{}".format(*runtime.driver_version()),
+            **PINNED,
+        },
+        protocol=dataclasses.asdict(protocol),
+        data={
+            "distribution": "standard normal, quantised",
+            "tensor_scale": "fitted" if tensor_scale is None else tensor_scale,
+            "seed": _SEED,
+            "output": "float16",
+        },
+    )

@@ -1,0 +1,45 @@
+"""The steps that exist: every `stepNN` folder of this package."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+
+from common.runtime.gpu import Gpu
+from ladder.step import Step
+
+
+class UnknownStepError(ValueError):
+    """No step has that name."""
+
+
+def _names() -> list[str]:
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    return sorted(module.name for module in modules if re.fullmatch(r"step\d\d", module.name))
+
+
+def steps() -> list[Step]:
+    """All steps, in order."""
+    return [load(name) for name in _names()]
+
+
+def load(name: str | int) -> Step:
+    """The step called "step04", "04" or 4."""
+    number = re.fullmatch(r"(?:step)?([0-9]{1,2})", str(name).strip().lower())
+    module = f"step{int(number[1]):02}" if number else None
+    if module not in _names():
+        raise UnknownStepError(f"there is no step {name!r}. Choose from {', '.join(_names())}")
+    step: Step = importlib.import_module(f"ladder.{module}").STEP
+    return step
+
+
+def lineage(step: Step) -> list[Step]:
+    """The ladder up to and including `step`."""
+    return [*lineage(step.parent), step] if step.parent else [step]
+
+
+def steps_for(gpu: Gpu | None) -> list[Step]:
+    """The steps that this GPU runs. The emulator runs them all."""
+    return [step for step in steps() if step.runs_on(gpu)]

@@ -1,0 +1,164 @@
+"""Carry out a step's plan, on the GPU or in the emulator."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
+from common.nvfp4.validation import describe
+from common.runtime import gpu
+from common.runtime.launch import Launch
+from common.runtime.operands import OUTPUT_COLUMNS, Problem, count_tiles
+from common.sizes import round_up
+
+if TYPE_CHECKING:
+    from common.emulator.counters import Counters
+    from ladder.step import Step
+
+# Multiply-adds a second, rounded down from emulated runs on two cores with race checks off.
+_EMULATOR_RATES = {"tcgen05": 2e9, "Hopper": 3e8, "SM120": 1e8}
+_DEFAULT_MINUTES = 15
+
+
+class TooLargeError(ValueError):
+    """An emulated run would take too long."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run a step. Only `sm_count` applies on a GPU."""
+
+    sm_count: int | None = None
+    """Use this many SMs. With fewer, each CTA takes more tiles."""
+    races: bool = True
+    """Track what happens before what, and report races. Off is faster."""
+    strict: bool = False
+    """Also report what the ISA forbids but hardware lets pass."""
+    seed: int = 0
+    """Varies the order of warps and of completions, and `verify`'s data."""
+    trace: bool = False
+    """Record when each warp and unit is busy, in the counters' `trace`."""
+
+    def __post_init__(self) -> None:
+        if self.sm_count is not None and self.sm_count < 1:
+            raise ValueError(f"sm_count is {self.sm_count}. Pass 1 or more, or None for all SMs")
+
+
+def multiply(
+    step: Step, a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None, options: Options
+) -> torch.Tensor:
+    m, n, k = product_shape(a, b)
+    if out is not None:
+        _check_out(out, (m, n), a.device)
+    _check_device(step, a.device, (m, n, k), options)
+
+    columns = round_up(n, OUTPUT_COLUMNS)
+    if out is not None and columns == n and out.is_contiguous() and out.data_ptr() % 32 == 0:
+        c = out
+    else:
+        c = torch.empty((m, columns), dtype=torch.float16, device=a.device)
+    run(step, a, b, c, options)
+    if out is None:
+        return c if columns == n else c[:, :n].contiguous()
+    return out if c is out else out.copy_(c[:, :n])
+
+
+def run(
+    step: Step, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, options: Options
+) -> Counters | None:
+    """Fill `c`, which is laid out as `Problem` asks. An emulated run returns its counters."""
+    if not c.is_cuda:
+        return _emulate(step, a, b, c, options)
+    device = gpu.gpu_at(c.device.index)
+    target = step.target_on(device)
+    for launch in _plan(step, Problem(a, b, c, options.sm_count or device.sm_count)):
+        gpu.run(step.kernels[launch.kernel], step.build(launch.kernel, target), launch, device)
+    return None
+
+
+def check_emulation_size(step: Step, shape: tuple[int, int, int], options: Options) -> None:
+    seconds = _padded_macs(step, shape) / _EMULATOR_RATES[step.targets[0].family]
+    minutes = seconds / 60 * (3 if options.races else 1)
+    setting = os.environ.get("LADDER_EMULATOR_MINUTES", _DEFAULT_MINUTES)
+    try:
+        limit = float(setting)
+    except ValueError:
+        raise ValueError(f"LADDER_EMULATOR_MINUTES is {setting!r}. Set it to a number") from None
+    if minutes > limit:
+        faster = ", pass races=False" if options.races else ""
+        raise TooLargeError(
+            f"emulating {step.name} at {'×'.join(map(str, shape))} is too large: it would take "
+            f"about {minutes:,.0f} minutes, and the limit is {limit:g}. Use a smaller shape"
+            f"{faster}, run on a GPU, or raise LADDER_EMULATOR_MINUTES"
+        )
+
+
+def _plan(step: Step, problem: Problem) -> list[Launch]:
+    if 0 in (problem.m, problem.n, problem.k):
+        problem.c.zero_()  # An empty sum. TMA cannot describe an empty tensor.
+        return []
+    return step.roles.plan(problem)
+
+
+def _emulate(
+    step: Step, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, options: Options
+) -> Counters:
+    from tqdm import tqdm
+
+    from common.emulator import Counters, emulate
+
+    problem = Problem(a, b, c, options.sm_count or step.targets[0].sm_count)
+    macs = _padded_macs(step, (problem.m, problem.n, problem.k))
+    counters = Counters()
+    bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with tqdm(
+        desc=f"Emulating {step.name}", total=macs, delay=5, leave=False, bar_format=bar_format
+    ) as bar:
+        for launch in _plan(step, problem):
+            kernel = step.kernels[launch.kernel]
+            counters += emulate(
+                step.edited_ptx.get(launch.kernel) or step.build(launch.kernel).ptx,
+                grid=launch.ctas,
+                block=kernel.threads,
+                args=kernel.order(launch.args),
+                cluster=kernel.cluster,
+                shared_bytes=kernel.shared_bytes,
+                seed=options.seed,
+                sm_count=max(problem.sm_count, kernel.cluster),
+                races=options.races,
+                strict=options.strict,
+                trace=options.trace,
+                budget=1_000_000 + macs // 50,
+                progress=lambda so_far: bar.update(min(so_far["mma_macs"], macs) - bar.n),
+            )
+    return counters
+
+
+def _padded_macs(step: Step, shape: tuple[int, int, int]) -> int:
+    """The multiply-adds of whole tiles, which is what a thin shape costs too."""
+    (m, n, k), tiling = shape, step.roles.geometry
+    return math.prod(count_tiles(m, n, tiling)) * tiling.tile_m * tiling.tile_n * round_up(k, 256)
+
+
+def _check_device(
+    step: Step, device: torch.device, shape: tuple[int, int, int], options: Options
+) -> None:
+    if device.type == "cpu":
+        check_emulation_size(step, shape, options)
+    elif device.type != "cuda":
+        raise ValueError(f'a step cannot run on {device}. Move both operands to "cpu" or "cuda"')
+
+
+def _check_out(out: torch.Tensor, shape: tuple[int, int], device: torch.device) -> None:
+    if not isinstance(out, torch.Tensor) or out.dtype != torch.float16:
+        raise TypeError(f"out must be a torch.float16 tensor, not {describe(out)}")
+    if out.shape != shape or out.device != device:
+        raise ValueError(
+            f"out must have shape {list(shape)} and be on {device}, but it has shape "
+            f"{list(out.shape)} and is on {out.device}"
+        )

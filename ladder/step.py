@@ -1,0 +1,169 @@
+"""A step: one kernel of a ladder, which can be built, run, verified, counted and changed."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+
+from common.display.source import Source, describe_roles, diff_roles
+from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime import cache, toolchain
+from common.runtime.gpu import Gpu
+from common.runtime.launch import Kernel, Launch
+from common.runtime.operands import Problem, Tiling
+from common.runtime.targets import Target, UnsupportedGPUError
+from common.runtime.toolchain import Build
+from ladder import execution, verification
+
+if TYPE_CHECKING:
+    from common.emulator.counters import Counters
+
+
+class Roles(Protocol):
+    """A frozen dataclass of a ladder's replaceable parts. Its first step defines the fields."""
+
+    @property
+    def geometry(self) -> Tiling: ...
+
+    def kernels(self) -> dict[str, Kernel]:
+        """Every kernel that `plan` may launch. One is named `gemm`."""
+
+    def plan(self, problem: Problem) -> list[Launch]: ...
+
+
+def _defining_step() -> str | None:
+    """The step whose module is being imported, if that is who is making a Step."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals["__name__"] == __name__:
+        frame = frame.f_back
+    match = re.fullmatch(r"ladder\.(step\d\d)", frame.f_globals["__name__"] if frame else "")
+    return match[1] if match else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """`step(a, b)` is `a @ b.T` in FP16: on the GPU for CUDA tensors, else in the emulator."""
+
+    title: str
+    targets: tuple[Target, ...]
+    """The GPUs that it builds for. The emulator runs the first one's PTX."""
+    roles: Roles
+    name: str = field(default_factory=lambda: _defining_step() or "custom")
+    parent: Step | None = None
+    edited_ptx: Mapping[str, str] = field(default_factory=dict)
+    _builds: dict[tuple[str, Target], Build] = field(default_factory=dict, init=False)
+
+    def but(
+        self,
+        *,
+        title: str | None = None,
+        name: str | None = None,
+        targets: tuple[Target, ...] | None = None,
+        **changes: Any,
+    ) -> Step:
+        """A new step with some roles replaced, and the rest taken from this one."""
+        roles: Any = self.roles
+        known = [role.name for role in dataclasses.fields(roles)]
+        if unknown := [role for role in changes if role not in known]:
+            raise TypeError(f"{self.name} has no role {unknown[0]!r}. Choose from {known}")
+        return Step(
+            title or self.title,
+            targets or self.targets,
+            dataclasses.replace(roles, **changes),
+            name=name or _defining_step() or self._edited_name(),
+            parent=self,
+        )
+
+    def with_ptx(self, ptx: str, kernel: str = "gemm") -> Step:
+        """A new step that runs edited PTX in place of one kernel's."""
+        self._kernel(kernel)
+        edits = {**self.edited_ptx, kernel: ptx}
+        return Step(self.title, self.targets[:1], self.roles, self._edited_name(), self, edits)
+
+    @cached_property
+    def kernels(self) -> dict[str, Kernel]:
+        return self.roles.kernels()
+
+    def build(self, kernel: str = "gemm", target: Target | None = None) -> Build:
+        """One kernel's PTX, cubin and SASS, from the cache if it is there."""
+        key = (kernel, target := target or self.targets[0])
+        if key not in self._builds:
+            if kernel in self.edited_ptx:
+                self._builds[key] = toolchain.assemble(self.edited_ptx[kernel], target)
+            else:
+                self._builds[key] = cache.build(self._kernel(kernel), target)
+        return self._builds[key]
+
+    @property
+    def ptx(self) -> str:
+        return self.edited_ptx.get("gemm") or self.build().ptx
+
+    @property
+    def sass(self) -> str:
+        return self.build().sass
+
+    def source(self, *roles: str) -> Source:
+        """The code of the named roles, or of them all."""
+        return describe_roles(self.roles, roles)
+
+    def diff(self, *roles: str) -> Source:
+        """What this step changes in the one before. A ladder's first step changes everything."""
+        return diff_roles(self.parent.roles if self.parent else None, self.roles, roles)
+
+    def runs_on(self, gpu: Gpu | None) -> bool:
+        return gpu is not None and gpu.target in self.targets
+
+    def target_on(self, gpu: Gpu | None) -> Target:
+        """The build that `gpu` runs, or an error that says what to do instead."""
+        if gpu and gpu.target in self.targets:
+            assert gpu.target
+            return gpu.target
+        needs = " or ".join(f"{target.gpus} ({target.name})" for target in self.targets)
+        found = f"this GPU is {gpu}" if gpu else "torch finds no GPU here"
+        raise UnsupportedGPUError(
+            f"{self.name} needs this GPU: {needs}, and {found}. The emulator runs the same kernel "
+            'on any CPU: pass tensors moved with .to("cpu"), or verify with on="emulator"'
+        )
+
+    def __call__(
+        self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any
+    ) -> torch.Tensor:
+        """`a @ b.T` in FP16, written to `out` if that is given. See `Options` for the rest."""
+        return execution.multiply(self, a, b, out, execution.Options(**options))
+
+    def verify(
+        self,
+        m: int = verification.DEFAULT_SHAPE[0],
+        n: int = verification.DEFAULT_SHAPE[1],
+        k: int = verification.DEFAULT_SHAPE[2],
+        *,
+        on: str | None = None,
+        **options: Any,
+    ) -> verification.Verification:
+        """Check the result on exact and on Gaussian data, and raise if it is wrong.
+
+        `on` is "gpu" or "emulator". By default it is the GPU, if that can run this step.
+        """
+        return verification.verify(self, (m, n, k), on, execution.Options(**options))
+
+    def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
+        """The emulator's counters for one product of this shape."""
+        return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
+
+    def _kernel(self, name: str) -> Kernel:
+        if name not in self.kernels:
+            raise ValueError(f"{self.name} has no kernel {name!r}. Choose from {list(self.kernels)}")
+        return self.kernels[name]
+
+    def _edited_name(self) -> str:
+        return self.name.removesuffix(" (edited)") + " (edited)"
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.title}, for {', '.join(t.name for t in self.targets)}>"

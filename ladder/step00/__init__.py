@@ -1,0 +1,34 @@
+"""A working tcgen05 GEMM: two CTAs on a 256×256 tile, seven warps in four roles.
+
+It follows the first kernel of Pranjal's "Outperforming cuBLAS on NVFP4".
+"""
+
+from common.device.schedule import RowMajor
+from common.runtime.targets import SM103
+from ladder.step import Step
+from ladder.step00.accumulators import OneAccumulator
+from ladder.step00.epilogue import drain, store
+from ladder.step00.geometry import Geometry, whole_groups
+from ladder.step00.kernel import gemm, thread_zero_of_warp
+from ladder.step00.roles import Roles
+from ladder.step00.loaders import load_operands, load_scales
+from ladder.step00.main_loop import multiply
+
+STEP = Step(
+    title="A working tcgen05 kernel",
+    targets=(SM103,),
+    roles=Roles(
+        skeleton=gemm,
+        geometry=Geometry(),
+        one_lane=thread_zero_of_warp,
+        k_extent=whole_groups,
+        load_operands=load_operands,
+        load_scales=load_scales,
+        multiply=multiply,
+        accumulators=OneAccumulator(),
+        drain=drain,
+        store=store,
+        schedule=RowMajor(),
+        exact_threads=False,
+    ),
+)

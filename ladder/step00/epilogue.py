@@ -1,0 +1,42 @@
+"""The epilogue. Each of a CTA's 128 rows goes from TMEM to C through one thread's registers."""
+
+from __future__ import annotations
+
+from common.device import dsl, half, mbarrier, memory, tcgen05, thread
+from common.device.cta import Cta
+from common.device.ring import Cursor
+from common.device.schedule import Tile
+from ladder.step00.accumulators import BAND
+from ladder.step00.geometry import LEADER
+from ladder.step00.roles import Roles
+
+
+@dsl.jit
+def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.Float32) -> None:
+    """Store the finished accumulator at `d`, and hand it back as soon as it has been read."""
+    geometry, accumulators = cta.roles.geometry, cta.roles.accumulators
+    row = tile.row * geometry.tile_m + cta.rank * geometry.a_rows + thread.index()
+    warp_lanes = (thread.index() // thread.WARP * thread.WARP) << 16
+
+    for turn in dsl.range_constexpr(geometry.tile_n // BAND):
+        column = accumulators.band(geometry, turn, cursor.parity) * BAND
+        values = tcgen05.load(d + warp_lanes + column, BAND)
+        tcgen05.wait_for_loads()
+
+        if dsl.const_expr(turn + 1 == accumulators.bands_before_release(geometry)):
+            tcgen05.fence_before_signal()
+            if cta.roles.one_lane():
+                mbarrier.arrive_in_cluster(memory.in_cta(cta.rings.accumulator.free(cursor), LEADER))
+
+        cta.roles.store(cta, row, tile.column * geometry.tile_n + column, half.pack(values, scale))
+        thread.sync_warp()  # The next load needs every lane, whichever of them stored.
+
+
+@dsl.jit
+def store(cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pairs: list[dsl.Int32]) -> None:
+    """Write a row's FP16 pairs from `column` on, 16 bytes at a time."""
+    # In 64 bits, because C can hold more than 2³¹ values.
+    address = cta.args.c + (dsl.Int64(row) * cta.args.c_columns + column) * 2
+    for pair in dsl.range_constexpr(0, len(pairs), 4):
+        if row < cta.args.m and column + 2 * pair < cta.args.c_columns:
+            memory.store_global_16_bytes(address + 4 * pair, pairs[pair : pair + 4])

@@ -1,0 +1,70 @@
+"""The parts of a GB300 kernel that a later step may replace, and the launch that they add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from common.device import dsl, thread
+from common.device.cta import Cta
+from common.device.ring import Cursor
+from common.device.schedule import RowMajor, Tile
+from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.operands import TENSOR_SCALES, Problem, code_map, scale_map
+from ladder.step00.accumulators import OneAccumulator
+from ladder.step00.geometry import LINE_BYTES, PAIR, WARPS, Geometry
+
+Loader: TypeAlias = "Callable[[Cta[Roles], Tile, Cursor], Cursor]"
+
+
+@dataclass(frozen=True)
+class Roles(dsl.Fixed):
+    skeleton: Callable[[Roles, Any], None]
+    geometry: Geometry
+    one_lane: Callable[[], dsl.Boolean]
+    k_extent: Callable[[Geometry, dsl.Int32], dsl.Int32]
+    load_operands: Loader
+    load_scales: Loader
+    multiply: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, Cursor, Cursor], tuple[Cursor, Cursor]]
+    accumulators: OneAccumulator
+    drain: Callable[[Cta[Roles], Tile, dsl.Int32, Cursor, dsl.Float32], None]
+    store: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, list[dsl.Int32]], None]
+    schedule: RowMajor
+    exact_threads: bool
+
+    def kernels(self) -> dict[str, Kernel]:
+        parameters = {
+            **dict.fromkeys(("a", "b", "a_scales", "b_scales"), Parameter.TENSOR_MAP),
+            **TENSOR_SCALES,
+            "c": Parameter.POINTER,
+            **dict.fromkeys(("m", "c_columns", "k"), Parameter.INT32),
+            **self.schedule.parameters(),
+        }
+        gemm = Kernel(
+            "gemm",
+            self.skeleton,
+            self,
+            parameters,
+            threads=WARPS * thread.WARP,
+            shared_bytes=self.geometry.shared.bytes,
+            cluster=PAIR,
+            exact_threads=self.exact_threads,
+        )
+        return {"gemm": gemm}
+
+    def plan(self, problem: Problem) -> list[Launch]:
+        geometry = self.geometry
+        args = {
+            "a": code_map(problem.a, geometry.a_rows, geometry.operand_k, swizzle=LINE_BYTES),
+            "b": code_map(problem.b, geometry.b_rows, geometry.operand_k, swizzle=LINE_BYTES),
+            "a_scales": scale_map(problem.a, geometry.a_rows, geometry.scale_k),
+            "b_scales": scale_map(problem.b, geometry.b_rows, geometry.scale_k),
+            **problem.tensor_scales(),
+            "c": problem.c,
+            "m": problem.m,
+            "c_columns": problem.c.shape[1],
+            "k": problem.k,
+            **self.schedule.arguments(*problem.tiles(geometry)),
+        }
+        return [Launch("gemm", problem.persistent_ctas(geometry), args)]

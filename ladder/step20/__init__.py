@@ -1,0 +1,26 @@
+"""NVFP4 on a GPU with no FP4 tensor cores: decode to FP16 inside a pipelined wgmma main loop."""
+
+from common.device.schedule import RowMajor
+from common.runtime.targets import SM90
+from ladder.step import Step
+from ladder.step20.epilogue import store_tile
+from ladder.step20.geometry import DecodingGeometry
+from ladder.step20.kernel import gemm
+from ladder.step20.main_loop import decode_a_and_multiply
+from ladder.step20.operands import PackedOperands
+from ladder.step20.producers import load_and_decode_b
+from ladder.step20.roles import Roles
+
+STEP = Step(
+    title="Decode in the main loop",
+    targets=(SM90,),
+    roles=Roles(
+        skeleton=gemm,
+        geometry=DecodingGeometry(),
+        operands=PackedOperands(),
+        produce=load_and_decode_b,
+        multiply=decode_a_and_multiply,
+        store=store_tile,
+        schedule=RowMajor(),
+    ),
+)

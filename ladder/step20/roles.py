@@ -1,0 +1,79 @@
+"""The parts of a Hopper kernel that a later step may replace, and the launch that they add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from common.device import dsl, wgmma
+from common.device.cta import Cta
+from common.device.ring import Cursor
+from common.device.schedule import RowMajor, Tile
+from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.operands import TENSOR_SCALES, Problem
+from common.runtime.tensor_map import TensorMap
+from ladder.step20.geometry import STORE_COLUMNS, STORE_ROWS, Geometry
+
+Shape = TypeVar("Shape", bound=Geometry)
+Slabs: TypeAlias = list[wgmma.Accumulator]
+Cursors: TypeAlias = dict[str, Cursor]
+"""A consumer's place in each ring, by the ring's name."""
+
+
+class Operands(Protocol):
+    """The form in which A and B reach the GEMM."""
+
+    @property
+    def shortfall(self) -> float:
+        """The factor by which the values that the MMAs see are too small."""
+
+    def kernels(self) -> dict[str, Kernel]:
+        """Those that run before the GEMM."""
+
+    def parameters(self) -> Mapping[str, Parameter]: ...
+
+    def prepare(self, problem: Problem, geometry: Any) -> tuple[list[Launch], dict[str, Any]]:
+        """The launches before the GEMM, and the GEMM's arguments for `parameters`."""
+
+
+@dataclass(frozen=True)
+class Roles(dsl.Fixed, Generic[Shape]):
+    skeleton: Callable[[Roles[Shape], Any], None]
+    geometry: Shape
+    operands: Operands
+    produce: Callable[[Cta[Roles[Shape]], dsl.Int32], None]
+    multiply: Callable[[Cta[Roles[Shape]], dsl.Int32, Cursors], tuple[Slabs, Cursors]]
+    store: Callable[[Cta[Roles[Shape]], dsl.Int32, Tile, Slabs, dsl.Float32], None]
+    schedule: RowMajor
+
+    def kernels(self) -> dict[str, Kernel]:
+        parameters = {
+            **self.operands.parameters(),
+            "c": Parameter.TENSOR_MAP,
+            **TENSOR_SCALES,
+            "k": Parameter.INT32,
+            **self.schedule.parameters(),
+        }
+        gemm = Kernel(
+            "gemm",
+            self.skeleton,
+            self,
+            parameters,
+            threads=self.geometry.threads,
+            shared_bytes=self.geometry.shared.bytes,
+            cluster=self.geometry.cluster,
+        )
+        return {**self.operands.kernels(), "gemm": gemm}
+
+    def plan(self, problem: Problem) -> list[Launch]:
+        before, operands = self.operands.prepare(problem, self.geometry)
+        args = {
+            **operands,
+            "c": TensorMap(problem.c, box=(STORE_ROWS, STORE_COLUMNS), swizzle=wgmma.ROW_BYTES),
+            **problem.tensor_scales(),
+            "k": problem.k,
+            **self.schedule.arguments(*problem.tiles(self.geometry)),
+        }
+        ctas = problem.persistent_ctas(self.geometry)
+        return [*before, Launch("gemm", ctas, args, dependent=bool(before))]

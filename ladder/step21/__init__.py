@@ -1,0 +1,16 @@
+"""Decode each value once, in a pass of its own, and leave the main loop nothing but MMAs."""
+
+from ladder import step20
+from ladder.step21.expand import ExpandedOperands
+from ladder.step21.geometry import ExpandedGeometry
+from ladder.step21.main_loop import load_expanded, multiply_expanded
+from ladder.step21.schedule import Bands
+
+STEP = step20.STEP.but(
+    title="Decode each value once",
+    operands=ExpandedOperands(),
+    geometry=ExpandedGeometry(),
+    produce=load_expanded,
+    multiply=multiply_expanded,
+    schedule=Bands(),
+)

@@ -1,0 +1,111 @@
+"""Hold a step's result against the reference."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+
+from common.nvfp4.cases import Case, VerificationError, exact_case, gaussian_case
+from common.nvfp4.validation import check_k
+from common.runtime.gpu import current_gpu
+from common.runtime.operands import OUTPUT_COLUMNS, count_tiles
+from common.sizes import round_up
+from ladder import execution
+from ladder.execution import Options
+
+if TYPE_CHECKING:
+    from common.emulator.counters import Counters
+    from ladder.step import Step
+
+Shape = tuple[int, int, int]
+
+DEFAULT_SHAPE: Shape = (300, 520, 784)
+"""Ragged on every side, and long enough that three tiles wrap every ring twice."""
+
+_TILES_A_CLUSTER = 3
+_GUARD_VALUES = 4096
+_POISON = 0x7DAD  # A NaN that no arithmetic produces.
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """A step has passed. A step that fails raises instead."""
+
+    step: str
+    shape: Shape
+    where: str
+    sm_count: int
+    bound_used: float
+    """The largest error on Gaussian data, as a share of the worst-case bound."""
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.step} is right at {'×'.join(map(str, self.shape))} on {self.where}, "
+            f"using {self.sm_count} SMs:\n"
+            "  exact data: bit-equal to the reference\n"
+            f"  Gaussian data: within {self.bound_used:.0%} of the error bound"
+        )
+
+
+def verify(step: Step, shape: Shape, on: str | None, options: Options) -> Verification:
+    shape = checked_shape(shape)
+    if on not in (None, "gpu", "emulator"):
+        raise ValueError(f'on is {on!r}. Pass "gpu", "emulator", or None to choose for you')
+    gpu = None if on == "emulator" else current_gpu()
+    if on == "gpu" or step.runs_on(gpu):
+        step.target_on(gpu)
+        assert gpu
+        device, where, sm_count = gpu.device, gpu.name, gpu.sm_count
+    else:
+        execution.check_emulation_size(step, shape, options)
+        target = step.targets[0]
+        device, where, sm_count = torch.device("cpu"), f"an emulated {target.gpus}", target.sm_count
+
+    # Several tiles a cluster, because most bugs in a persistent kernel lie between two tiles.
+    tiling = step.roles.geometry
+    clusters = max(1, math.prod(count_tiles(*shape[:2], tiling)) // _TILES_A_CLUSTER)
+    sm_count = options.sm_count or min(sm_count, clusters * tiling.cluster)
+    options = dataclasses.replace(options, sm_count=sm_count)
+
+    _check(step, exact_case(*shape, options.seed, device), options)
+    bound_used, _ = _check(step, gaussian_case(*shape, options.seed, device), options)
+    return Verification(step.name, shape, where, sm_count, bound_used)
+
+
+def count(step: Step, shape: Shape, options: Options) -> Counters:
+    shape = checked_shape(shape)
+    execution.check_emulation_size(step, shape, options)
+    _, counters = _check(step, exact_case(*shape, options.seed), options)
+    assert counters is not None
+    return counters
+
+
+def checked_shape(shape: Shape) -> Shape:
+    try:
+        m, n, k = map(operator.index, shape)
+    except TypeError:
+        raise TypeError(f"M, N and K must be integers, not {shape}") from None
+    if min(m, n, k) < 0:
+        raise ValueError(f"M, N and K must not be negative, but are {shape}")
+    check_k(k)
+    return m, n, k
+
+
+def _check(step: Step, case: Case, options: Options) -> tuple[float, Counters | None]:
+    """Run into poisoned memory, so that unwritten outputs and stray writes both show."""
+    m, n = case.a.shape[0], case.b.shape[0]
+    columns = round_up(n, OUTPUT_COLUMNS)
+    size = m * columns + 2 * _GUARD_VALUES
+    memory = torch.full((size,), _POISON, dtype=torch.int16, device=case.a.device)
+    c = memory[_GUARD_VALUES:-_GUARD_VALUES].view(torch.float16).view(m, columns)
+
+    counters = execution.run(step, case.a, case.b, c, options)
+    for side, guard in (("before", memory[:_GUARD_VALUES]), ("after", memory[-_GUARD_VALUES:])):
+        if (guard != _POISON).any():
+            raise VerificationError(f"{step.name} wrote to the memory {side} C")
+    return case.check(c[:, :n]), counters
