@@ -11,3 +11,23 @@ from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.targets import UnsupportedGPUError
 from ladder.catalog import load, steps
 from ladder.step import Step
+from common.emulator import KernelFault, PtxError, emulate, emulate_cute
+from common.runtime.tensor_map import TensorMap
+from ladder.benchmark import bench
+
+__all__ = [
+    "KernelFault",
+    "NVFP4Tensor",
+    "PtxError",
+    "Step",
+    "TensorMap",
+    "UnsupportedGPUError",
+    "VerificationError",
+    "bench",
+    "emulate",
+    "emulate_cute",
+    "load",
+    "quantize",
+    "reference",
+    "steps",
+]

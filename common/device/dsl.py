@@ -94,7 +94,8 @@ def ptx(
     result = llvm.inline_asm(
         llvm.StructType.get_literal(mlir_types) if many else next(iter(mlir_types), None),
         [value.ir_value() for value in (*operands, *inout)],
-        string.Template(template).substitute(names),
+        # On one line, or the compiler would credit each further one to the next line of Python.
+        string.Template(" ".join(template.split())).substitute(names),
         ",".join(constraints if pure else [*constraints, "~{memory}"]),
         has_side_effects=not pure,
         loc=location,

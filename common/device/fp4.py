@@ -35,6 +35,17 @@ def decode(word: dsl.Int32, scale: dsl.Int32) -> list[dsl.Int32]:
     return [half.multiply(bits & _CODE_BITS, scale) for bits in (even << 8, odd << 8, even, odd)]
 
 
+def decode_byte(word: dsl.Int32, byte: dsl.Int32, scale: dsl.Int32) -> dsl.Int32:
+    """The two codes in one byte of a word, as an FP16 pair in their own order, in 6 instructions."""
+    codes = dsl.ptx(
+        "prmt.b32 $out, $word, 0, $pick;", out=dsl.Int32, word=word, pick=0x4440 | byte, pure=True
+    )
+    # One product shifts the low code to the top of the low half, and the high code to the very top.
+    spread = 1 << 12 | 1 << 24
+    bits = _with_signs(signs=codes * spread, magnitudes=codes * (spread >> 3))
+    return half.multiply(bits & _CODE_BITS, scale)
+
+
 def _with_signs(signs: dsl.Int32, magnitudes: dsl.Int32) -> dsl.Int32:
     """The top bit of each byte from `signs`, and the rest from `magnitudes`."""
     return dsl.ptx(

@@ -16,13 +16,14 @@ def fence_inits() -> None:
     dsl.ptx("fence.mbarrier_init.release.cluster;")
 
 
-def arrive(barrier: dsl.Int32) -> None:
-    dsl.ptx("mbarrier.arrive.shared::cta.b64 _, [$barrier];", barrier=barrier)
+def arrive(barrier: dsl.Int32, when: dsl.Boolean = True) -> None:
+    """`when` is a predicate, because a branch between wgmmas in flight can serialise them."""
+    dsl.ptx("@$when mbarrier.arrive.shared::cta.b64 _, [$barrier];", barrier=barrier, when=when)
 
 
-def arrive_in_cluster(barrier: dsl.Int32) -> None:
+def arrive_in_cluster(barrier: dsl.Int32, when: dsl.Boolean = True) -> None:
     """Arrive on a barrier that may be another CTA's: see `memory.in_cta`."""
-    dsl.ptx("mbarrier.arrive.shared::cluster.b64 _, [$barrier];", barrier=barrier)
+    dsl.ptx("@$when mbarrier.arrive.shared::cluster.b64 _, [$barrier];", barrier=barrier, when=when)
 
 
 def arrive_expecting(barrier: dsl.Int32, byte_count: int) -> None:
@@ -47,13 +48,6 @@ def wait(barrier: dsl.Int32, parity: dsl.Int32) -> None:
 
 
 def arrive_for_warp(barrier: dsl.Int32, when: dsl.Boolean = True) -> None:
-    """Arrive once, after every lane of the warp has come this far.
-
-    It is predicated, because a branch between wgmmas in flight makes ptxas serialise them.
-    """
+    """Arrive once, after every lane of the warp has come this far."""
     thread.sync_warp()
-    dsl.ptx(
-        "@$chosen mbarrier.arrive.shared::cta.b64 _, [$barrier];",
-        chosen=(thread.lane() == 0) & when,
-        barrier=barrier,
-    )
+    arrive(barrier, when=(thread.lane() == 0) & when)

@@ -1,7 +1,8 @@
 """A CPU emulator of PTX. It knows instructions and memories, and nothing about GEMMs."""
 
 from common.emulator.counters import Counters
+from common.emulator.cute import emulate_cute
 from common.emulator.faults import KernelFault, PtxError
 from common.emulator.launch import emulate
 
-__all__ = ["Counters", "KernelFault", "PtxError", "emulate"]
+__all__ = ["Counters", "KernelFault", "PtxError", "emulate", "emulate_cute"]

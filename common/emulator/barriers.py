@@ -23,6 +23,7 @@ class MBarrier:
         self.expected = self.pending = arrivals
         self.phase = 0
         self.bytes_expected = self.bytes_delivered = 0
+        self.copies_in_flight = 0
         self.expecter: Party | None = None
         self.waiters = Waiters()
         self.clock = Clock()
@@ -84,6 +85,11 @@ class MBarrier:
             self._gathered.join(clock)
         if self.pending or self.bytes_expected != self.bytes_delivered:
             return
+        if self.copies_in_flight:
+            raise self.miscount(
+                f"ends phase {self.phase} after {self.bytes_expected} bytes, while a copy that it "
+                "should count is still in flight"
+            )
         self.phase += 1
         self.pending = self.expected
         self.bytes_expected = self.bytes_delivered = 0

@@ -13,9 +13,9 @@ from common.emulator.syntax import Entry
 from common.runtime.targets import SM120, Target, target_for
 
 
-def target_of(entry: Entry) -> Target:
+def target_named(name: str) -> Target:
     """An architecture that no ladder covers gets the smallest limits of those that we know."""
-    number = re.match(r"sm_(\d+)", entry.target)
+    number = re.match(r"sm_(\d+)", name)
     return (target_for(divmod(int(number[1]), 10)) if number else None) or SM120
 
 
@@ -47,7 +47,7 @@ class Config:
         return x, y, z
 
     def check(self, entry: Entry, shared_bytes: int) -> None:
-        limit, cluster_ctas = target_of(entry).shared_bytes, math.prod(self.cluster)
+        limit, cluster_ctas = target_named(entry.target).shared_bytes, math.prod(self.cluster)
         exact, most = entry.attributes.get("reqntid"), entry.attributes.get("maxntid")
         fixed_cluster = entry.attributes.get("reqnctapercluster")
         if self.threads > 1024 or self.block[2] > 64:

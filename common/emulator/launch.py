@@ -86,7 +86,7 @@ def emulate(
         budget=budget,
     )
     parameters, regions = _bind(program, args)
-    regions += [_region(f"tensor {index}", tensor) for index, tensor in enumerate(tensors)]
+    regions += [_region(f"tensor {index}", tensor, may_have_gaps=True) for index, tensor in enumerate(tensors)]
     variables = program.layout.module_variables()
     memory = GlobalMemory([*regions, *variables.values()])
     symbols = {name: region.start for name, region in variables.items()}
@@ -120,7 +120,7 @@ def _bind(program: Program, args: Sequence[Argument | bytes]) -> tuple[Region, l
         name = f"argument {index}"
         if isinstance(arg, TensorMap):
             regions.append(_region(name, arg.tensor, may_have_gaps=True))
-            value = tensor_maps.encode(arg)
+            value = tensor_maps.encode(tensor_maps.Tiled.of(arg))
         elif isinstance(arg, torch.Tensor):
             regions.append(_region(name, arg))
             value = arg.data_ptr().to_bytes(8, "little")

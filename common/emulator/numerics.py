@@ -79,7 +79,7 @@ def narrow(exact: Array, dtype: DType, mode: str = "rn") -> Array:
 def canonical(values: Array) -> Array:
     """Arithmetic on a GPU gives one NaN: every bit set but the sign."""
     nan = np.isnan(values)
-    if values.dtype == F64 or not nan.any():
+    if not np.count_nonzero(nan) or values.dtype == F64:
         return values
     bits = bits_of(values.dtype)
     return np.where(nan, bits.type(np.iinfo(bits).max >> 1), values.view(bits)).view(values.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from common.emulator import instructions  # noqa: F401  (Importing the families registers them.)
-from common.emulator.config import target_of
+from common.emulator.config import target_named
 from common.emulator.decoder import FAMILIES, Family, Op
 from common.emulator.faults import PtxError, Site
 from common.emulator.layout import Layout
@@ -20,7 +20,7 @@ from common.emulator.warp import Instruction, Warp
 class Program:
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        self.target = target_of(entry)
+        self.target = target_named(entry.target)
         self.layout = Layout(entry)
         self.registers = RegisterFile()
         self.store_grain = CHUNK

@@ -102,6 +102,7 @@ class Shadow:
         self._needs_tcgen05_fence = tmem and timelines.strict
         self._writes = np.zeros(shape, np.int64)
         self._reads: dict[Timeline, Array] = {}
+        self._last_read: dict[Timeline, int] = {}
 
     def read(self, cells: Any, access: Access) -> None:
         """`cells` is a NumPy index into the shadow's shape."""
@@ -113,14 +114,21 @@ class Shadow:
         if access.timeline not in self._reads:
             self._reads[access.timeline] = np.zeros(self._writes.shape, np.int64)
         self._reads[access.timeline][cells] = _stamp(access)
+        self._last_read[access.timeline] = access.moment
 
     def write(self, cells: Any, access: Access) -> None:
-        for reads in self._reads.values():
+        for timeline, reads in self._reads.items():
+            if self._is_ordered(timeline, self._last_read[timeline], access):
+                continue  # Even its latest read of any cell came before.
             if stamp := int(reads[cells].max()):
                 self._check(reads, cells, stamp, "read", access, "writes")
         for stamp in filter(None, _distinct(self._writes[cells])):
             self._check(self._writes, cells, stamp, "wrote", access, "writes")
         self._writes[cells] = _stamp(access)
+
+    def _is_ordered(self, timeline: Timeline, moment: int, access: Access) -> bool:
+        row = TCGEN05_FENCED if self._needs_tcgen05_fence else SEEN
+        return timeline is access.timeline or moment <= access.clock.count(timeline, row)
 
     def _check(
         self, stamps: Array, cells: Any, stamp: int, did: str, access: Access, does: str
@@ -159,4 +167,4 @@ def _stamp(access: Access) -> int:
 
 def _distinct(stamps: Array) -> list[int]:
     first = int(stamps.flat[0])
-    return [first] if (stamps == first).all() else np.unique(stamps).tolist()
+    return np.unique(stamps).tolist() if np.count_nonzero(stamps != first) else [first]

@@ -83,7 +83,7 @@ def locate(
     warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, kind: Kind
 ) -> Iterator[Piece]:
     """Check and count an access by each active lane, and find the cells that it touches."""
-    if (addresses & size - 1).any():
+    if np.count_nonzero(addresses & size - 1):
         check_aligned(int(addresses[addresses % size != 0][0]), size, f"this {kind.name}")
     if kind.writes:
         warp.machine.activity += 1
@@ -153,7 +153,7 @@ def store(warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, da
 
 def _split(keys: Array) -> list[Any]:
     """Indices that sort lanes into groups with equal keys."""
-    if (keys == keys[0]).all():
+    if len(set(keys.tolist())) == 1:
         return [slice(None)]
     return [keys == key for key in np.unique(keys)]
 

@@ -30,7 +30,7 @@ from common.runtime.tensor_map import SWIZZLES, TensorMap, check_tiled
 BYTES = 128
 _FIELDS = struct.Struct("<QI4II5IHx5B")
 _ELEMENT_BITS = {0: 8, 1: 16, 2: 32, 3: 32, 4: 64, 5: 64, 6: 16, 7: 32, 9: 64, 10: 16, 11: 4}
-_UNSIGNED = {8: 0, 16: 1, 32: 2, 64: 4}
+_PLAIN_TYPES = {4: 11, 8: 0, 16: 1, 32: 2, 64: 4}
 _NOT_MODELLED = 0b11 << 11 | 1 << 15 | 0b11 << 19
 
 
@@ -44,6 +44,14 @@ class Tiled:
     strides: tuple[int, ...]
     box: tuple[int, ...]
     swizzle: int
+
+    def __post_init__(self) -> None:
+        check_tiled(**vars(self))
+
+    @staticmethod
+    def of(source: TensorMap) -> Tiled:
+        address, bits = source.tensor.data_ptr(), 8 * source.tensor.itemsize
+        return Tiled(address, bits, source.extents, source.strides, source.box[::-1], source.swizzle)
 
     @cached_property
     def box_shape(self) -> tuple[int, ...]:
@@ -85,20 +93,20 @@ def _box_chunks(offset: int, rows: int, row_bytes: int, swizzle: int) -> Chunks:
     return Chunks(row_starts + np.arange(0, row_bytes, CHUNK), swizzle)
 
 
-def encode(tensor_map: TensorMap) -> bytes:
+def encode(tiled: Tiled) -> bytes:
     def padded(values: Any, count: int) -> list[int]:
         return [*values, 0, 0, 0, 0, 0][:count]
 
-    strides = padded((stride >> 4 for stride in tensor_map.strides), 4)
-    flags = len(tensor_map.box) - 1 << 4 | _UNSIGNED[8 * tensor_map.tensor.itemsize] << 7
+    strides = padded((stride >> 4 for stride in tiled.strides), 4)
+    flags = len(tiled.box) - 1 << 4 | _PLAIN_TYPES[tiled.element_bits] << 7
     return _FIELDS.pack(
-        tensor_map.tensor.data_ptr(),
-        flags | SWIZZLES.index(tensor_map.swizzle) << 13,
+        tiled.address,
+        flags | SWIZZLES.index(tiled.swizzle) << 13,
         *(stride % 2**32 for stride in strides),
         sum(stride >> 32 << 4 * index for index, stride in enumerate(strides)),
-        *padded((extent - 1 for extent in tensor_map.extents), 5),
+        *padded((extent - 1 for extent in tiled.extents), 5),
         0,
-        *padded((side - 1 for side in tensor_map.box[::-1]), 5),
+        *padded((side - 1 for side in tiled.box), 5),
     ).ljust(BYTES, b"\0")
 
 
@@ -113,16 +121,14 @@ def decode(raw: bytes) -> Tiled:
             "a swizzle atom or padded elements, which are not modelled",
         )
     strides = [((fields[4] >> 4 * index & 15) << 32 | fields[index]) << 4 for index in range(4)]
-    tiled = Tiled(
-        address,
-        _ELEMENT_BITS[element],
-        tuple(extent + 1 for extent in fields[5 : 5 + rank]),
-        tuple(strides[: rank - 1]),
-        tuple(side + 1 for side in fields[11 : 11 + rank]),
-        SWIZZLES[flags >> 13 & 3],
-    )
     try:
-        check_tiled(**vars(tiled))
+        return Tiled(
+            address,
+            _ELEMENT_BITS[element],
+            tuple(extent + 1 for extent in fields[5 : 5 + rank]),
+            tuple(strides[: rank - 1]),
+            tuple(side + 1 for side in fields[11 : 11 + rank]),
+            SWIZZLES[flags >> 13 & 3],
+        )
     except ValueError as error:
         raise KernelFault("illegal descriptor", str(error)) from None
-    return tiled

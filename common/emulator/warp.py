@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from common.emulator.cta import Cta
     from common.emulator.queues import Queue
 
-_SLICE = 64
-"""Instructions that a warp runs before the others get a turn."""
+_SLICE, _SLICE_CYCLES = 64, 400
+"""The instructions, or the time, for which a warp runs before the others get a turn."""
 _WAKE_CYCLES = 20
 
 
@@ -158,20 +158,21 @@ class Warp:
         self.schedule()
 
     def _run_slice(self) -> None:
-        start, left = self.time, _SLICE
-        first_site = None
-        while left > 0 and (strand := self._next_strand()):
-            first_site = first_site or self.machine.program.sites[strand.pc]
+        sites, start, done = self.machine.program.sites, self.time, 0
+        strand = self._next_strand()
+        site = sites[strand.pc] if strand else None
+        while strand and done < _SLICE and self.time - start < _SLICE_CYCLES:
             try:
-                left -= self._run_strand(strand, left)
+                done += self._run_strand(strand, _SLICE - done)
             except KernelFault as fault:
-                fault.parties.insert(0, Party(self.name, self.machine.program.sites[strand.pc]))
+                fault.parties.insert(0, Party(self.name, sites[strand.pc]))
                 raise
-        if first_site:
-            self.machine.record(self.cta, f"warp {self.index}", start, self.time, first_site)
-        self.machine.spend(_SLICE - left)
+            strand = self._next_strand()
+        if site:
+            self.machine.record(self.cta, f"warp {self.index}", start, self.time, site)
+        self.machine.spend(done)
         self._scheduled = False
-        if left <= 0:
+        if strand:
             self.schedule()
 
     def _next_strand(self) -> Strand | None:

@@ -12,6 +12,7 @@ import cutlass
 from cutlass import cute
 from cutlass.experimental import cuda
 
+from common.device import dsl
 from common.paths import ROOT
 from common.runtime.launch import Kernel, Parameter
 from common.runtime.targets import Target
@@ -56,6 +57,8 @@ def _entry_point(kernel: Kernel) -> Any:
             name: value.get_ptr().toint() if kind is Parameter.TENSOR_MAP else value
             for (name, kind), value in zip(kernel.parameters.items(), values, strict=True)
         }
+        # The DSL drops a parameter that nothing uses, which would shift the host's arguments.
+        dsl.ptx("", **args)
         kernel.body(kernel.constants, SimpleNamespace(**args))
 
     entry.__annotations__ = {name: _TYPES[kind] for name, kind in kernel.parameters.items()}

@@ -176,7 +176,7 @@ def encode_tensor_map(
     cuda = driver()
     encoded = checked(
         cuda.cuTensorMapEncodeTiled(
-            cuda.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * element_bytes}"],
+            getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * element_bytes}"),
             len(extents),
             address,
             [cuda.cuuint64_t(extent) for extent in extents],

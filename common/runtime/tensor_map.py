@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from common.runtime.targets import TARGETS
+
 SWIZZLES = (0, 32, 64, 128)
 
 
@@ -73,6 +75,8 @@ def check_tiled(
         reason = f"the sides of its box {box} must each be from 1 to 256"
     elif (row_bits := box[0] * element_bits) % 128:
         reason = f"a row of its box has {row_bits / 8:g} bytes, which is not a multiple of 16"
+    elif math.prod(box) * element_bits > 8 * max(target.shared_bytes for target in TARGETS):
+        reason = f"its box {box} is larger than any SM's shared memory"
     elif swizzle not in SWIZZLES:
         reason = f"its swizzle of {swizzle} bytes is none of {SWIZZLES}"
     elif swizzle and row_bits > 8 * swizzle:

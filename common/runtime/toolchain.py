@@ -75,11 +75,15 @@ def assemble(ptx: str, target: Target) -> Build:
         return Build(ptx, cubin.read_bytes(), sass, report)
 
 
+def _tool_path(package: str, tool: str) -> str:
+    names = (tool, f"{tool}.exe")
+    return next(str(file.locate()) for file in require(package).files or () if file.name in names)
+
+
 def _run(
     package: str, tool: str, arguments: list[str], folder: str
 ) -> subprocess.CompletedProcess[str]:
-    path = next(file.locate() for file in require(package).files or () if file.stem == tool)
-    done = subprocess.run([path, *arguments], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run([_tool_path(package, tool), *arguments], cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise BuildError(f"{tool} refused the kernel:\n{done.stderr.strip()}")
     return done

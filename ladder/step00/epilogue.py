@@ -25,8 +25,8 @@ def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.
 
         if dsl.const_expr(turn + 1 == accumulators.bands_before_release(geometry)):
             tcgen05.fence_before_signal()
-            if cta.roles.one_lane():
-                mbarrier.arrive_in_cluster(memory.in_cta(cta.rings.accumulator.free(cursor), LEADER))
+            free = memory.in_cta(cta.rings.accumulator.free(cursor), LEADER)
+            mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
 
         cta.roles.store(cta, row, tile.column * geometry.tile_n + column, half.pack(values, scale))
         thread.sync_warp()  # The next load needs every lane, whichever of them stored.

@@ -8,7 +8,7 @@ from ladder.step20.geometry import DecodingGeometry
 from ladder.step20.kernel import gemm
 from ladder.step20.main_loop import decode_a_and_multiply
 from ladder.step20.operands import PackedOperands
-from ladder.step20.producers import load_and_decode_b
+from ladder.step20.producers import load_and_decode_b, load_packed
 from ladder.step20.roles import Roles
 
 STEP = Step(
@@ -19,6 +19,7 @@ STEP = Step(
         geometry=DecodingGeometry(),
         operands=PackedOperands(),
         produce=load_and_decode_b,
+        load_stage=load_packed,
         multiply=decode_a_and_multiply,
         store=store_tile,
         schedule=RowMajor(),

@@ -67,7 +67,13 @@ class Geometry(dsl.Fixed, abc.ABC):
 
     @property
     @abc.abstractmethod
-    def shared(self) -> SharedPlan: ...
+    def stage_bytes(self) -> int:
+        """What TMA brings to one CTA for one stage."""
+
+    @property
+    @abc.abstractmethod
+    def shared(self) -> SharedPlan:
+        """It has a ring named `operands`, which the loader fills."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ class DecodingGeometry(Geometry):
     def shared(self) -> SharedPlan:
         return SharedPlan(
             rings={
-                "packed": Barriers(self.stages, free_arrivals=CONSUMER_WARPS + GROUP_WARPS),
+                "operands": Barriers(self.stages, free_arrivals=CONSUMER_WARPS + GROUP_WARPS),
                 "decoded": Barriers(self.decoded_stages, GROUP_WARPS, CONSUMER_WARPS),
             },
             buffers={

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from common.device import dsl, thread, tma
+from common.device import dsl, mbarrier, thread, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from ladder.step20.geometry import CONSUMER_WARPS
@@ -38,9 +38,24 @@ def gemm(roles: Roles[Any], args: Any) -> None:
 
 
 @dsl.jit
+def run_loader(cta: Cta[Roles[Any]]) -> None:
+    """One lane of a producer keeps the ring of operands full, from one tile into the next."""
+    roles, ring = cta.roles, cta.rings.operands
+    cursor = Cursor.start()
+    tile = roles.schedule.first(cta)
+    while tile.exists:
+        for k in range(0, cta.args.k, roles.geometry.stage_k):
+            ring.wait_free(cursor)
+            mbarrier.arrive_expecting(ring.ready(cursor), roles.geometry.stage_bytes)
+            roles.load_stage(cta, tile, k, cursor)
+            cursor = ring.next(cursor)
+        tile = roles.schedule.next(cta, tile)
+
+
+@dsl.jit
 def consume(cta: Cta[Roles[Any]], warp: dsl.Int32) -> None:
     roles = cta.roles
-    scale = cta.tensor_scale() * roles.operands.shortfall**2
+    scale = cta.tensor_scale() * roles.operands.shortfall
     cursors = {name: Cursor.start() for name in roles.geometry.shared.rings}
     tile = roles.schedule.first(cta)
     while tile.exists:

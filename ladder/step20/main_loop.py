@@ -17,12 +17,12 @@ def decode_a_and_multiply(
     cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32, cursors: Cursors
 ) -> tuple[Slabs, Cursors]:
     geometry, rings = cta.roles.geometry, cta.rings
-    packed, decoded = cursors["packed"], cursors["decoded"]
+    packed, decoded = cursors["operands"], cursors["decoded"]
     slabs = [wgmma.zeros(geometry.tile_n) for _ in range(geometry.slabs)]
     previous = decoded
 
     for k in range(0, cta.args.k, geometry.stage_k):
-        rings.packed.wait_ready(packed)
+        rings.operands.wait_ready(packed)
         rows = read_a(cta, warp, packed.slot)
         rings.decoded.wait_ready(decoded)
         for word in dsl.range_constexpr(QUARTER_WORDS):
@@ -31,12 +31,12 @@ def decode_a_and_multiply(
             # The last stage's final MMAs have only now finished reading B.
             if dsl.const_expr(word == 0):
                 mbarrier.arrive_for_warp(rings.decoded.free(previous), when=k > 0)
-        mbarrier.arrive_for_warp(rings.packed.free(packed))
-        previous, packed, decoded = decoded, rings.packed.next(packed), rings.decoded.next(decoded)
+        mbarrier.arrive_for_warp(rings.operands.free(packed))
+        previous, packed, decoded = decoded, rings.operands.next(packed), rings.decoded.next(decoded)
 
     wgmma.wait(pending=0)
     mbarrier.arrive_for_warp(rings.decoded.free(previous))
-    return [wgmma.result(slab) for slab in slabs], {"packed": packed, "decoded": decoded}
+    return [wgmma.result(slab) for slab in slabs], {"operands": packed, "decoded": decoded}
 
 
 def read_a(

@@ -20,7 +20,7 @@ QUARTER_WORDS = 4
 
 @dataclass(frozen=True)
 class PackedOperands(dsl.Fixed):
-    shortfall: float = fp4.SHORTFALL
+    shortfall: float = fp4.SHORTFALL**2
 
     def kernels(self) -> dict[str, Kernel]:
         return {}

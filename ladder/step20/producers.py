@@ -5,9 +5,11 @@ from __future__ import annotations
 from common.device import dsl, fp4, mbarrier, memory, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
+from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.operands import ATOM_K
 from ladder.step20.geometry import GROUP_WARPS, DecodingGeometry
+from ladder.step20.kernel import run_loader
 from ladder.step20.operands import QUARTER_WORDS, QUARTERS, Quarter
 from ladder.step20.roles import Roles
 
@@ -17,26 +19,19 @@ def load_and_decode_b(cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32) -> Non
     if warp < GROUP_WARPS:
         decode_b(cta)
     elif warp == GROUP_WARPS and thread.elect():
-        load_packed(cta)
+        run_loader(cta)
 
 
-@dsl.jit
-def load_packed(cta: Cta[Roles[DecodingGeometry]]) -> None:
-    geometry, ring, shared, args = cta.roles.geometry, cta.rings.packed, cta.shared, cta.args
-    cursor = Cursor.start()
-    tile = cta.roles.schedule.first(cta)
-    while tile.exists:
-        a_row, b_row = tile.row * geometry.tile_m, tile.column * geometry.tile_n
-        for k in range(0, args.k, geometry.stage_k):
-            slot, ready, atom = cursor.slot, ring.ready(cursor), k // ATOM_K
-            ring.wait_free(cursor)
-            mbarrier.arrive_expecting(ready, geometry.stage_bytes)
-            tma.load(shared.a[slot], args.a, (k // 2, a_row), ready)
-            tma.load(shared.b[slot], args.b, (k // 2, b_row), ready)
-            tma.load(shared.a_scales[slot], args.a_scales, (0, 0, atom, a_row // ATOM_ROWS), ready)
-            tma.load(shared.b_scales[slot], args.b_scales, (0, 0, atom, b_row // ATOM_ROWS), ready)
-            cursor = ring.next(cursor)
-        tile = cta.roles.schedule.next(cta, tile)
+def load_packed(
+    cta: Cta[Roles[DecodingGeometry]], tile: Tile, k: dsl.Int32, cursor: Cursor
+) -> None:
+    geometry, shared, args = cta.roles.geometry, cta.shared, cta.args
+    a_row, b_row = tile.row * geometry.tile_m, tile.column * geometry.tile_n
+    slot, ready, atom = cursor.slot, cta.rings.operands.ready(cursor), k // ATOM_K
+    tma.load(shared.a[slot], args.a, (k // 2, a_row), ready)
+    tma.load(shared.b[slot], args.b, (k // 2, b_row), ready)
+    tma.load(shared.a_scales[slot], args.a_scales, (0, 0, atom, a_row // ATOM_ROWS), ready)
+    tma.load(shared.b_scales[slot], args.b_scales, (0, 0, atom, b_row // ATOM_ROWS), ready)
 
 
 @dsl.jit
@@ -47,13 +42,13 @@ def decode_b(cta: Cta[Roles[DecodingGeometry]]) -> None:
     tile = cta.roles.schedule.first(cta)
     while tile.exists:
         for _ in range(0, cta.args.k, cta.roles.geometry.stage_k):
-            rings.packed.wait_ready(packed)
+            rings.operands.wait_ready(packed)
             rings.decoded.wait_free(decoded)
             decode_row(cta, packed.slot, cta.shared.b_decoded[decoded.slot])
             memory.fence_for_async_readers()
             mbarrier.arrive_for_warp(rings.decoded.ready(decoded))
-            mbarrier.arrive_for_warp(rings.packed.free(packed))
-            packed, decoded = rings.packed.next(packed), rings.decoded.next(decoded)
+            mbarrier.arrive_for_warp(rings.operands.free(packed))
+            packed, decoded = rings.operands.next(packed), rings.decoded.next(decoded)
         tile = cta.roles.schedule.next(cta, tile)
 
 

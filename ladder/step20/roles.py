@@ -26,7 +26,7 @@ class Operands(Protocol):
 
     @property
     def shortfall(self) -> float:
-        """The factor by which the values that the MMAs see are too small."""
+        """The factor by which the products that the MMAs see are too small."""
 
     def kernels(self) -> dict[str, Kernel]:
         """Those that run before the GEMM."""
@@ -43,6 +43,7 @@ class Roles(dsl.Fixed, Generic[Shape]):
     geometry: Shape
     operands: Operands
     produce: Callable[[Cta[Roles[Shape]], dsl.Int32], None]
+    load_stage: Callable[[Cta[Roles[Shape]], Tile, dsl.Int32, Cursor], None]
     multiply: Callable[[Cta[Roles[Shape]], dsl.Int32, Cursors], tuple[Slabs, Cursors]]
     store: Callable[[Cta[Roles[Shape]], dsl.Int32, Tile, Slabs, dsl.Float32], None]
     schedule: RowMajor

@@ -3,14 +3,16 @@
 from ladder import step20
 from ladder.step21.expand import ExpandedOperands
 from ladder.step21.geometry import ExpandedGeometry
-from ladder.step21.main_loop import load_expanded, multiply_expanded
+from ladder.step21.loader import load_expanded, only_load
+from ladder.step21.main_loop import multiply_expanded
 from ladder.step21.schedule import Bands
 
 STEP = step20.STEP.but(
     title="Decode each value once",
     operands=ExpandedOperands(),
     geometry=ExpandedGeometry(),
-    produce=load_expanded,
+    produce=only_load,
+    load_stage=load_expanded,
     multiply=multiply_expanded,
     schedule=Bands(),
 )

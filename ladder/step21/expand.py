@@ -18,6 +18,7 @@ from common.sizes import ceil_div
 from ladder.step21.geometry import ExpandedGeometry
 
 BLOCK_WORDS = BLOCK // fp4.WORD_VALUES
+_MATRICES = ("first", "last")
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,13 @@ class ExpandedOperands(dsl.Fixed):
     """`code × block scale` in FP16, which is exact. The tensor scales wait for the epilogue."""
 
     threads: int = 256
-    thread_words: int = 4
+    thread_words: int = 2
     """Loads in flight in each thread, to cover the latency of memory."""
     shortfall: float = 1.0
 
     def kernels(self) -> dict[str, Kernel]:
-        parameters = {"a_ctas": Parameter.INT32}
-        for name in "ab":
+        parameters = {"first_ctas": Parameter.INT32}
+        for name in _MATRICES:
             parameters[f"{name}_words"] = Parameter.INT64
             for part in ("codes", "scales", "values"):
                 parameters[f"{name}_{part}"] = Parameter.POINTER
@@ -44,38 +45,45 @@ class ExpandedOperands(dsl.Fixed):
         self, problem: Problem, geometry: ExpandedGeometry
     ) -> tuple[list[Launch], dict[str, Any]]:
         launch, a, b = self.expansion(problem.a, problem.b)
-        b_rows = geometry.tile_n // geometry.cluster
         return [launch], {
-            "a": TensorMap(a, box=(geometry.cta_rows, geometry.stage_k), swizzle=wgmma.ROW_BYTES),
-            "b": TensorMap(b, box=(b_rows, geometry.stage_k), swizzle=wgmma.ROW_BYTES),
+            "a": TensorMap(a, (geometry.cta_rows, geometry.stage_k), wgmma.ROW_BYTES),
+            "b": TensorMap(b, (geometry.b_share, geometry.stage_k), wgmma.ROW_BYTES),
         }
 
-    def expansion(self, a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[Launch, torch.Tensor, torch.Tensor]:
-        """One launch for both operands, and the two matrices that it will fill."""
-        args: dict[str, Any] = {}
-        ctas = []
-        for name, operand in (("a", a), ("b", b)):
-            codes, words = operand.codes, operand.codes.numel() // 4
-            if not codes.is_contiguous() or codes.data_ptr() % 4:
-                codes = codes.clone(memory_format=torch.contiguous_format)
-            args[f"{name}_words"] = words
-            args[f"{name}_codes"] = codes
-            args[f"{name}_scales"] = operand.repacked_scales(torch.Tensor.contiguous)
-            args[f"{name}_values"] = codes.new_empty(operand.shape, dtype=torch.float16)
-            ctas.append(ceil_div(words, self.threads * self.thread_words))
-        launch = Launch("expand", sum(ctas), {**args, "a_ctas": ctas[0]})
-        return launch, args["a_values"], args["b_values"]
+    def expansion(self, *operands: NVFP4Tensor) -> tuple[Launch, *tuple[torch.Tensor, ...]]:
+        """One launch for one or two operands, and the matrices that it will fill."""
+        matrices = [_describe(operand) for operand in operands]
+        ctas = [ceil_div(matrix["words"], self.threads * self.thread_words) for matrix in matrices]
+        args = {
+            f"{name}_{part}": value
+            for name, matrix in zip(_MATRICES, (matrices[0], matrices[-1]), strict=True)
+            for part, value in matrix.items()
+        }
+        launch = Launch("expand", sum(ctas), {**args, "first_ctas": ctas[0]})
+        return launch, *(matrix["values"] for matrix in matrices)
+
+
+def _describe(operand: NVFP4Tensor) -> dict[str, Any]:
+    codes = operand.codes
+    if not codes.is_contiguous() or codes.data_ptr() % 4:
+        codes = codes.clone(memory_format=torch.contiguous_format)
+    return {
+        "words": codes.numel() // 4,
+        "codes": codes,
+        "scales": operand.repacked_scales(torch.Tensor.contiguous),
+        "values": codes.new_empty(operand.shape, dtype=torch.float16),
+    }
 
 
 @dsl.jit
 def expand(sizes: ExpandedOperands, args: Any) -> None:
     thread.allow_dependent_launch()
     cta = thread.cta_index()
-    if cta < args.a_ctas:
-        expand_words(sizes, cta, args.a_words, args.a_codes, args.a_scales, args.a_values)
+    if cta < args.first_ctas:
+        expand_words(sizes, cta, args.first_words, args.first_codes, args.first_scales, args.first_values)
     else:
-        cta -= args.a_ctas
-        expand_words(sizes, cta, args.b_words, args.b_codes, args.b_scales, args.b_values)
+        cta -= args.first_ctas
+        expand_words(sizes, cta, args.last_words, args.last_codes, args.last_scales, args.last_values)
 
 
 @dsl.jit

@@ -11,14 +11,21 @@ from ladder.step20.geometry import CONSUMER_WARPS, LINE_K, Geometry
 
 @dataclass(frozen=True)
 class ExpandedGeometry(Geometry):
-    # Wide, because the widest MMA reads the least shared memory for each product.
-    tile_m: int = 128
+    # Each CTA takes 128×256, because the widest MMA reads the least shared memory for its work.
+    # FP16 tiles strain the L2, so two CTAs stack along M and share one copy of B.
+    tile_m: int = 256
     tile_n: int = 256
+    cluster: int = 2
     stage_k: int = LINE_K
     stages: int = 4
     producers: int = 1
     producer_registers: int = 40
     store_stages: int = 2
+
+    @property
+    def b_share(self) -> int:
+        """The rows of B that each CTA loads for the whole cluster."""
+        return self.tile_n // self.cluster
 
     @property
     def stage_bytes(self) -> int:

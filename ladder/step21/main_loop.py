@@ -1,41 +1,15 @@
-"""The two ends of the ring of FP16 tiles. No thread touches an operand: TMA writes, wgmma reads."""
+"""The main loop. No thread touches an operand: TMA writes it, and wgmma reads it."""
 
 from __future__ import annotations
 
-from common.device import dsl, mbarrier, memory, thread, tma, wgmma
+from typing import Any
+
+from common.device import dsl, mbarrier, memory, thread, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from ladder.step20.geometry import GROUP_WARPS
 from ladder.step20.roles import Cursors, Roles, Slabs
 from ladder.step21.geometry import ExpandedGeometry
-
-
-@dsl.jit
-def load_expanded(cta: Cta[Roles[ExpandedGeometry]], warp: dsl.Int32) -> None:
-    geometry, ring = cta.roles.geometry, cta.rings.operands
-    if warp == 0 and thread.elect():
-        cursor = Cursor.start()
-        tile = cta.roles.schedule.first(cta)
-        while tile.exists:
-            a_row = tile.row * geometry.tile_m + cta.rank * geometry.cta_rows
-            b_row = tile.column * geometry.tile_n
-            for k in range(0, cta.args.k, geometry.stage_k):
-                ring.wait_free(cursor)
-                mbarrier.arrive_expecting(ring.ready(cursor), geometry.stage_bytes)
-                tma.load(cta.shared.a[cursor.slot], cta.args.a, (k, a_row), ring.ready(cursor))
-                load_b(cta, cursor, k, b_row)
-                cursor = ring.next(cursor)
-            tile = cta.roles.schedule.next(cta, tile)
-
-
-def load_b(cta: Cta[Roles[ExpandedGeometry]], cursor: Cursor, k: dsl.Int32, row: dsl.Int32) -> None:
-    """Each CTA of a cluster loads its share of B's rows, and multicasts it to them all."""
-    geometry = cta.roles.geometry
-    share = cta.rank * (geometry.tile_n // geometry.cluster)
-    everyone = 2**geometry.cluster - 1 if geometry.cluster > 1 else 0
-    destination = cta.shared.b[cursor.slot] + share * wgmma.ROW_BYTES
-    ready = cta.rings.operands.ready(cursor)
-    tma.load(destination, cta.args.b, (k, row + share), ready, multicast=everyone)
 
 
 @dsl.jit
@@ -51,8 +25,7 @@ def multiply_expanded(
         slabs = multiply_stage(cta, slabs, warp // GROUP_WARPS, cursor.slot)
         # Leave this stage's MMAs running, so that the tensor cores always have work queued.
         wgmma.wait(pending=1)
-        if k > 0:
-            release(cta, previous)
+        release(cta, previous, when=k > 0)
         previous, cursor = cursor, ring.next(cursor)
 
     wgmma.wait(pending=0)
@@ -77,8 +50,8 @@ def multiply_stage(
     return slabs
 
 
-@dsl.jit
-def release(cta: Cta[Roles[ExpandedGeometry]], cursor: Cursor) -> None:
-    """Tell every CTA that writes into this slot that this warp has done with it."""
-    if thread.lane() < cta.roles.geometry.cluster:
-        mbarrier.arrive_in_cluster(memory.in_cta(cta.rings.operands.free(cursor), thread.lane()))
+def release(cta: Cta[Roles[Any]], cursor: Cursor, when: dsl.Boolean = True) -> None:
+    """Every CTA of the cluster writes into this slot, so lane r tells rank r that it is free."""
+    lane = thread.lane()
+    free = memory.in_cta(cta.rings.operands.free(cursor), lane)
+    mbarrier.arrive_in_cluster(free, when=(lane < cta.roles.geometry.cluster) & when)

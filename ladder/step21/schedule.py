@@ -16,7 +16,7 @@ class Bands(RowMajor):
     The tiles that run together then form a block, which reads few distinct rows of A and B.
     """
 
-    height: int = 16
+    height: int = 8
 
     def place(self, turn: dsl.Int32, rows: dsl.Int32, columns: dsl.Int32) -> tuple[Any, Any]:
         band, within = turn // (self.height * columns), turn % (self.height * columns)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from common.emulator.decoder import Op, instruction, nothing
 from common.emulator.faults import KernelFault
 from common.emulator.lanes import WARP, Lanes
+from common.emulator.syntax import Entry, Number
 from common.emulator.warp import EXIT, YIELD, Jump, Outcome, Park, Run, Waiters, Warp
 from common.sizes import round_up
 
@@ -62,6 +63,14 @@ class _RegisterPool:
     waiters: Waiters = field(default_factory=Waiters)
 
 
+def _registers_at_launch(entry: Entry, warps: int) -> int:
+    """As ptxas chooses: all that the launch bounds allow, up to the most that any warp asks for."""
+    threads = round_up(warps, 4) * WARP * entry.attributes.get("minnctapersm", (1,))[0]
+    requests = (s.operands[0] for s in entry.statements if s.opcode.startswith("setmaxnreg"))
+    largest = max(int(request.value) for request in requests if isinstance(request, Number))
+    return min(_SM_REGISTERS // threads, *entry.attributes.get("maxnreg", (largest,))) // 8 * 8
+
+
 @instruction("setmaxnreg")
 def set_registers(op: Op) -> Run:
     op.converged()
@@ -69,16 +78,16 @@ def set_registers(op: Op) -> Run:
     grows, wanted = op.need("inc", "dec") == "inc", op.immediate(op.operands(1)[0])
     if wanted % 8 or not 24 <= wanted <= 256:
         raise op.error("takes a multiple of 8 from 24 to 256")
+    entry = op.program.entry
+    if not entry.attributes.keys() & {"minnctapersm", "maxnreg"}:
+        return nothing  # ptxas drops it, with warning C7508.
     op.program.takes_whole_sm = True
-    attributes = op.program.entry.attributes
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         cta = warp.cta
         if _RegisterPool not in cta.state:
-            # ptxas starts such a kernel with all the registers that its launch bounds allow.
-            threads = round_up(len(cta.warps), 4) * WARP * attributes.get("minnctapersm", (1,))[0]
-            most = min(_SM_REGISTERS // threads, *attributes.get("maxnreg", (255,)))
-            cta.state[_RegisterPool] = _RegisterPool([most // 8 * 8] * round_up(len(cta.warps), 4))
+            warps = len(cta.warps)
+            cta.state[_RegisterPool] = _RegisterPool([_registers_at_launch(entry, warps)] * warps)
         pool: _RegisterPool = cta.state[_RegisterPool]
         more = wanted - pool.held[warp.index]
         if more and (more > 0) != grows:

@@ -48,8 +48,14 @@ def _arithmetic(op: Op, arity: int, function: Callable[..., Array], mode: str = 
     if element == F64 and mode != "rn":
         raise op.error("is modelled only with .rn")
 
+    if op.name == "mul" and element.kind == "f" and mode == "rn" and not (flush or saturate):
+        # Decoders and epilogues are full of these, and NumPy's own product is rounded correctly.
+        return op.elementwise(
+            lambda a, b: canonical(a.view(element) * b.view(element)).view(packed), *[packed] * 3
+        )
+
     def compute(*operands: Array) -> Array:
-        values = [np.ascontiguousarray(operand).view(element) for operand in operands]
+        values = [operand.view(element) for operand in operands]
         if flush:
             values = [flush_subnormals(value) for value in values]
         exact = function(*[value.astype(F64) for value in values])

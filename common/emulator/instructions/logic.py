@@ -9,7 +9,7 @@ import numpy as np
 
 from common.emulator.decoder import Op, instruction
 from common.emulator.instructions.integer import in_python
-from common.emulator.lanes import LANE_IDS, Lanes
+from common.emulator.lanes import LANE_IDS, WARP, Lanes
 from common.emulator.numerics import INTEGERS, U32, U64, Array
 from common.emulator.warp import Run, Warp
 
@@ -35,12 +35,21 @@ def three_inputs(op: Op) -> Run:
     op.need("b32")
     destination, *sources, table = op.operands(5)
     write, (a, b, c) = op.write(destination, U32), (op.read(source, U32) for source in sources)
-    rows = [row for row in range(8) if op.immediate(table) >> row & 1]
+    # The table as an XOR of ANDs of the inputs, which is short for the functions that code uses.
+    truth = op.immediate(table)
+    for shift, lower_rows in ((1, 0x55), (2, 0x33), (4, 0x0F)):
+        truth ^= (truth & lower_rows) << shift
+    start = np.full(WARP, 0xFFFFFFFF * (truth & 1), U32)
+    terms = [[i for i in range(3) if row & 4 >> i] for row in range(1, 8) if truth >> row & 1]
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        x, y, z = ((~value, value) for value in (a(warp), b(warp), c(warp)))
-        terms = (x[row >> 2] & y[row >> 1 & 1] & z[row & 1] for row in rows)
-        write(warp, lanes, functools.reduce(np.bitwise_or, terms, np.zeros_like(x[0])))
+        inputs, result = (a(warp), b(warp), c(warp)), start
+        for first, *others in terms:
+            term = inputs[first]
+            for other in others:
+                term = term & inputs[other]
+            result = result ^ term
+        write(warp, lanes, result)
 
     return run
 
@@ -69,16 +78,22 @@ def funnel_shift(op: Op) -> Run:
     return op.elementwise(compute, U32, U32, U32, U32)
 
 
+@functools.lru_cache(maxsize=256)
+def _permutation(selectors: bytes) -> tuple[Array, Array]:
+    """Each result byte's place in `a` and `b` laid end to end, and 7 where it asks for the sign."""
+    nibbles = np.frombuffer(selectors, U32)[:, None] >> np.array([0, 4, 8, 12])
+    index = (nibbles & 4) * WARP + 4 * LANE_IDS[:, None] + (nibbles & 3)
+    return index.ravel(), np.where(nibbles & 8, 7, 0).astype(np.int8).ravel()
+
+
 @instruction("prmt")
 def permute(op: Op) -> Run:
     op.need("b32")
 
     def compute(a: Array, b: Array, selector: Array) -> Array:
-        source = np.concatenate([a[:, None], b[:, None]], axis=1).view(np.int8)
-        nibbles = selector[:, None] >> np.array([0, 4, 8, 12], U32)
-        picked = source[LANE_IDS[:, None], nibbles & 7]
-        # A nibble's top bit asks for the byte's sign in all eight bits.
-        return np.where(nibbles & 8, picked >> 7, picked).view(U32)[:, 0]
+        index, sign_shift = _permutation(selector.tobytes())
+        picked: Array = np.concatenate([a, b]).view(np.int8).take(index) >> sign_shift
+        return picked.view(U32)
 
     return op.elementwise(compute, U32, U32, U32, U32)
 

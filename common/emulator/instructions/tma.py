@@ -113,13 +113,13 @@ def deliver(
 ) -> None:
     """At `time`, write `read()` to each CTA and count its bytes on that CTA's barrier."""
     clock: Clock | None = warp.release()
-    phases = [barrier.phase for _, barrier in targets]
+    for _, barrier in targets:
+        barrier.copies_in_flight += 1
 
     def land() -> None:
         data = read()
-        for (cta, barrier), phase in zip(targets, phases, strict=True):
-            if barrier.phase != phase:
-                raise barrier.miscount(f"ended phase {phase} while a copy for it was in flight")
+        for cta, barrier in targets:
+            barrier.copies_in_flight -= 1
             access = barrier.delivery(clock, site)
             cta.visit(access)
             barrier.cta.visit(access)

@@ -12,7 +12,7 @@ THREADS = 96
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 EDGES = [0.0, -0.0, 1, -1, 0.5, 1.5, 2.5, -2.5, 448, 464, 65504, 65520, 2**-9, 2**-10, 2**-24, 2**-25]
 EDGES += [1e-40, -1e-40, 1e-310, 2**31, -(2**31), 2**32, 2**63, 3e38, np.inf, -np.inf, np.nan]
-WIDTHS = {"p": 32, "amount": 32, "lane": 32, "divisor": 32, "few": 32, "e4m3x2": 16, "e5m2x2": 16}
+WIDTHS = {"p": 32, "amount": 32, "lane": 32, "divisor": 32, "few": 32, "overlapping": 32, "e4m3x2": 16, "e5m2x2": 16}
 WIDTHS |= {"f16x2": 32, "bf16x2": 32}
 
 
@@ -31,7 +31,11 @@ def values(kind, random):
         mixed = np.choose(random.randint(3, size=THREADS), [wide, coarse, random.choice(EDGES, THREADS)])
         with np.errstate(all="ignore"):
             return mixed.astype(FLOATS[kind]).view(f"u{width(kind) // 8}").astype(np.uint64)
-    if limit := {"p": 2, "amount": 70, "lane": 32, "few": 3}.get(kind):
+    if kind == "p":  # One warp is all true, one all false, and one mixed.
+        return np.concatenate([np.ones(32), np.zeros(32), random.randint(2, size=32)]).astype(np.uint64)
+    if kind == "overlapping":  # Neither AND nor OR of a warp's values is trivial.
+        return values("b32", random) & np.uint64(0xF0F0_FF0F) | np.uint64(0x0100_0010)
+    if limit := {"amount": 70, "lane": 32, "few": 3}.get(kind):
         return random.randint(limit, size=THREADS).astype(np.uint64)
     top = 1 << width(kind) - 1
     edges = np.array([0, 1, 2, top - 1, top, top + 1, 2 * top - 1], np.uint64)
@@ -140,7 +144,7 @@ def warp_wide():
     for mode, control in itertools.product(("up", "down", "bfly", "idx"), (0x1F, 0x181F, 0x1000)):
         yield scalar(f"shfl.sync.{mode}.b32", "b32", "b32", "lane", tail=f", {control}, -1")
     for form in ("add.s32", "min.u32", "min.s32", "max.s32", "and.b32", "or.b32", "xor.b32"):
-        yield scalar(f"redux.sync.{form}", "b32", "b32", tail=", -1")
+        yield scalar(f"redux.sync.{form}", "b32", "overlapping", tail=", -1")
     for mode in ("all", "any", "uni"):
         yield scalar(f"vote.sync.{mode}.pred", "p", "p", tail=", -1")
     yield scalar("vote.sync.ballot.b32", "b32", "p", tail=", -1")

@@ -1,0 +1,14 @@
+"""Expand only B. wgmma takes A from registers, and a wide tile makes decoding it there cheap."""
+
+from ladder import step21
+from ladder.step22.geometry import HalfExpandedGeometry
+from ladder.step22.main_loop import decode_a_and_multiply
+from ladder.step22.operands import PackedAExpandedB, load_packed_a
+
+STEP = step21.STEP.but(
+    title="Expand only B",
+    operands=PackedAExpandedB(),
+    geometry=HalfExpandedGeometry(),
+    load_stage=load_packed_a,
+    multiply=decode_a_and_multiply,
+)

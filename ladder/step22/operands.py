@@ -1,0 +1,49 @@
+"""B goes through step21's pass. A goes from global to shared memory as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from common.device import dsl, fp4, tma, wgmma
+from common.device.cta import Cta
+from common.device.ring import Cursor
+from common.device.schedule import Tile
+from common.nvfp4.scale_layout import ATOM_ROWS
+from common.runtime.launch import Launch, Parameter
+from common.runtime.operands import ATOM_K, Problem, code_map, scale_map
+from common.runtime.tensor_map import TensorMap
+from ladder.step20.roles import Roles
+from ladder.step21.expand import ExpandedOperands
+from ladder.step21.geometry import ExpandedGeometry
+from ladder.step21.loader import load_share_of_b
+from ladder.step22.geometry import HalfExpandedGeometry
+
+
+@dataclass(frozen=True)
+class PackedAExpandedB(ExpandedOperands):
+    shortfall: float = fp4.SHORTFALL
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {**super().parameters(), "a_scales": Parameter.TENSOR_MAP}
+
+    def prepare(
+        self, problem: Problem, geometry: ExpandedGeometry
+    ) -> tuple[list[Launch], dict[str, Any]]:
+        launch, b = self.expansion(problem.b)
+        return [launch], {
+            "a": code_map(problem.a, geometry.cta_rows, geometry.stage_k, swizzle=0),
+            "a_scales": scale_map(problem.a, geometry.cta_rows, geometry.stage_k),
+            "b": TensorMap(b, (geometry.b_share, geometry.stage_k), wgmma.ROW_BYTES),
+        }
+
+
+def load_packed_a(
+    cta: Cta[Roles[HalfExpandedGeometry]], tile: Tile, k: dsl.Int32, cursor: Cursor
+) -> None:
+    row = tile.row * cta.roles.geometry.tile_m + cta.rank * cta.roles.geometry.cta_rows
+    slot, ready = cursor.slot, cta.rings.operands.ready(cursor)
+    load_share_of_b(cta, tile, k, cursor)
+    tma.load(cta.shared.a[slot], cta.args.a, (k // 2, row), ready)
+    tma.load(cta.shared.a_scales[slot], cta.args.a_scales, (0, 0, k // ATOM_K, row // ATOM_ROWS), ready)

@@ -1,0 +1,56 @@
+"""What every step must do. A new stepNN folder is picked up here; its own test shows its idea."""
+
+import pytest
+import torch
+
+import ladder
+from common.nvfp4.cases import exact_case
+from common.runtime.gpu import current_gpu
+from ladder.testing import RAGGED_SHAPES, build_problems
+
+pytestmark = pytest.mark.parametrize("step", ladder.steps(), ids=lambda step: step.name)
+
+
+def test_builds_with_no_spills_or_remarks(step):
+    assert build_problems(step) == []
+
+
+def test_right_and_clean_in_strict_mode_with_three_tiles_a_cluster(step):
+    verified = step.verify(on="emulator", strict=True)
+    m, n, _ = verified.shape
+    geometry = step.roles.geometry
+    tiles = -(-m // geometry.tile_m) * -(-n // geometry.tile_n)
+    assert tiles >= 3 * verified.sm_count / geometry.cluster
+
+
+@pytest.mark.parametrize("shape", RAGGED_SHAPES, ids=str)
+def test_right_on_ragged_shapes(step, shape):
+    assert step.verify(*shape).bound_used <= 1
+
+
+def test_gpu_agrees_with_the_emulator_bit_for_bit(step):
+    if not step.runs_on(current_gpu()):
+        pytest.skip(f"needs a GPU: {step.targets[0].gpus}")
+    case = exact_case(300, 520, 784)
+    on_gpu = step(case.a.to("cuda"), case.b.to("cuda")).cpu()
+    emulated = step(case.a, case.b, races=False)
+    assert torch.equal(on_gpu.view(torch.int16), emulated.view(torch.int16))
+
+
+@pytest.mark.parametrize("shape", [(4096, 4096, 4096), (5000, 3001, 2064)], ids=str)
+def test_right_on_the_whole_gpu(step, shape):
+    if not step.runs_on(current_gpu()):
+        pytest.skip(f"needs a GPU: {step.targets[0].gpus}")
+    assert step.verify(*shape, on="gpu", sm_count=current_gpu().sm_count).bound_used <= 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_clean_in_strict_mode_under_other_schedules(step, seed):
+    assert step.verify(on="emulator", strict=True, seed=seed).bound_used <= 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("k", range(16, 16 + 384, 16))
+def test_right_for_every_tail_of_k(step, k):
+    assert step.verify(40, 24, k, seed=k).bound_used <= 1

@@ -1,0 +1,37 @@
+"""What every step's test_step.py checks in the same way."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from common.runtime.targets import Target
+from ladder.step import Step
+
+RAGGED_SHAPES = ((1, 1, 16), (129, 129, 464), (257, 31, 96))
+"""One value; one past a tile's edge, with a row of codes that TMA cannot address; one past two."""
+
+
+def sass_opcodes(step: Step, kernel: str = "gemm", target: Target | None = None) -> Counter[str]:
+    """How often each instruction, with its modifiers, stands in the SASS."""
+    sass = step.build(kernel, target).sass
+    return Counter(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)", sass))
+
+
+def count_sass(step: Step, prefix: str, kernel: str = "gemm") -> int:
+    return sum(n for opcode, n in sass_opcodes(step, kernel).items() if opcode.startswith(prefix))
+
+
+def build_problems(step: Step) -> list[str]:
+    """Whatever would make a build slow or unlaunchable, for every kernel and target."""
+    problems = []
+    for target in step.targets:
+        for name, kernel in step.kernels.items():
+            build, where = step.build(name, target), f"{name} for {target.name}"
+            if build.spill_bytes:
+                problems.append(f"{where} spills {build.spill_bytes} bytes")
+            if kernel.shared_bytes > target.shared_bytes:
+                problems.append(f"{where} needs {kernel.shared_bytes} bytes of shared memory")
+            # ptxas serialises wgmmas, or drops setmaxnreg, with no more than a numbered remark.
+            problems += [f"{where}: {line}" for line in re.findall(r"\(C\d+\).*", build.report)]
+    return problems

@@ -1,0 +1,99 @@
+"""The build cache, from fresh processes as users meet it."""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import ladder
+from common.paths import ROOT
+from common.runtime import cache, fingerprint, toolchain
+from common.runtime.targets import SM90, SM103
+
+KERNEL = ladder.load(21).kernels["expand"]
+NO_DSL = "import sys; sys.modules['cutlass'] = None; "
+
+
+def python(code, folder, cwd=ROOT):
+    environment = {**os.environ, "LADDER_CACHE": str(folder)}
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(command, cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("LADDER_CACHE", str(tmp_path / "a cache"))
+    return tmp_path / "a cache"
+
+
+def test_two_processes_fill_one_cache_and_another_checkout_uses_it_without_the_dsl(folder, tmp_path):
+    verify = "import ladder; print(ladder.load(0).verify(8, 8, 16, on='emulator').step)"
+    builders = [python(verify, folder) for _ in range(2)]
+    assert [builder.communicate()[0] for builder in builders] == ["step00\n"] * 2
+    assert len(list(folder.iterdir())) == 1
+
+    for package in ("common", "ladder"):
+        shutil.copytree(ROOT / package, tmp_path / "elsewhere" / package)
+    code = f"{NO_DSL}{verify}; print(ladder.__file__)"
+    step, origin = python(code, folder, tmp_path / "elsewhere").communicate()[0].splitlines()
+    assert step == "step00"
+    assert "elsewhere" in origin
+
+
+def flip_a_byte(data):
+    return data[:500] + bytes([data[500] ^ 1]) + data[501:]
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-40], flip_a_byte])
+def test_a_damaged_entry_is_rebuilt(folder, damage, monkeypatch):
+    good = cache.build(KERNEL, SM90)
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.build(KERNEL, SM90).sass == good.sass
+    monkeypatch.setattr(cache, "_compile", None)
+    assert cache.build(KERNEL, SM90).sass == good.sass
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(folder):
+    folder.write_text("A file is in the folder's place, which stops root too.")
+    assert cache.build(KERNEL, SM90).registers > 0
+
+
+def test_a_cold_cache_without_the_dsl_says_what_to_do(folder, monkeypatch):
+    def missing(package):
+        raise toolchain.importlib.metadata.PackageNotFoundError
+
+    monkeypatch.setattr(toolchain.importlib.metadata, "distribution", missing)
+    with pytest.raises(toolchain.BuildError, match=r"pip install nvidia-cutlass-dsl.*LADDER_CACHE"):
+        cache.build(KERNEL, SM90)
+
+
+def test_the_key_covers_the_target_the_roles_the_options_and_the_tools(monkeypatch):
+    step = ladder.load(0)
+    shallower = dataclasses.replace(step.roles.geometry, operand_stages=5)
+    steps = (step, step.but(geometry=shallower), step.but(exact_threads=True))
+    keys = [fingerprint.fingerprint(each.kernels["gemm"], SM103) for each in steps]
+    keys.append(fingerprint.fingerprint(step.kernels["gemm"], SM90))
+    monkeypatch.setitem(toolchain.PINNED, "nvidia-cutlass-dsl", "5.0")
+    keys.append(fingerprint.fingerprint(step.kernels["gemm"], SM103))
+    assert len(set(keys) - {None}) == 5
+
+
+def test_outside_roles_and_edited_source_skip_the_disk(monkeypatch):
+    outside = ladder.load(0).but(one_lane=flip_a_byte)
+    assert fingerprint.fingerprint(outside.kernels["gemm"], SM103) is None
+    monkeypatch.setattr(fingerprint, "SOURCE_DIGEST", "as it was at import")
+    assert fingerprint.fingerprint(KERNEL, SM90) is None
+
+
+def test_ptx_names_no_path_of_this_checkout(step):
+    assert str(ROOT) not in step.ptx
+    assert f'"ladder/{step.name}/' in step.ptx
+
+
+def test_the_pins_agree():
+    project = (ROOT / "pyproject.toml").read_text().replace("[cu13]", "")
+    assert all(f"{name}=={version}" in project for name, version in toolchain.PINNED.items())
