@@ -1,4 +1,4 @@
-"""The test tiers. `pytest` runs the quick one, and `--full` adds sweeps, witnesses and notebooks."""
+"""`pytest` runs the quick tier of tests, and `--full` adds sweeps, witnesses and notebooks."""
 
 import pytest
 

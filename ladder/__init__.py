@@ -4,16 +4,16 @@
 >>> c = ladder.load("step00")(a, b)  # a @ b.T: on the GPU for CUDA tensors, else emulated
 """
 
+from common.emulator import KernelFault, PtxError, emulate, emulate_cute
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.quantizer import quantize
 from common.nvfp4.reference import reference
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.targets import UnsupportedGPUError
-from ladder.catalog import load, steps
-from ladder.step import Step
-from common.emulator import KernelFault, PtxError, emulate, emulate_cute
 from common.runtime.tensor_map import TensorMap
 from ladder.benchmark import bench
+from ladder.catalog import load, steps
+from ladder.step import Step
 
 __all__ = [
     "KernelFault",

@@ -78,12 +78,12 @@ def step_arm(step: Step) -> Arm:
 
 
 def expand(a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The Hopper baseline gets step21's own decoding pass, so that neither side has a better one."""
+    """The Hopper baseline gets step21's own decoding pass, so neither side has a better one."""
     from ladder.step21 import STEP
     from ladder.step21.expand import ExpandedOperands
 
     gpu = runtime.gpu_at(a.device.index)
-    launch, a_values, b_values = ExpandedOperands().expansion(a, b)
+    launch, (a_values, b_values) = ExpandedOperands().expansion(a, b)
     runtime.run(STEP.kernels["expand"], STEP.build("expand", STEP.target_on(gpu)), launch, gpu)
     return a_values, b_values
 
@@ -96,7 +96,12 @@ def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Reco
         own_version = "not installed"
     return Record(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        gpu={"name": gpu.name, "target": gpu.target.name, "sm_count": gpu.sm_count, "l2_bytes": gpu.l2_bytes},
+        gpu={
+            "name": gpu.name,
+            "target": gpu.target.name,
+            "sm_count": gpu.sm_count,
+            "l2_bytes": gpu.l2_bytes,
+        },
         versions={
             "nvfp4-ladder": own_version,
             "source": SOURCE_DIGEST[:12],

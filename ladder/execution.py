@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from common.emulator.counters import Counters
     from ladder.step import Step
 
-# Multiply-adds a second, rounded down from emulated runs on two cores with race checks off.
-_EMULATOR_RATES = {"tcgen05": 2e9, "Hopper": 3e8, "SM120": 1e8}
+# From emulated runs on two cores with race checks off: multiply-adds a second, and the length of
+# K that takes as long as a tile's epilogue. Operands that pass through registers are far slower.
+_TCGEN05_SPEED = (3e9, 2048)
+_REGISTER_SPEED = (1e8, 128)
 _DEFAULT_MINUTES = 15
 
 
@@ -82,8 +84,9 @@ def run(
 
 
 def check_emulation_size(step: Step, shape: tuple[int, int, int], options: Options) -> None:
-    seconds = _padded_macs(step, shape) / _EMULATOR_RATES[step.targets[0].family]
-    minutes = seconds / 60 * (3 if options.races else 1)
+    m, n, k = shape
+    rate, epilogue_k = _TCGEN05_SPEED if step.targets[0].family == "tcgen05" else _REGISTER_SPEED
+    minutes = _padded_macs(step, (m, n, k + epilogue_k)) / rate / 60 * (1.5 if options.races else 1)
     setting = os.environ.get("LADDER_EMULATOR_MINUTES", _DEFAULT_MINUTES)
     try:
         limit = float(setting)

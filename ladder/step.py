@@ -159,7 +159,9 @@ class Step:
 
     def _kernel(self, name: str) -> Kernel:
         if name not in self.kernels:
-            raise ValueError(f"{self.name} has no kernel {name!r}. Choose from {list(self.kernels)}")
+            raise ValueError(
+                f"{self.name} has no kernel {name!r}. Choose from {list(self.kernels)}"
+            )
         return self.kernels[name]
 
     def _edited_name(self) -> str:

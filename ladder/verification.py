@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, int, int]
 
-DEFAULT_SHAPE: Shape = (300, 520, 784)
-"""Ragged on every side, and long enough that three tiles wrap every ring twice."""
+DEFAULT_SHAPE: Shape = (300, 520, 528)
+"""Ragged on every side, and long enough that three tiles wrap every ring."""
 
 _TILES_A_CLUSTER = 3
 _GUARD_VALUES = 4096

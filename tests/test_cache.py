@@ -29,7 +29,9 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "a cache"
 
 
-def test_two_processes_fill_one_cache_and_another_checkout_uses_it_without_the_dsl(folder, tmp_path):
+def test_two_processes_fill_one_cache_and_another_checkout_uses_it_without_the_dsl(
+    folder, tmp_path
+):
     verify = "import ladder; print(ladder.load(0).verify(8, 8, 16, on='emulator').step)"
     builders = [python(verify, folder) for _ in range(2)]
     assert [builder.communicate()[0] for builder in builders] == ["step00\n"] * 2

@@ -61,7 +61,9 @@ def test_saturates_on_one_level():
 @pytest.mark.parametrize("tensor_scale", [None, 1.0])
 def test_zeros_come_back_as_zeros(tensor_scale):
     assert not ladder.quantize(torch.zeros(3, 32), tensor_scale).dequantize().any()
-    a = ladder.quantize(torch.cat([torch.zeros(1, 16), torch.full((1, 16), 0.001)], 1), tensor_scale)
+    a = ladder.quantize(
+        torch.cat([torch.zeros(1, 16), torch.full((1, 16), 0.001)], 1), tensor_scale
+    )
     assert as_bytes(a.scales)[0, 0] == 0x38
     assert not a.dequantize()[0, :16].any()
     assert a.dequantize()[0, 16:].tolist() == pytest.approx([0.001] * 16, rel=0.03)
@@ -169,16 +171,32 @@ SCALES = torch.ones(2, 2).to(torch.float8_e4m3fn)
         (lambda: ladder.NVFP4Tensor(CODES.int(), SCALES), TypeError, "codes must be a torch.uint8"),
         (lambda: ladder.NVFP4Tensor(CODES, SCALES.float()), TypeError, "float8_e4m3fn"),
         (lambda: ladder.NVFP4Tensor(CODES[:, :12], SCALES), ValueError, "K is 24"),
-        (lambda: ladder.NVFP4Tensor(CODES, SCALES[:1]), ValueError, r"shape \[2, 2\], not \[1, 2\]"),
-        (lambda: ladder.NVFP4Tensor(CODES, SCALES.to("meta")), ValueError, "cpu and scales on meta"),
+        (
+            lambda: ladder.NVFP4Tensor(CODES, SCALES[:1]),
+            ValueError,
+            r"shape \[2, 2\], not \[1, 2\]",
+        ),
+        (
+            lambda: ladder.NVFP4Tensor(CODES, SCALES.to("meta")),
+            ValueError,
+            "cpu and scales on meta",
+        ),
         (lambda: ladder.NVFP4Tensor(CODES, (-SCALES.float()).to(SCALES)), ValueError, "is -1.0"),
-        (lambda: ladder.NVFP4Tensor(CODES, torch.full_like(SCALES, torch.nan)), ValueError, "is nan"),
+        (
+            lambda: ladder.NVFP4Tensor(CODES, torch.full_like(SCALES, torch.nan)),
+            ValueError,
+            "is nan",
+        ),
         (lambda: ladder.NVFP4Tensor(CODES, SCALES, torch.nan), ValueError, "tensor_scale is nan"),
         (lambda: ladder.NVFP4Tensor(CODES, SCALES, 1e39), ValueError, "inf in FP32"),
         (lambda: ladder.NVFP4Tensor(CODES, SCALES, torch.ones(2)), TypeError, "one number"),
         (lambda: ladder.quantize(block(1)).to(torch.float16), TypeError, "dequantize"),
         (lambda: ladder.quantize(block(1)).copy_(block(1)), TypeError, "ladder.quantize"),
-        (lambda: ladder.quantize(block(1)).copy_(ladder.NVFP4Tensor(CODES, SCALES)), ValueError, "shape"),
+        (
+            lambda: ladder.quantize(block(1)).copy_(ladder.NVFP4Tensor(CODES, SCALES)),
+            ValueError,
+            "shape",
+        ),
     ],
 )
 def test_bad_input(call, error, message):

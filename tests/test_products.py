@@ -74,7 +74,9 @@ def column_slice(tensor):
 def test_views_equal_their_contiguous_copies(step, device, view, k):
     case = exact_case(20, 24, k, device=device)
     a, b = (
-        ladder.NVFP4Tensor(view(x.codes), view(x.scales.view(torch.uint8)).view(E4M3), x.tensor_scale)
+        ladder.NVFP4Tensor(
+            view(x.codes), view(x.scales.view(torch.uint8)).view(E4M3), x.tensor_scale
+        )
         for x in (case.a, case.b)
     )
     assert torch.equal(step(a, b), expected(case.a, case.b))

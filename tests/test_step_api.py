@@ -1,6 +1,5 @@
 """Loading, changing and verifying steps, and the errors on the way."""
 
-
 import pytest
 import torch
 
@@ -64,7 +63,11 @@ def test_an_older_gpu_gets_the_emulator_or_a_plain_message(monkeypatch):
         (lambda: ladder.load("../os"), ValueError, "no step"),
         (lambda: STEP(ones(2, 32), ones(2, 48)), ValueError, r"K differs: a is \[2, 32\]"),
         (lambda: STEP(torch.ones(2, 32), ones(2, 32)), TypeError, r"ladder.quantize\(a\)"),
-        (lambda: STEP(ones(2, 32), ones(2, 32).to("meta")), ValueError, "a is on cpu and b on meta"),
+        (
+            lambda: STEP(ones(2, 32), ones(2, 32).to("meta")),
+            ValueError,
+            "a is on cpu and b on meta",
+        ),
         (lambda: STEP(*[ones(2, 32).to("meta")] * 2), ValueError, "cannot run on meta"),
         (lambda: STEP(ones(2, 32), ones(2, 32), out=torch.ones(2, 2)), TypeError, "float16"),
         (lambda: STEP(ones(2, 32), ones(2, 32), out=torch.ones(2).half()), ValueError, "shape"),

@@ -39,7 +39,9 @@ def _bind_cublaslt(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
         raise ValueError("this baseline applies block scales only. Quantise with tensor_scale=1.0")
     codes = [operand.codes.view(torch.float4_e2m1fn_x2) for operand in (a, b)]
     scales = [operand.repacked_scales().flatten().view(torch.float8_e4m3fn) for operand in (a, b)]
-    return lambda: torch._scaled_mm(codes[0], codes[1].T, scales[0], scales[1], out_dtype=torch.float16)
+    return lambda: torch._scaled_mm(
+        codes[0], codes[1].T, scales[0], scales[1], out_dtype=torch.float16
+    )
 
 
 def blackwell_arms() -> list[Arm]:
@@ -76,7 +78,9 @@ def expansion_bytes(m: int, n: int, k: int) -> int:
 
 
 def _bind_copy(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
-    source = torch.ones(expansion_bytes(*product_shape(a, b)) // 4, dtype=torch.float16, device=a.device)
+    source = torch.ones(
+        expansion_bytes(*product_shape(a, b)) // 4, dtype=torch.float16, device=a.device
+    )
     destination = torch.empty_like(source)
     return lambda: destination.copy_(source)
 
@@ -87,7 +91,9 @@ def _check_copy(case: Case, copied: torch.Tensor) -> None:
 
 
 def _check_expansion(case: Case, expanded_b: torch.Tensor) -> None:
-    if not torch.equal(expanded_b, NVFP4Tensor(case.b.codes, case.b.scales).dequantize(torch.float16)):
+    if not torch.equal(
+        expanded_b, NVFP4Tensor(case.b.codes, case.b.scales).dequantize(torch.float16)
+    ):
         raise VerificationError("The expanded values differ from the dequantised ones.")
 
 

@@ -21,7 +21,7 @@ _MOST_SETS = 64
 
 @dataclass(frozen=True)
 class Protocol:
-    """Each round replays a CUDA graph of every arm in turn, starting one arm later than the last."""
+    """Each round replays a CUDA graph of every arm in turn, starting one arm later each time."""
 
     name: str
     rounds: int

@@ -36,7 +36,7 @@ def decode(word: dsl.Int32, scale: dsl.Int32) -> list[dsl.Int32]:
 
 
 def decode_byte(word: dsl.Int32, byte: dsl.Int32, scale: dsl.Int32) -> dsl.Int32:
-    """The two codes in one byte of a word, as an FP16 pair in their own order, in 6 instructions."""
+    """The two codes in one byte of a word, as an FP16 pair in their order, in 6 instructions."""
     codes = dsl.ptx(
         "prmt.b32 $out, $word, 0, $pick;", out=dsl.Int32, word=word, pick=0x4440 | byte, pure=True
     )

@@ -13,7 +13,11 @@ def shared_base() -> dsl.Int32:
 def in_cta(address: dsl.Int32, rank: dsl.Int32) -> dsl.Int32:
     """The same place in the shared memory of another CTA of the cluster."""
     return dsl.ptx(
-        "mapa.shared::cluster.u32 $out, $at, $rank;", out=dsl.Int32, at=address, rank=rank, pure=True
+        "mapa.shared::cluster.u32 $out, $at, $rank;",
+        out=dsl.Int32,
+        at=address,
+        rank=rank,
+        pure=True,
     )
 
 
@@ -29,7 +33,9 @@ def load_shared(address: dsl.Int32, kind: str = "b32") -> dsl.Int32:
 
 
 def load_shared_16_bytes(address: dsl.Int32) -> list[dsl.Int32]:
-    words: list[dsl.Int32] = dsl.ptx("ld.shared.v4.b32 $out, [$at];", out=[dsl.Int32] * 4, at=address)
+    words: list[dsl.Int32] = dsl.ptx(
+        "ld.shared.v4.b32 $out, [$at];", out=[dsl.Int32] * 4, at=address
+    )
     return words
 
 

@@ -31,7 +31,9 @@ class MBarrier:
         self._gathered = Clock()
         self._init = init
         timelines = cta.cluster.timelines
-        self._timeline = timelines and timelines.new(f"a copy counted on {self.name}", ordered=False)
+        self._timeline = timelines and timelines.new(
+            f"a copy counted on {self.name}", ordered=False
+        )
 
     def check_initialised_for(self, warp: Warp) -> None:
         init = self._init
@@ -63,7 +65,11 @@ class MBarrier:
 
     def delivery(self, clock: Clock | None, site: Site) -> Access | None:
         """The stamp of a copy that the current phase counts."""
-        return Access(self._timeline, self.phase + 1, clock, site) if self._timeline and clock else None
+        return (
+            Access(self._timeline, self.phase + 1, clock, site)
+            if self._timeline and clock
+            else None
+        )
 
     def deliver(self, byte_count: int, clock: Clock | None, time: float) -> None:
         self.bytes_delivered += byte_count

@@ -104,6 +104,8 @@ def _wavefronts(addresses: bytes, size: int, lanes: Lanes) -> tuple[int, int]:
     words = max(1, size // 4)
     groups: dict[int, set[int]] = {}
     for lane, address in zip(lanes.ids, np.frombuffer(addresses, np.int64).tolist(), strict=True):
-        groups.setdefault(lane * words // 32, set()).update(range(address // 4, address // 4 + words))
+        groups.setdefault(lane * words // 32, set()).update(
+            range(address // 4, address // 4 + words)
+        )
     passes = sum(max(Counter(word % 32 for word in group).values()) for group in groups.values())
     return passes, len(groups)

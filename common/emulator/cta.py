@@ -29,6 +29,8 @@ def unflatten(index: int, shape: Triple) -> Triple:
 
 
 class Cluster:
+    position: Triple
+
     def __init__(self, machine: Machine, index: int, sms: list[int]) -> None:
         self.machine, self.index, self.sms = machine, index, sms
         config = machine.config
@@ -52,6 +54,11 @@ class Cluster:
 
 
 class Cta:
+    cluster: Cluster
+    rank: int
+    sm: int
+    position: Triple
+
     def __init__(self, cluster: Cluster, rank: int, sm: int) -> None:
         machine, config = cluster.machine, cluster.machine.config
         self.cluster, self.rank, self.sm = cluster, rank, sm
@@ -106,7 +113,9 @@ class Cta:
     def visit(self, access: Access | None) -> None:
         """Another CTA, or an asynchronous operation, reaches into this one."""
         if self.exit:
-            raise KernelFault("exited CTA", f"{self.name} is addressed after it has exited", self.exit)
+            raise KernelFault(
+                "exited CTA", f"{self.name} is addressed after it has exited", self.exit
+            )
         if access:
             self._visits[access.timeline] = access
 

@@ -68,5 +68,7 @@ def _compile(function: Any, args: list[Any], target: str | None) -> tuple[Any, l
         options = f"--gpu-arch {target} --keep-ptx --generate-line-info --dump-dir '{folder}'"
         compiled = cute.compile(function, *args, options=options)
     parameters = inspect.signature(function).parameters.values()
-    constant = {i for i, parameter in enumerate(parameters) if "Constexpr" in str(parameter.annotation)}
+    constant = {
+        i for i, parameter in enumerate(parameters) if "Constexpr" in str(parameter.annotation)
+    }
     return compiled, [arg for index, arg in enumerate(args) if index not in constant]

@@ -111,7 +111,13 @@ class _Runtime:
     def _encode_tiled(self, out: int, element: int, rank: int, *fields: int) -> None:
         address, extents, strides, box, steps, interleave, swizzle, _, nan_fill = fields
         dense = set(_array(steps, c_uint32, rank)) == {1}
-        if element not in _ELEMENT_BITS or swizzle >= len(SWIZZLES) or interleave or nan_fill or not dense:
+        if (
+            element not in _ELEMENT_BITS
+            or swizzle >= len(SWIZZLES)
+            or interleave
+            or nan_fill
+            or not dense
+        ):
             raise NotImplementedError("the emulator models only plain tiled tensor maps")
         tiled = tensor_maps.Tiled(
             address or 0,

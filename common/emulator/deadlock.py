@@ -28,7 +28,9 @@ def report(clusters: list[Cluster]) -> KernelFault:
 
 
 def over_budget(clusters: list[Cluster], budget: int) -> KernelFault:
-    strands = [strand for cluster in clusters[:1] for warp in cluster.warps for strand in warp.strands]
+    strands = [
+        strand for cluster in clusters[:1] for warp in cluster.warps for strand in warp.strands
+    ]
     return KernelFault(
         "instruction budget",
         f"the kernel has not finished after {budget:,} warp instructions. If it is long and not "

@@ -148,12 +148,17 @@ class Op:
         slot = self.destination(name)
         stored = self.program.registers.dtype(slot)
         self._check_width(name, stored, dtype)
-        same_width, source = stored.itemsize == dtype.itemsize, dtype if dtype.kind == "i" else bits_of(dtype)
+        same_width, source = (
+            stored.itemsize == dtype.itemsize,
+            dtype if dtype.kind == "i" else bits_of(dtype),
+        )
 
         def write(warp: Warp, lanes: Lanes, values: Array) -> None:
             if values.dtype is not stored:
                 values = values.view(stored) if same_width else values.view(source).astype(stored)
-            warp.regs[slot] = values if lanes.full else np.where(lanes.mask, values, warp.regs[slot])
+            warp.regs[slot] = (
+                values if lanes.full else np.where(lanes.mask, values, warp.regs[slot])
+            )
 
         return write
 
@@ -190,6 +195,9 @@ class Op:
         if len(readers) == 1:
             (a,) = readers
             return lambda warp, lanes: write(warp, lanes, function(a(warp)))
+        if len(readers) == 3:
+            a, b, c = readers
+            return lambda warp, lanes: write(warp, lanes, function(a(warp), b(warp), c(warp)))
         if len(readers) == 2:
             a, b = readers
             return lambda warp, lanes: write(warp, lanes, function(a(warp), b(warp)))

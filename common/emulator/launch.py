@@ -86,7 +86,10 @@ def emulate(
         budget=budget,
     )
     parameters, regions = _bind(program, args)
-    regions += [_region(f"tensor {index}", tensor, may_have_gaps=True) for index, tensor in enumerate(tensors)]
+    regions += [
+        _region(f"tensor {index}", tensor, may_have_gaps=True)
+        for index, tensor in enumerate(tensors)
+    ]
     variables = program.layout.module_variables()
     memory = GlobalMemory([*regions, *variables.values()])
     symbols = {name: region.start for name, region in variables.items()}
@@ -100,7 +103,9 @@ _thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 def _triple(name: str, shape: Shape) -> Triple:
     try:
-        sides = [operator.index(side) for side in (shape if isinstance(shape, Sequence) else [shape])]
+        sides = [
+            operator.index(side) for side in (shape if isinstance(shape, Sequence) else [shape])
+        ]
     except TypeError:
         sides = []
     if not 1 <= len(sides) <= 3 or min(sides) < 1:
@@ -135,7 +140,9 @@ def _bind(program: Program, args: Sequence[Argument | bytes]) -> tuple[Region, l
             raise ValueError(
                 f"{name} has {len(value)} bytes, but {parameter.name} takes {size_of(parameter)}"
             )
-        space.slice(program.layout.offsets[parameter], len(value))[:] = np.frombuffer(value, np.uint8)
+        space.slice(program.layout.offsets[parameter], len(value))[:] = np.frombuffer(
+            value, np.uint8
+        )
     return space, regions
 
 

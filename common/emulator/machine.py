@@ -24,6 +24,8 @@ _PROGRESS_EVERY = 50_000
 
 
 class Machine:
+    config: Config
+
     def __init__(
         self,
         program: Program,

@@ -15,7 +15,12 @@ from common.emulator.races import Access, Shadow, Timelines
 
 # Global addresses are the host's own, which lie far below these windows of generic addresses.
 WINDOW_BITS = 56
-WINDOWS = {"global": 0, "shared": 1 << WINDOW_BITS, "local": 2 << WINDOW_BITS, "param": 3 << WINDOW_BITS}
+WINDOWS = {
+    "global": 0,
+    "shared": 1 << WINDOW_BITS,
+    "local": 2 << WINDOW_BITS,
+    "param": 3 << WINDOW_BITS,
+}
 
 RANK_SHIFT = 24
 """A shared address carries its CTA's rank in the cluster from this bit."""
@@ -49,7 +54,8 @@ class Region:
 
     def cells(self, addresses: Array, size: int) -> tuple[Array, Array]:
         """The region as an array of `size`-byte cells, and the index of each aligned address."""
-        self.check(int(addresses.min()), int(addresses.max()) + size)
+        listed = addresses.tolist()  # For 32 values, Python's min and max beat NumPy's.
+        self.check(min(listed), max(listed) + size)
         skip = -self.start % size
         if size not in self._cells:
             count = (len(self.data) - skip) // size
@@ -65,8 +71,12 @@ def region_of(name: str, tensor: torch.Tensor) -> Region:
     """The bytes from a CPU tensor's first element to its last."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     size = (last + 1) * tensor.itemsize if tensor.numel() else 0
-    data = (ctypes.c_uint8 * size).from_address(tensor.data_ptr())
-    return Region(name, tensor.data_ptr(), np.frombuffer(data, np.uint8))
+    return _host_region(name, tensor.data_ptr(), size)
+
+
+def _host_region(name: str, start: int, size: int) -> Region:
+    data = memoryview((ctypes.c_uint8 * size).from_address(start))
+    return Region(name, start, np.frombuffer(data, np.uint8))
 
 
 class GlobalMemory:
@@ -78,8 +88,7 @@ class GlobalMemory:
             if self._regions and region.start < self._regions[-1].end:  # Two views of one tensor.
                 first = self._regions.pop()
                 size = max(first.end, region.end) - first.start
-                data = np.frombuffer((ctypes.c_uint8 * size).from_address(first.start), np.uint8)
-                region = Region(f"{first.name} and {region.name}", first.start, data)
+                region = _host_region(f"{first.name} and {region.name}", first.start, size)
             if len(region.data):
                 self._regions.append(region)
         self._starts = [region.start for region in self._regions]
@@ -100,7 +109,9 @@ class SharedMemory(Region):
 
     def __init__(self, owner: str, size: int, timelines: Timelines | None, grain: int) -> None:
         whole = np.full(-(-(RESERVED_SHARED + size) // CHUNK) * CHUNK, POISON, np.uint8)
-        super().__init__(f"{owner}'s shared memory", RESERVED_SHARED, whole[RESERVED_SHARED:][:size])
+        super().__init__(
+            f"{owner}'s shared memory", RESERVED_SHARED, whole[RESERVED_SHARED:][:size]
+        )
         self._chunks = whole.view(f"V{CHUNK}")
         self._grain = grain
         self._shadow = None
@@ -111,7 +122,9 @@ class SharedMemory(Region):
     def describe(self, offset: int) -> str:
         return f"byte {offset - self.start} of {self.name}"
 
-    def note(self, offsets: Array, size: int, access: Access | None, writes: bool, atomic: bool) -> None:
+    def note(
+        self, offsets: Array, size: int, access: Access | None, writes: bool, atomic: bool
+    ) -> None:
         """Check a warp's loads, stores or atomics for races."""
         if self._shadow and access:
             cells = offsets[:, None] + np.arange(0, size, self._grain)
@@ -123,7 +136,8 @@ class SharedMemory(Region):
         self.check(chunks.low, chunks.high)
         if self._shadow and access:
             self._shadow.read(chunks.flat, access)
-        return self._chunks.take(chunks.index).view(np.uint8)
+        data: Array = self._chunks.take(chunks.index)
+        return data.view(np.uint8)
 
     def write_chunks(self, chunks: Chunks, data: Array, access: Access | None) -> None:
         self.check(chunks.low, chunks.high)
@@ -155,7 +169,12 @@ class TensorMemory:
             self._shadow = Shadow(timelines, shape, self._describe, tmem=True)
 
     def view(
-        self, column: int, width: int, access: Access | None, writes: bool, quarter: int | None = None
+        self,
+        column: int,
+        width: int,
+        access: Access | None,
+        writes: bool,
+        quarter: int | None = None,
     ) -> Array:
         """Some columns, of one quarter of the lanes or of them all, to read or to write."""
         columns = slice(column, column + width)
@@ -177,4 +196,6 @@ class TensorMemory:
 
 def check_aligned(address: int, alignment: int, what: str) -> None:
     if address % alignment:
-        raise KernelFault("misaligned access", f"{what} at {address:#x} needs {alignment} bytes' alignment")
+        raise KernelFault(
+            "misaligned access", f"{what} at {address:#x} needs {alignment} bytes' alignment"
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -44,6 +45,9 @@ PRED, U8, U16, U32, U64, S32, S64, F32, F64 = (
 )
 
 
+float_limits: Callable[[DType], Any] = ml_dtypes.finfo
+
+
 def bits_of(dtype: DType) -> DType:
     """The type in which a register holds a value of `dtype`."""
     return dtype if dtype == PRED or dtype.itemsize == 16 else np.dtype(f"u{dtype.itemsize}")
@@ -79,12 +83,12 @@ def narrow(exact: Array, dtype: DType, mode: str = "rn") -> Array:
 def canonical(values: Array) -> Array:
     """Arithmetic on a GPU gives one NaN: every bit set but the sign."""
     nan = np.isnan(values)
-    if not np.count_nonzero(nan) or values.dtype == F64:
+    if 1 not in nan.tobytes() or values.dtype == F64:
         return values
     bits = bits_of(values.dtype)
     return np.where(nan, bits.type(np.iinfo(bits).max >> 1), values.view(bits)).view(values.dtype)
 
 
 def flush_subnormals(values: Array) -> Array:
-    tiny = np.abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal
+    tiny = np.abs(values) < float_limits(values.dtype).smallest_normal
     return np.where(tiny, np.copysign(np.zeros_like(values), values), values)

@@ -28,7 +28,11 @@ class Program:
         self.takes_whole_sm = False
         """It uses TMEM or moves registers, and sharing either with another CTA is not modelled."""
 
-        last = entry.statements[-1] if entry.statements else Statement(None, "", (), Scope(), 1, None, 0)
+        last = (
+            entry.statements[-1]
+            if entry.statements
+            else Statement(None, "", (), Scope(), 1, None, 0)
+        )
         statements = [*entry.statements, last._replace(guard=None, opcode="ret", operands=())]
         self.sites = [
             Site(index, s.opcode, s.ptx_line, s.file, s.line) for index, s in enumerate(statements)

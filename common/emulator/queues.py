@@ -1,4 +1,4 @@
-"""Asynchronous operations. Each reads and writes memory when it completes, not when it is issued."""
+"""Asynchronous operations. Each reads and writes memory when it completes, not at its issue."""
 
 from __future__ import annotations
 
@@ -48,7 +48,9 @@ class Queue:
     ) -> None:
         """Complete at `time`, or after the operation before. `clock` is the issuer's."""
         self.issued += 1
-        access = Access(self.timeline, self.issued, clock, site) if self.timeline and clock else None
+        access = (
+            Access(self.timeline, self.issued, clock, site) if self.timeline and clock else None
+        )
         self._last_time = time = max(time, self._last_time)
 
         def complete() -> None:

@@ -96,7 +96,8 @@ class RegisterFile:
         return self._slots[key]
 
     def dtype(self, slot: int) -> DType:
-        return self._initial[slot].dtype
+        dtype: DType = self._initial[slot].dtype
+        return dtype
 
     def initial(self, warp: Warp) -> list[Array]:
         registers = [*self._initial]

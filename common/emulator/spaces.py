@@ -32,7 +32,6 @@ _BY_WINDOW = {window >> WINDOW_BITS: space for space, window in WINDOWS.items()}
 _WITHIN_WINDOW = (1 << WINDOW_BITS) - 1
 
 
-
 class Kind(NamedTuple):
     name: str
     writes: bool
@@ -93,7 +92,9 @@ def locate(
     for chosen in _split(addresses >> WINDOW_BITS):
         space, _ = resolve_generic(int(addresses[chosen][0]))
         inner = addresses[chosen] & _WITHIN_WINDOW
-        for part, cells, index in _locate_in(warp, _subset(lanes, chosen), site, space, inner, size, kind):
+        for part, cells, index in _locate_in(
+            warp, _subset(lanes, chosen), site, space, inner, size, kind
+        ):
             yield np.arange(len(addresses))[chosen][part], cells, index
 
 
@@ -103,18 +104,24 @@ def _locate_in(
     machine = warp.machine
     if space == "global":
         if kind != UPDATE:
-            counts = {f"global_{kind.name}_instructions": 1, f"global_{kind.name}_sectors": counters.sectors(addresses)}
+            counts = {
+                f"global_{kind.name}_instructions": 1,
+                f"global_{kind.name}_sectors": counters.sectors(addresses),
+            }
             machine.counters.add(site, **counts)
-        region = machine.memory.region(int(addresses.min()))
-        if int(addresses.max()) < region.end:
+        listed = addresses.tolist()
+        region = machine.memory.region(min(listed))
+        if max(listed) < region.end:
             yield slice(None), *region.cells(addresses, size)
         else:
-            for lane, address in enumerate(addresses.tolist()):
+            for lane, address in enumerate(listed):
                 one = slice(lane, lane + 1)
                 yield one, *machine.memory.region(address).cells(addresses[one], size)
     elif space in SHARED:
         passes, fewest = counters.wavefronts(addresses, size, lanes)
-        machine.counters.add(site, shared_wavefronts=passes, excess_shared_wavefronts=passes - fewest)
+        machine.counters.add(
+            site, shared_wavefronts=passes, excess_shared_wavefronts=passes - fewest
+        )
         for chosen in _split(addresses >> RANK_SHIFT):
             cta = warp.cta.owner_of(int(addresses[chosen][0]) % 2**32, space)
             offsets, access = addresses[chosen] & OFFSET_MASK, warp.access(site)
@@ -128,14 +135,17 @@ def _locate_in(
         Region("a thread's local memory", 0, np.empty(frame, np.uint8)).cells(addresses, size)
         if "local" not in warp.state:
             warp.state["local"] = Region("local memory", 0, np.full(WARP * frame, POISON, np.uint8))
-        yield slice(None), *warp.state["local"].cells(addresses + lanes.index * frame, size)
+        local: Region = warp.state["local"]
+        yield slice(None), *local.cells(addresses + lanes.index * frame, size)
     elif not kind.writes:
         yield slice(None), *machine.parameters.cells(addresses, size)
     else:
         raise KernelFault("out of bounds", "a kernel's parameters are read-only")
 
 
-def load(warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, kind: Kind = LOAD) -> Array:
+def load(
+    warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, kind: Kind = LOAD
+) -> Array:
     """[active lane, byte]."""
     result = np.empty(len(addresses), f"V{size}")
     for chosen, cells, index in locate(warp, lanes, site, space, addresses, size, kind):
@@ -143,7 +153,15 @@ def load(warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, siz
     return result.view(np.uint8).reshape(-1, size)
 
 
-def store(warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, data: Array, kind: Kind = STORE) -> None:
+def store(
+    warp: Warp,
+    lanes: Lanes,
+    site: Site,
+    space: str,
+    addresses: Array,
+    data: Array,
+    kind: Kind = STORE,
+) -> None:
     """`data` has one row for each active lane."""
     size = data.nbytes // len(addresses)
     rows = np.ascontiguousarray(data).reshape(-1).view(f"V{size}")

@@ -73,7 +73,7 @@ def operand_chunks(
     elif row_bytes > room:
         raise KernelFault(
             "illegal descriptor",
-            f"{descriptor:#x}: a row's {row_bytes} bytes run past the end of their {swizzle}-byte line",
+            f"{descriptor:#x}: a row's {row_bytes} bytes run off their {swizzle}-byte line",
         )
     group, row = np.divmod(np.arange(rows)[:, None], CORE_ROWS)
     return Chunks(start + group * stride + row * (swizzle or CHUNK) + along, swizzle)

@@ -51,7 +51,9 @@ class Tiled:
     @staticmethod
     def of(source: TensorMap) -> Tiled:
         address, bits = source.tensor.data_ptr(), 8 * source.tensor.itemsize
-        return Tiled(address, bits, source.extents, source.strides, source.box[::-1], source.swizzle)
+        return Tiled(
+            address, bits, source.extents, source.strides, source.box[::-1], source.swizzle
+        )
 
     @cached_property
     def box_shape(self) -> tuple[int, ...]:
@@ -69,13 +71,17 @@ class Tiled:
     def overlap(self, memory: GlobalMemory, at: tuple[int, ...]) -> tuple[Array, Any] | None:
         """The bytes of the tensor that the box at `at` covers, and their index within the box."""
         if at[0] * self.element_bits % 128:
-            raise KernelFault("misaligned access", f"a box at {at} must start on a 16-byte boundary")
+            raise KernelFault(
+                "misaligned access", f"a box at {at} must start on a 16-byte boundary"
+            )
         starts = (at[0] * self.element_bits // 8, *at[1:])
         extents = (self.extents[0] * self.element_bits // 8, *self.extents[1:])
         strides = (1, *self.strides)
         first = last = self.address
         within = []
-        for start, side, extent, stride in zip(starts, self.box_shape[::-1], extents, strides, strict=True):
+        for start, side, extent, stride in zip(
+            starts, self.box_shape[::-1], extents, strides, strict=True
+        ):
             low, high = max(start, 0), min(start + side, extent)
             if low >= high:
                 return None

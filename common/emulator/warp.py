@@ -19,6 +19,7 @@ from common.emulator.races import Access, Clock
 
 if TYPE_CHECKING:
     from common.emulator.cta import Cta
+    from common.emulator.machine import Machine
     from common.emulator.queues import Queue
 
 _SLICE, _SLICE_CYCLES = 64, 400
@@ -80,9 +81,11 @@ class Waiters(list[Strand]):
 
 
 class Warp:
+    machine: Machine
+
     def __init__(self, cta: Cta, index: int, threads: int) -> None:
         self.cta, self.index = cta, index
-        self.machine = machine = cta.cluster.machine
+        machine = self.machine = cta.cluster.machine
         self.name = f"{cta.name} warp {index}"
         self.live = (1 << min(threads, WARP)) - 1
         self.strands = [Strand(self, lanes_of(self.live), 0)]
@@ -94,7 +97,7 @@ class Warp:
         self.queues: dict[str, Queue] = {}
         self.state: dict[Any, Any] = {}
         """What an instruction family keeps for each warp, under a key of its own."""
-        self.on_exit: list[Callable[[], None]] = []
+        self.on_exit: list[Callable[[], object]] = []
         """Called whenever some lanes exit."""
         self.late_registers: set[int] = set()
         """Registers that a load in flight will fill. Reading one first calls `finish_loads`."""
@@ -196,25 +199,29 @@ class Warp:
         ahead = [s.pc for s in self.strands if s.pc > strand.pc and not s.parked]
         horizon = min(ahead, default=math.inf)
         self.strand, lanes = strand, strand.lanes
+        late, cycles = self.late_registers, self._cycles_each
 
         for done in range(1, allowance + 1):
-            run, _, guard, members, reads = code[strand.pc]
-            if self.late_registers and not self.late_registers.isdisjoint(reads):
+            pc = strand.pc
+            run, _, guard, members, reads = code[pc]
+            if late and not late.isdisjoint(reads):
                 self.finish_loads()
-            active = lanes.bits & true_lanes(guard(self)) if guard else lanes.bits
-            if members and active and members(self, lanes_of(active).first) & self.live & ~lanes.bits:
+            active: Lanes | None = lanes
+            if guard:
+                chosen = lanes.bits & true_lanes(guard(self))
+                active = lanes if chosen == lanes.bits else lanes_of(chosen) if chosen else None
+            if members and active and members(self, active.first) & self.live & ~lanes.bits:
                 strand.gathering = True
                 return done
-            executed[strand.pc] += 1
-            self.time += self._cycles_each
-            outcome = run(self, lanes if active == lanes.bits else lanes_of(active)) if active else None
+            executed[pc] += 1
+            self.time += cycles
 
-            if outcome is None:
-                strand.pc += 1
-            elif active == lanes.bits and type(outcome) is Jump:
+            if not active or (outcome := run(self, active)) is None:
+                strand.pc = pc + 1
+            elif active is lanes and type(outcome) is Jump:
                 strand.pc = outcome.target
             else:
-                self._divert(strand, active, outcome)
+                self._divert(strand, active.bits, outcome)
                 return done
             if strand.pc >= horizon:
                 return done
@@ -222,7 +229,9 @@ class Warp:
 
     def _divert(self, strand: Strand, active: int, outcome: Outcome) -> None:
         if skipped := strand.lanes.bits & ~active:
-            self.strands.append(Strand(self, lanes_of(skipped), strand.pc + 1, yields=strand.yields))
+            self.strands.append(
+                Strand(self, lanes_of(skipped), strand.pc + 1, yields=strand.yields)
+            )
             strand.lanes = lanes_of(active)
         if isinstance(outcome, Jump):
             strand.pc = outcome.target

@@ -143,4 +143,4 @@ def _row_pieces(m: int, n: int, k: int, device: torch.device) -> Iterator[torch.
     # An odd stride visits every position within a tile. The last row has the largest addresses.
     stride = m * n * k // _FULL_CHECK_MACS | 1
     rows = torch.arange(m - 1, -1, -stride, device=device).flip(0)
-    yield from rows.split(max(1, _PIECE_ELEMENTS // max(n, k)))
+    yield from torch.split(rows, max(1, _PIECE_ELEMENTS // max(n, k)))

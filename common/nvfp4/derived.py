@@ -16,6 +16,7 @@ class Derived:
         self._buffer: torch.Tensor | None = None
         self._made_from: object = None
         self._edited_by_graph = False
+        self._exposures = 0
 
     def get(self) -> torch.Tensor:
         state = self._source_state()
@@ -41,8 +42,12 @@ class Derived:
             self._buffer.copy_(self._make(self._source))
             self._made_from = self._source_state()
 
+    def expose(self) -> None:
+        """The source has been handed out, and may be edited in a way that torch does not count."""
+        self._exposures += 1
+
     def _source_state(self) -> object:
         if self._source.device.type == "cpu":
             # The bytes themselves, because an edit through NumPy has no version.
             return self._source.view(torch.uint8).numpy().tobytes()
-        return self._source._version
+        return self._source._version, self._exposures

@@ -47,6 +47,8 @@ class NVFP4Tensor:
 
     @property
     def scales(self) -> torch.Tensor:
+        for layout in self._layouts.values():
+            layout.expose()
         return self._scales
 
     @scales.setter
@@ -112,9 +114,9 @@ class NVFP4Tensor:
                 f"cannot copy shape {list(other.shape)} into shape {list(self.shape)}. "
                 "Make a new tensor instead"
             )
-        validation.check_block_scales(other.scales)
+        validation.check_block_scales(other._scales)
         self._codes.copy_(other.codes)
-        self._scales.copy_(other.scales)
+        self._scales.copy_(other._scales)
         self._tensor_scale.copy_(other.tensor_scale)
         for layout in self._layouts.values():
             layout.refresh()

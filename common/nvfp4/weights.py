@@ -1,4 +1,4 @@
-"""Real weights to quantise: one layer of distilgpt2, or a slice of it that ships with the package."""
+"""Real weights to quantise: one layer of distilgpt2, or the slice of it that is in data/."""
 
 from __future__ import annotations
 

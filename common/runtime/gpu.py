@@ -157,7 +157,9 @@ def _attributes(cluster: int, dependent: bool) -> list[Any]:
 def _encode(arg: Argument) -> bytes:
     if isinstance(arg, TensorMap):
         address, size = arg.tensor.data_ptr(), arg.tensor.itemsize
-        return encode_tensor_map(address, size, arg.extents, arg.strides, arg.box[::-1], arg.swizzle)
+        return encode_tensor_map(
+            address, size, arg.extents, arg.strides, arg.box[::-1], arg.swizzle
+        )
     if isinstance(arg, torch.Tensor):
         return arg.data_ptr().to_bytes(8, "little")
     return arg.tobytes()

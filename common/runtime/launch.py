@@ -24,7 +24,7 @@ class Parameter(enum.Enum):
     INT64 = "an int, seen as an Int64"
 
 
-_SCALARS = {Parameter.INT32: np.int32, Parameter.INT64: np.int64}
+_SCALARS: dict[Parameter, type[np.generic]] = {Parameter.INT32: np.int32, Parameter.INT64: np.int64}
 
 
 @dataclass(frozen=True, eq=False)

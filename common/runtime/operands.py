@@ -91,4 +91,6 @@ def scale_map(operand: NVFP4Tensor, rows: int, k: int) -> TensorMap:
     A side of a box holds at most 256 elements, so each 512-byte atom is described as 4 × 128.
     """
     atoms = operand.repacked_scales()
-    return TensorMap(atoms.unflatten(2, (4, 128)), box=(rows // ATOM_ROWS, k // ATOM_K, 4, 128))
+    return TensorMap(
+        atoms.view(*atoms.shape[:2], 4, 128), box=(rows // ATOM_ROWS, k // ATOM_K, 4, 128)
+    )

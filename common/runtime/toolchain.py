@@ -83,7 +83,9 @@ def _tool_path(package: str, tool: str) -> str:
 def _run(
     package: str, tool: str, arguments: list[str], folder: str
 ) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run([_tool_path(package, tool), *arguments], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(
+        [_tool_path(package, tool), *arguments], cwd=folder, capture_output=True, text=True
+    )
     if done.returncode:
         raise BuildError(f"{tool} refused the kernel:\n{done.stderr.strip()}")
     return done

@@ -10,9 +10,9 @@ from ladder.step00.accumulators import OneAccumulator
 from ladder.step00.epilogue import drain, store
 from ladder.step00.geometry import Geometry, whole_groups
 from ladder.step00.kernel import gemm, thread_zero_of_warp
-from ladder.step00.roles import Roles
 from ladder.step00.loaders import load_operands, load_scales
 from ladder.step00.main_loop import multiply
+from ladder.step00.roles import Roles
 
 STEP = Step(
     title="A working tcgen05 kernel",

@@ -12,8 +12,7 @@ from common.device.ring import Cursor
 from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.operands import ATOM_K
-from ladder.step00.geometry import PAIR
-from ladder.step00.geometry import LEADER
+from ladder.step00.geometry import LEADER, PAIR
 from ladder.step00.roles import Roles
 
 

@@ -42,6 +42,10 @@ def test_each_stage_is_two_k96_mmas_and_loads_each_byte_once(k, stages):
 
 def test_the_next_tile_waits_until_the_only_accumulator_is_drained():
     trace = STEP.count(256, 512, 192, sm_count=2, trace=True).trace
-    mmas = [s for s in trace if s.cta == 0 and s.site.opcode.startswith("tcgen05.mma") and "cores" in s.unit]
+    mmas = [
+        s
+        for s in trace
+        if s.cta == 0 and s.site.opcode.startswith("tcgen05.mma") and "cores" in s.unit
+    ]
     first_tile_end, second_tile_start = mmas[1].end, mmas[2].start
     assert second_tile_start - first_tile_end > 4 * (mmas[0].end - mmas[0].start)

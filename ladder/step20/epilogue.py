@@ -34,7 +34,11 @@ def store_tile(
 
 @dsl.jit
 def store_box(
-    cta: Cta[Roles[Any]], buffer: dsl.Int32, pairs: list[dsl.Int32], row: dsl.Int32, column: dsl.Int32
+    cta: Cta[Roles[Any]],
+    buffer: dsl.Int32,
+    pairs: list[dsl.Int32],
+    row: dsl.Int32,
+    column: dsl.Int32,
 ) -> None:
     tma.wait_stores_read(pending=cta.roles.geometry.store_stages - 1)  # The buffer is free again.
     thread.sync_warp()

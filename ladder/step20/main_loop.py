@@ -32,7 +32,11 @@ def decode_a_and_multiply(
             if dsl.const_expr(word == 0):
                 mbarrier.arrive_for_warp(rings.decoded.free(previous), when=k > 0)
         mbarrier.arrive_for_warp(rings.operands.free(packed))
-        previous, packed, decoded = decoded, rings.operands.next(packed), rings.decoded.next(decoded)
+        previous, packed, decoded = (
+            decoded,
+            rings.operands.next(packed),
+            rings.decoded.next(decoded),
+        )
 
     wgmma.wait(pending=0)
     mbarrier.arrive_for_warp(rings.decoded.free(previous))

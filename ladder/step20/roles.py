@@ -1,4 +1,4 @@
-"""The parts of a Hopper kernel that a later step may replace, and the launch that they add up to."""
+"""The parts of a Hopper kernel that a later step may replace, and the launches that they make."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The pass that decodes A and B to FP16. It is bound by memory, so it is one flat, coalesced map."""
+"""The pass that decodes A and B to FP16. Memory bounds it, so it is one flat, coalesced map."""
 
 from __future__ import annotations
 
@@ -44,13 +44,13 @@ class ExpandedOperands(dsl.Fixed):
     def prepare(
         self, problem: Problem, geometry: ExpandedGeometry
     ) -> tuple[list[Launch], dict[str, Any]]:
-        launch, a, b = self.expansion(problem.a, problem.b)
+        launch, (a, b) = self.expansion(problem.a, problem.b)
         return [launch], {
             "a": TensorMap(a, (geometry.cta_rows, geometry.stage_k), wgmma.ROW_BYTES),
             "b": TensorMap(b, (geometry.b_share, geometry.stage_k), wgmma.ROW_BYTES),
         }
 
-    def expansion(self, *operands: NVFP4Tensor) -> tuple[Launch, *tuple[torch.Tensor, ...]]:
+    def expansion(self, *operands: NVFP4Tensor) -> tuple[Launch, list[torch.Tensor]]:
         """One launch for one or two operands, and the matrices that it will fill."""
         matrices = [_describe(operand) for operand in operands]
         ctas = [ceil_div(matrix["words"], self.threads * self.thread_words) for matrix in matrices]
@@ -60,7 +60,7 @@ class ExpandedOperands(dsl.Fixed):
             for part, value in matrix.items()
         }
         launch = Launch("expand", sum(ctas), {**args, "first_ctas": ctas[0]})
-        return launch, *(matrix["values"] for matrix in matrices)
+        return launch, [matrix["values"] for matrix in matrices]
 
 
 def _describe(operand: NVFP4Tensor) -> dict[str, Any]:
@@ -80,10 +80,14 @@ def expand(sizes: ExpandedOperands, args: Any) -> None:
     thread.allow_dependent_launch()
     cta = thread.cta_index()
     if cta < args.first_ctas:
-        expand_words(sizes, cta, args.first_words, args.first_codes, args.first_scales, args.first_values)
+        expand_words(
+            sizes, cta, args.first_words, args.first_codes, args.first_scales, args.first_values
+        )
     else:
         cta -= args.first_ctas
-        expand_words(sizes, cta, args.last_words, args.last_codes, args.last_scales, args.last_values)
+        expand_words(
+            sizes, cta, args.last_words, args.last_codes, args.last_scales, args.last_values
+        )
 
 
 @dsl.jit

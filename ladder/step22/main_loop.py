@@ -57,7 +57,7 @@ def multiply_group(
 def decode_row(
     cta: Cta[Roles[HalfExpandedGeometry]], slot: dsl.Int32, row: dsl.Int32, offset: int
 ) -> list[dsl.Int32]:
-    """B is in its own order along K, so A must be too: a row's tth thread takes each word's byte t."""
+    """B keeps its order along K, so A must too: thread t of a row takes each word's byte t."""
     geometry = cta.roles.geometry
     codes = cta.shared.a[slot] + row * geometry.code_row_bytes + offset // 2
     scale_byte = scale_layout.offset(row, offset // wgmma.K, geometry.scale_row_bytes)

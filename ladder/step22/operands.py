@@ -31,7 +31,7 @@ class PackedAExpandedB(ExpandedOperands):
     def prepare(
         self, problem: Problem, geometry: ExpandedGeometry
     ) -> tuple[list[Launch], dict[str, Any]]:
-        launch, b = self.expansion(problem.b)
+        launch, (b,) = self.expansion(problem.b)
         return [launch], {
             "a": code_map(problem.a, geometry.cta_rows, geometry.stage_k, swizzle=0),
             "a_scales": scale_map(problem.a, geometry.cta_rows, geometry.stage_k),
@@ -46,4 +46,6 @@ def load_packed_a(
     slot, ready = cursor.slot, cta.rings.operands.ready(cursor)
     load_share_of_b(cta, tile, k, cursor)
     tma.load(cta.shared.a[slot], cta.args.a, (k // 2, row), ready)
-    tma.load(cta.shared.a_scales[slot], cta.args.a_scales, (0, 0, k // ATOM_K, row // ATOM_ROWS), ready)
+    tma.load(
+        cta.shared.a_scales[slot], cta.args.a_scales, (0, 0, k // ATOM_K, row // ATOM_ROWS), ready
+    )

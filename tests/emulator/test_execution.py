@@ -45,13 +45,23 @@ def test_an_asynchronous_copy_lands_after_its_issue():
 
 @pytest.mark.parametrize(
     ("stride", "vector", "wavefronts", "excess"),
-    [(4, "", 1, 0), (0, "", 1, 0), (8, "", 2, 1), (128, "", 32, 31), (16, ".v4", 4, 0), (32, ".v4", 8, 4)],
+    [
+        (4, "", 1, 0),
+        (0, "", 1, 0),
+        (8, "", 2, 1),
+        (128, "", 32, 31),
+        (16, ".v4", 4, 0),
+        (32, ".v4", 8, 4),
+    ],
 )
 def test_bank_conflicts(stride, vector, wavefronts, excess):
     registers = "{%r1, %r2, %r3, %r4}" if vector else "%r1"
     body = f"mad.lo.u32 %r0, t, {stride}, smem; ld.shared{vector}.b32 {registers}, [%r0];"
     _, counters = run(body, races=False)
-    assert (counters["shared_wavefronts"], counters["excess_shared_wavefronts"]) == (wavefronts, excess)
+    assert (counters["shared_wavefronts"], counters["excess_shared_wavefronts"]) == (
+        wavefronts,
+        excess,
+    )
 
 
 @pytest.mark.parametrize(("stride", "sectors"), [(4, 4), (8, 8), (32, 32), (0, 1)])
@@ -76,7 +86,9 @@ def test_counters_name_lines_of_python_and_the_trace_shows_overlap():
     (line,) = counters.by_line("mma_k")
     assert line.startswith("ladder/step00/main_loop.py:")
     assert counters["tensor_core_cycles"] == 32 * 128
-    loads, mmas = ([s for s in counters.trace if s.unit == unit] for unit in ("TMA", "tensor cores"))
+    loads, mmas = (
+        [s for s in counters.trace if s.unit == unit] for unit in ("TMA", "tensor cores")
+    )
     assert min(s.start for s in loads) < min(s.start for s in mmas) < max(s.start for s in loads)
 
 

@@ -10,54 +10,149 @@ from tests.emulator.probes.probe import SHARED_BYTES, module, wait
 from tests.emulator.probes.sync import CLUSTER_SYNC
 
 WARP_ZERO = "setp.lt.u32 %p0, t, 32;"
-TO_PEER = "mov.u32 %r0, %cluster_ctarank; setp.eq.u32 %p0, %r0, 0; mapa.shared::cluster.u32 %r1, smem, 1;"
+TO_PEER = (
+    "mov.u32 %r0, %cluster_ctarank; setp.eq.u32 %p0, %r0, 0; mapa.shared::cluster.u32 %r1, smem, 1;"
+)
 ALLOCATE = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [smem], 32;"
 BLACKWELL = {"target": "sm_100a"}
 
 # The kind, the body with a hole, what fills it wrongly and rightly, and the launch.
 CASES = {
     "read after write": (
-        "race", WARP_ZERO + "@%p0 st.shared.b32 [smem], t; @!%p0 nanosleep.u32 9000; {} @!%p0 ld.shared.b32 %r0, [smem];",
-        "", "bar.sync 0;", {"block": 64}),
+        "race",
+        WARP_ZERO + "@%p0 st.shared.b32 [smem], t; @!%p0 nanosleep.u32 9000;"
+        "{} @!%p0 ld.shared.b32 %r0, [smem];",
+        "",
+        "bar.sync 0;",
+        {"block": 64},
+    ),
     "write after read": (
-        "race", WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; ld.shared.b32 %r0, [smem]; {} @%p0 st.shared.b32 [smem], t;",
-        "", "bar.sync 0;", {"block": 64}),
+        "race",
+        WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; ld.shared.b32 %r0, [smem];"
+        " {} @%p0 st.shared.b32 [smem], t;",
+        "",
+        "bar.sync 0;",
+        {"block": 64},
+    ),
     "neighbouring bytes": (
-        "race", "shr.u32 %r0, t, {}; add.u32 %r0, %r0, smem; st.shared.b8 [%r0], t;", 6, 5, {"block": 64}),
+        "race",
+        "shr.u32 %r0, t, {}; add.u32 %r0, %r0, smem; st.shared.b8 [%r0], t;",
+        6,
+        5,
+        {"block": 64},
+    ),
     "plain beside atomic": (
-        "race", WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; @%p0 red.shared.add.u32 [smem], 1; @!%p0 nanosleep.u32 9000; @!%p0 ld{}.shared.b32 %r0, [smem];",
-        "", ".volatile", {"block": 64}),
+        "race",
+        WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; @%p0 red.shared.add.u32 [smem], 1;"
+        " @!%p0 nanosleep.u32 9000; @!%p0 ld{}.shared.b32 %r0, [smem];",
+        "",
+        ".volatile",
+        {"block": 64},
+    ),
     "never written": (
-        "uninitialised read", "st.shared.b32 [smem], t; ld.shared.b32 %r0, [smem+{}];", 4, 0, {}),
+        "uninitialised read",
+        "st.shared.b32 [smem], t; ld.shared.b32 %r0, [smem+{}];",
+        4,
+        0,
+        {},
+    ),
     "past a tensor": ("out of bounds", "st.global.b32 [out+{}], t;", 1024, 1020, {}),
     "before a tensor": ("out of bounds", "ld.global.b32 %r0, [in+{}];", -4, 0, {}),
     "null pointer": ("out of bounds", "mov.b64 %d0, {}; ld.b32 %r0, [%d0];", 0, "in", {}),
-    "past shared": ("out of bounds", "st.shared.b32 [smem+{}], t;", SHARED_BYTES, SHARED_BYTES - 4, {}),
-    "past local": ("out of bounds", ".local .align 4 .b8 frame[16]; st.local.b32 [frame+{}], t;", 16, 12, {}),
+    "past shared": (
+        "out of bounds",
+        "st.shared.b32 [smem+{}], t;",
+        SHARED_BYTES,
+        SHARED_BYTES - 4,
+        {},
+    ),
+    "past local": (
+        "out of bounds",
+        ".local .align 4 .b8 frame[16]; st.local.b32 [frame+{}], t;",
+        16,
+        12,
+        {},
+    ),
     "no such rank": (
-        "out of bounds", "mapa.shared::cluster.u32 %r0, smem, {}; st.shared::cluster.b32 [%r0], t;", 1, 0, {}),
+        "out of bounds",
+        "mapa.shared::cluster.u32 %r0, smem, {}; st.shared::cluster.b32 [%r0], t;",
+        1,
+        0,
+        {},
+    ),
     "vector": ("misaligned access", "ld.global.v2.b32 {{%r0, %r1}}, [in+{}];", 4, 8, {}),
     "store to an exited CTA": (
-        "exited CTA", CLUSTER_SYNC + TO_PEER + "@%p0 nanosleep.u32 9000; @%p0 st.shared::cluster.b32 [%r1], t; {}",
-        "", CLUSTER_SYNC, {"cluster": 2}),
+        "exited CTA",
+        CLUSTER_SYNC
+        + TO_PEER
+        + "@%p0 nanosleep.u32 9000; @%p0 st.shared::cluster.b32 [%r1], t; {}",
+        "",
+        CLUSTER_SYNC,
+        {"cluster": 2},
+    ),
     "store that is in time by luck": (
-        "exited CTA", CLUSTER_SYNC + TO_PEER + "@%p0 st.shared::cluster.b32 [%r1], t; @!%p0 nanosleep.u32 9000; {}",
-        "", CLUSTER_SYNC, {"cluster": 2, "strict": True}),
-    "two barriers": ("deadlock", WARP_ZERO + "@%p0 bar.sync 1; @!%p0 bar.sync {};", 2, 1, {"block": 64}),
+        "exited CTA",
+        CLUSTER_SYNC
+        + TO_PEER
+        + "@%p0 st.shared::cluster.b32 [%r1], t; @!%p0 nanosleep.u32 9000; {}",
+        "",
+        CLUSTER_SYNC,
+        {"cluster": 2, "strict": True},
+    ),
+    "two barriers": (
+        "deadlock",
+        WARP_ZERO + "@%p0 bar.sync 1; @!%p0 bar.sync {};",
+        2,
+        1,
+        {"block": 64},
+    ),
     "mbarrier count": (
-        "deadlock", "mbarrier.init.shared.b64 [bar], {}; mbarrier.arrive.shared.b64 _, [bar];" + wait().replace("{", "{{").replace("}", "}}"),
-        33, 32, {}),
-    "mbarrier never made": ("barrier misuse", "mbarrier.init.shared.b64 [bar], 1; mbarrier.arrive.shared.b64 _, [bar+{}];", 8, 0, {}),
+        "deadlock",
+        "mbarrier.init.shared.b64 [bar], {}; mbarrier.arrive.shared.b64 _, [bar];"
+        + wait().replace("{", "{{").replace("}", "}}"),
+        33,
+        32,
+        {},
+    ),
+    "mbarrier never made": (
+        "barrier misuse",
+        "mbarrier.init.shared.b64 [bar], 1; mbarrier.arrive.shared.b64 _, [bar+{}];",
+        8,
+        0,
+        {},
+    ),
     "lanes that never meet": (
-        "deadlock", "setp.lt.u32 %p0, t, 7; @%p0 bra LOW; bar.sync 0; ret; LOW: shfl.sync.idx.b32 %r0, t, 0, 31, {}; bar.sync 0;",
-        -1, 127, {}),
-    "TMEM kept": ("TMEM not freed", ALLOCATE + "{}", "", "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;", BLACKWELL),
+        "deadlock",
+        "setp.lt.u32 %p0, t, 7; @%p0 bra LOW; bar.sync 0; ret;"
+        " LOW: shfl.sync.idx.b32 %r0, t, 0, 31, {}; bar.sync 0;",
+        -1,
+        127,
+        {},
+    ),
+    "TMEM kept": (
+        "TMEM not freed",
+        ALLOCATE + "{}",
+        "",
+        "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;",
+        BLACKWELL,
+    ),
     "another warp's TMEM": (
-        "out of bounds", ALLOCATE + "mov.b32 %r0, {}; tcgen05.st.sync.aligned.32x32b.x1.b32 [%r0], {{t}};"
-        "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;", 32 << 16, 0, BLACKWELL),
-    "endless loop": ("instruction budget", "L: setp.eq.u32 %p0, t, {}; @%p0 bra L;", 0, 99, {"budget": 5000}),
+        "out of bounds",
+        ALLOCATE + "mov.b32 %r0, {}; tcgen05.st.sync.aligned.32x32b.x1.b32 [%r0], {{t}};"
+        "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;",
+        32 << 16,
+        0,
+        BLACKWELL,
+    ),
+    "endless loop": (
+        "instruction budget",
+        "L: setp.eq.u32 %p0, t, {}; @%p0 bra L;",
+        0,
+        99,
+        {"budget": 5000},
+    ),
     "trap": ("trap", "setp.eq.u32 %p0, t, {}; @%p0 trap;", 5, 99, {}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)

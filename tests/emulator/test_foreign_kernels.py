@@ -16,13 +16,19 @@ def launch(request):
 
     def run(kernel, grid, block, *args):
         args = [np.int32(arg) if isinstance(arg, int) else arg for arg in args]
-        ladder.emulate(ptx.read_text(), kernel=kernel, grid=grid, block=block, args=args, strict=True)
+        ladder.emulate(
+            ptx.read_text(), kernel=kernel, grid=grid, block=block, args=args, strict=True
+        )
 
     return run
 
 
 def test_tiled_sgemm(launch):
-    a, b, c = torch.randint(-9, 9, (20, 40)).float(), torch.randint(-9, 9, (40, 35)).float(), torch.empty(20, 35)
+    a, b, c = (
+        torch.randint(-9, 9, (20, 40)).float(),
+        torch.randint(-9, 9, (40, 35)).float(),
+        torch.empty(20, 35),
+    )
     launch("tiled_sgemm", (3, 2), (16, 16), a, b, c, 20, 35, 40)
     assert torch.equal(c, a @ b)
 
@@ -42,7 +48,10 @@ def test_softmax(launch):
 
 
 def test_local_and_constant_memory(launch):
-    items, out = torch.randint(-999, 999, (40, 12), dtype=torch.int16), torch.empty(40, 12, dtype=torch.int64)
+    items, out = (
+        torch.randint(-999, 999, (40, 12), dtype=torch.int16),
+        torch.empty(40, 12, dtype=torch.int64),
+    )
     launch("sort_and_scale", 1, 40, items, out, 12)
     assert torch.equal(out, items.sort().values * torch.tensor([1, -3, 5_000_000_000, 7] * 3))
 
@@ -65,7 +74,9 @@ def axpy():
 
     @cute.jit
     def host(x: cute.Tensor, y: cute.Tensor, extra: cutlass.Constexpr, factor: cutlass.Float32):
-        kernel(x, y, factor, extra).launch(grid=[cute.ceil_div(cute.size(x), 64), 1, 1], block=[64, 1, 1])
+        kernel(x, y, factor, extra).launch(
+            grid=[cute.ceil_div(cute.size(x), 64), 1, 1], block=[64, 1, 1]
+        )
 
     return host
 

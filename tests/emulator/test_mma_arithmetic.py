@@ -17,7 +17,9 @@ def fp4_mma(scale_bytes):
     table = tensor_core.SCALES["ue4m3"]
     product = tensor_core.decode_fp4(a, table[x]) @ tensor_core.decode_fp4(b, table[y]).T
 
-    model = sim.TCGen05MMABlockScale("Blackwell", "m128n64k64.kind::mxf4nvf4.block16.f32.e2m1.e2m1.ue4m3")
+    model = sim.TCGen05MMABlockScale(
+        "Blackwell", "m128n64k64.kind::mxf4nvf4.block16.f32.e2m1.e2m1.ue4m3"
+    )
     a, b, c_in, x, y = map(torch.from_numpy, (a, b, c, x, y))
     theirs = model(a, b.T, c_in, x.view(torch.float8_e4m3fn), y.view(torch.float8_e4m3fn).T)
     return tensor_core.accumulate(product, c), theirs.numpy()
@@ -48,7 +50,9 @@ def test_hopper_fp16(exact):
     a, b, c = a.astype(np.float16), b.astype(np.float16), c.astype(np.float32)
     left, right = (tensor_core.decode_halves(values.view(np.uint8), "f16") for values in (a, b))
     ours = tensor_core.accumulate(left @ right.T, c)
-    theirs = sim.WGMMA("Hopper", "m64n64k16.f32.f16.f16")(*map(torch.from_numpy, (a, b.T, c))).numpy()
+    theirs = sim.WGMMA("Hopper", "m64n64k16.f32.f16.f16")(
+        *map(torch.from_numpy, (a, b.T, c))
+    ).numpy()
     # Hardware truncates 17 terms to 25 bits, which the emulator does not. `verify` allows for it.
     bound = 0 if exact else 6 * 2.0**-23 * (np.abs(left) @ np.abs(right).T + np.abs(c))
     assert (np.abs(ours - theirs) <= bound).all()

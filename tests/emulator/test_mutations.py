@@ -31,7 +31,13 @@ class Mutation(NamedTuple):
         return step.with_ptx("\n".join(lines))
 
     def run(self, seed):
-        self.apply().count(*SHAPES[self.step], sm_count=2 if self.step != "step20" else 1, races=True, strict=True, seed=seed)
+        self.apply().count(
+            *SHAPES[self.step],
+            sm_count=2 if self.step != "step20" else 1,
+            races=True,
+            strict=True,
+            seed=seed,
+        )
 
 
 def drop(step, source, opcode):
@@ -57,64 +63,196 @@ OVERRUN = {"race", "barrier misuse", "wrong transaction count"}
 
 # The mutation, the kinds of fault that describe it, and a pattern for a line that must be named.
 FAULTS = {
-    "00 no wait for operands": (drop_wait("step00", "operands.wait_ready"), EARLY_READ, "tcgen05.mma"),
+    "00 no wait for operands": (
+        drop_wait("step00", "operands.wait_ready"),
+        EARLY_READ,
+        "tcgen05.mma",
+    ),
     "00 no wait for scales": (drop_wait("step00", "scales.wait_ready"), EARLY_READ, "copy_scales"),
-    "00 no wait for a free slot": (drop_wait("step00", "wait_free(cursor)"), OVERRUN, "tma.load|expecting"),
-    "00 no wait for the drain": (drop_wait("step00", "wait_free(accumulator)"), RACE, "tcgen05.load"),
-    "00 no wait for the MMAs": (drop_wait("step00", "wait_ready(accumulator)"), EARLY_READ, "tcgen05.load"),
-    "00 operands never freed": (drop("step00", "operands.free", "tcgen05.commit"), DEADLOCK, "wait_free"),
-    "00 scales never freed": (drop("step00", "scales.free", "tcgen05.commit"), DEADLOCK, "wait_free"),
+    "00 no wait for a free slot": (
+        drop_wait("step00", "wait_free(cursor)"),
+        OVERRUN,
+        "tma.load|expecting",
+    ),
+    "00 no wait for the drain": (
+        drop_wait("step00", "wait_free(accumulator)"),
+        RACE,
+        "tcgen05.load",
+    ),
+    "00 no wait for the MMAs": (
+        drop_wait("step00", "wait_ready(accumulator)"),
+        EARLY_READ,
+        "tcgen05.load",
+    ),
+    "00 operands never freed": (
+        drop("step00", "operands.free", "tcgen05.commit"),
+        DEADLOCK,
+        "wait_free",
+    ),
+    "00 scales never freed": (
+        drop("step00", "scales.free", "tcgen05.commit"),
+        DEADLOCK,
+        "wait_free",
+    ),
     "00 tile never announced": (
-        drop("step00", "ready(accumulator)", "tcgen05.commit"), DEADLOCK, r"wait_ready\(accumulator"),
+        drop("step00", "ready(accumulator)", "tcgen05.commit"),
+        DEADLOCK,
+        r"wait_ready\(accumulator",
+    ),
     "00 accumulator never released": (
-        drop("step00", "", "mbarrier.arrive.shared::cluster"), DEADLOCK, r"wait_free\(accumulator"),
-    "00 no expect_tx": (drop("step00", "operand_bytes", "mbarrier.arrive"), DEADLOCK, "operands.wait_ready"),
-    "00 one CTA's bytes": (change("step00", "", "mbarrier.arrive", "49152", "24576"), COUNT, "operand_bytes"),
-    "00 bytes of whole lines": (change("step00", "", "mbarrier.arrive", "49152", "65536"), COUNT, "operand_bytes"),
+        drop("step00", "", "mbarrier.arrive.shared::cluster"),
+        DEADLOCK,
+        r"wait_free\(accumulator",
+    ),
+    "00 no expect_tx": (
+        drop("step00", "operand_bytes", "mbarrier.arrive"),
+        DEADLOCK,
+        "operands.wait_ready",
+    ),
+    "00 one CTA's bytes": (
+        change("step00", "", "mbarrier.arrive", "49152", "24576"),
+        COUNT,
+        "operand_bytes",
+    ),
+    "00 bytes of whole lines": (
+        change("step00", "", "mbarrier.arrive", "49152", "65536"),
+        COUNT,
+        "operand_bytes",
+    ),
     "00 consumer's phase not flipped": (
-        freeze_parity("step00", "operands.wait_ready", 0), RACE | DEADLOCK, "tcgen05.mma|operands.wait_ready"),
+        freeze_parity("step00", "operands.wait_ready", 0),
+        RACE | DEADLOCK,
+        "tcgen05.mma|operands.wait_ready",
+    ),
     "00 producer's phase not flipped": (
-        freeze_parity("step00", "wait_free(cursor)", 1), OVERRUN | DEADLOCK, "tma.load|expecting|wait_free"),
+        freeze_parity("step00", "wait_free(cursor)", 1),
+        OVERRUN | DEADLOCK,
+        "tma.load|expecting|wait_free",
+    ),
     "00 operands freed at issue": (
-        change("step00", "operands.free", "tcgen05.commit", r"tcgen05\S+ \[(%r\d+)\].*",
-            r"{ .reg .b32 peer; mbarrier.arrive.shared.b64 _, [\1]; mapa.shared::cluster.u32 peer, \1, 1;"
-            r" mbarrier.arrive.shared::cluster.b64 _, [peer]; }"), RACE, "tcgen05.mma"),
+        change(
+            "step00",
+            "operands.free",
+            "tcgen05.commit",
+            r"tcgen05\S+ \[(%r\d+)\].*",
+            r"{ .reg .b32 peer; mbarrier.arrive.shared.b64 _, [\1];"
+            r" mapa.shared::cluster.u32 peer, \1, 1;"
+            r" mbarrier.arrive.shared::cluster.b64 _, [peer]; }",
+        ),
+        RACE,
+        "tcgen05.mma",
+    ),
     "00 commit to one CTA": (
-        change("step00", "operands.free", "tcgen05.commit", r"%rs\d+;", "1;"), DEADLOCK | COUNT, "wait_free"),
-    "00 too few arrivals": (change("step00", "", "mbarrier.init", r", 8;", ", 4;"), RACE | DEADLOCK, "tcgen05.load|accumulator"),
-    "00 odd scale id": (change("step00", "", "tcgen05.mma", "0xd04004a0", "0xb0400490"), {"illegal descriptor"}, "tcgen05.mma"),
+        change("step00", "operands.free", "tcgen05.commit", r"%rs\d+;", "1;"),
+        DEADLOCK | COUNT,
+        "wait_free",
+    ),
+    "00 too few arrivals": (
+        change("step00", "", "mbarrier.init", r", 8;", ", 4;"),
+        RACE | DEADLOCK,
+        "tcgen05.load|accumulator",
+    ),
+    "00 odd scale id": (
+        change("step00", "", "tcgen05.mma", "0xd04004a0", "0xb0400490"),
+        {"illegal descriptor"},
+        "tcgen05.mma",
+    ),
     "00 no multicast": (
-        change("step00", "", "cp.async.bulk", r"\.multicast::cluster(.*), 3;", r"\1;"), COUNT, "stage_bytes"),
+        change("step00", "", "cp.async.bulk", r"\.multicast::cluster(.*), 3;", r"\1;"),
+        COUNT,
+        "stage_bytes",
+    ),
     "00 no wait::ld": (drop("step00", "", "tcgen05.wait"), RACE, "tcgen05.load"),
     "00 no fence before": (drop("step00", "", "tcgen05.fence::before"), RACE, "tcgen05.load"),
-    "00 no fence after": (drop("step00", "", "tcgen05.fence::after"), {"missing tcgen05 fence"}, "tcgen05.load"),
-    "00 no cluster barriers": (drop("step00", "", "barrier.cluster"), RACE | {"barrier misuse", "exited CTA"}, "init_barriers|tma.load|expecting"),
+    "00 no fence after": (
+        drop("step00", "", "tcgen05.fence::after"),
+        {"missing tcgen05 fence"},
+        "tcgen05.load",
+    ),
+    "00 no cluster barriers": (
+        drop("step00", "", "barrier.cluster"),
+        RACE | {"barrier misuse", "exited CTA"},
+        "init_barriers|tma.load|expecting",
+    ),
     "00 no barrier after alloc": (drop("step00", "", "barrier.sync"), EARLY_READ, "load_shared"),
     "00 TMEM kept": (drop("step00", "", "tcgen05.dealloc"), {"TMEM not freed"}, "tcgen05.allocate"),
-    "00 too little TMEM": (change("step00", "", "tcgen05.alloc", "512", "256"), {"out of bounds"}, "copy_scales"),
-    "20 no wait for packed": (drop_wait("step20", "operands.wait_ready"), EARLY_READ, "load_shared"),
+    "00 too little TMEM": (
+        change("step00", "", "tcgen05.alloc", "512", "256"),
+        {"out of bounds"},
+        "copy_scales",
+    ),
+    "20 no wait for packed": (
+        drop_wait("step20", "operands.wait_ready"),
+        EARLY_READ,
+        "load_shared",
+    ),
     "20 no wait for decoded": (drop_wait("step20", "decoded.wait_ready"), EARLY_READ, "wgmma.mma"),
     "20 no wait to decode": (drop_wait("step20", "decoded.wait_free"), RACE, "store_shared"),
     "20 no wait to load": (drop_wait("step20", "ring.wait_free"), OVERRUN, "tma.load|expecting"),
-    "20 decoded never announced": (drop("step20", "decoded.ready", "mbarrier.arrive"), DEADLOCK, "decoded.wait_ready"),
-    "20 decoded never freed": (drop("step20", "decoded.free", "mbarrier.arrive"), DEADLOCK, "decoded.wait_free"),
-    "20 packed never freed": (drop("step20", "operands.free", "mbarrier.arrive"), DEADLOCK, "ring.wait_free"),
+    "20 decoded never announced": (
+        drop("step20", "decoded.ready", "mbarrier.arrive"),
+        DEADLOCK,
+        "decoded.wait_ready",
+    ),
+    "20 decoded never freed": (
+        drop("step20", "decoded.free", "mbarrier.arrive"),
+        DEADLOCK,
+        "decoded.wait_free",
+    ),
+    "20 packed never freed": (
+        drop("step20", "operands.free", "mbarrier.arrive"),
+        DEADLOCK,
+        "ring.wait_free",
+    ),
     "20 phase not flipped": (
-        freeze_parity("step20", "decoded.wait_ready", 0), RACE | DEADLOCK, "wgmma.mma|decoded.wait_ready"),
-    "20 scales not counted": (change("step20", "", "mbarrier.arrive", "27648", "24576"), COUNT, "stage_bytes"),
-    "20 B freed a group early": (change("step20", "", "wgmma.wait", " 1;", " 2;"), RACE, "wgmma.mma"),
-    "20 no proxy fences": (drop("step20", "", "fence.proxy"), {"missing proxy fence"}, "store_shared"),
-    "20 staging reused early": (drop("step20", "store_stages - 1", "cp.async.bulk.wait"), RACE, "tma.store"),
-    "20 exit before the last store": (drop("step20", "outlive", "cp.async.bulk.wait"), {"exited CTA"}, "tma.store"),
+        freeze_parity("step20", "decoded.wait_ready", 0),
+        RACE | DEADLOCK,
+        "wgmma.mma|decoded.wait_ready",
+    ),
+    "20 scales not counted": (
+        change("step20", "", "mbarrier.arrive", "27648", "24576"),
+        COUNT,
+        "stage_bytes",
+    ),
+    "20 B freed a group early": (
+        change("step20", "", "wgmma.wait", " 1;", " 2;"),
+        RACE,
+        "wgmma.mma",
+    ),
+    "20 no proxy fences": (
+        drop("step20", "", "fence.proxy"),
+        {"missing proxy fence"},
+        "store_shared",
+    ),
+    "20 staging reused early": (
+        drop("step20", "store_stages - 1", "cp.async.bulk.wait"),
+        RACE,
+        "tma.store",
+    ),
+    "20 exit before the last store": (
+        drop("step20", "outlive", "cp.async.bulk.wait"),
+        {"exited CTA"},
+        "tma.store",
+    ),
     "20 no wgmma.fence": (drop("step20", "", "wgmma.fence"), {"illegal instruction"}, "wgmma.mma"),
-    "20 too many registers": (change("step20", "", "setmaxnreg.inc", "208", "216"), {"register pool"}, "claim_registers"),
-    "21 no fence before the store": (drop("step21", "", "fence.proxy"), {"missing proxy fence"}, "store_matrices"),
-}  # fmt: skip
+    "20 too many registers": (
+        change("step20", "", "setmaxnreg.inc", "208", "216"),
+        {"register pool"},
+        "claim_registers",
+    ),
+    "21 no fence before the store": (
+        drop("step21", "", "fence.proxy"),
+        {"missing proxy fence"},
+        "store_matrices",
+    ),
+}
 
 WRONG_RESULTS = {
     "00 wrong scale id": change("step00", "", "tcgen05.mma", "0xd04004a0", "0x90400480"),
     "00 K=64": change("step00", "", "tcgen05.mma", "0x90400480", "0x10400480"),
-    "00 halves of a pair swapped": change("step00", "", "cvt.rn.f16x2", r"(%r\d+), (%r\d+);", r"\2, \1;"),
+    "00 halves of a pair swapped": change(
+        "step00", "", "cvt.rn.f16x2", r"(%r\d+), (%r\d+);", r"\2, \1;"
+    ),
     "20 magnitudes for signs": change("step20", "", "lop3", "0xE4", "0xD8"),
     "21 A negated": change("step21", "", "wgmma.mma", ", 1, 1, 0, 0;", ", -1, 1, 0, 0;"),
 }

@@ -45,7 +45,8 @@ def test_no_kernel(text):
 
 
 def test_inner_scopes_repeat_labels_and_registers():
-    count = "{{ .reg .b32 %r0; mov.u32 %r0, 0; L: add.u32 %r0, %r0, 1; add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r0, {}; @%p0 bra L; }}"
+    count = """{{ .reg .b32 %r0; mov.u32 %r0, 0;
+    L: add.u32 %r0, %r0, 1; add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r0, {}; @%p0 bra L; }}"""
     body = "mov.u32 %r0, 77; mov.u32 %r1, 0;" + count.format(3) + count.format(4)
     assert run(body + save("%r0", "%r1"), block=1)[0][:2].tolist() == [77, 7]
 
@@ -54,7 +55,9 @@ def test_inner_scopes_repeat_labels_and_registers():
 @given(
     st.integers(0, 2**32 - 1),
     st.sampled_from(["{}", "{:#x}", "0X{:X}", "{}U", "0{:o}", "{:#b}", "0f{:08X}"]),
-    st.lists(st.sampled_from([" ", "\t", "\r\n", "/* ; } */", " // ; {\n"]), min_size=4, max_size=4),
+    st.lists(
+        st.sampled_from([" ", "\t", "\r\n", "/* ; } */", " // ; {\n"]), min_size=4, max_size=4
+    ),
 )
 def test_numbers_spacing_and_comments(value, spelling, gaps):
     body = "mov.b32{}%r0{},{}{}{};".format(*gaps[:3], spelling.format(value), gaps[3])
@@ -68,6 +71,8 @@ def test_a_damaged_module_raises_nothing_but_ptx_errors(name, data):
     solid = [index for index, token in enumerate(tokens) if token.strip()]
     for _ in range(data.draw(st.integers(1, 3))):
         victim = data.draw(st.sampled_from(solid[len(solid) // 3 :]))
-        tokens[victim] = data.draw(st.sampled_from(["", "_", "{", "]", "|", "-1", "1.5", "!", *tokens]))
+        tokens[victim] = data.draw(
+            st.sampled_from(["", "_", "{", "]", "|", "-1", "1.5", "!", *tokens])
+        )
     with contextlib.suppress(ladder.PtxError):
         assert load("".join(tokens), None).code

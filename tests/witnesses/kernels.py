@@ -49,7 +49,9 @@ def as_host_function(launch):
 def block_scaled(gemm, m, n, k, takes_alpha):
     def launch(a, b, a_scales, b_scales, c, alpha, stream):
         # These kernels take only the address from a tensor of scales.
-        x, y, factor = (cute.make_tensor(p, cute.make_layout(1)) for p in (a_scales, b_scales, alpha))
+        x, y, factor = (
+            cute.make_tensor(p, cute.make_layout(1)) for p in (a_scales, b_scales, alpha)
+        )
         tensors = [matrix(a, m, k), matrix(b, n, k), x, y, matrix(c, m, n)]
         gemm(*tensors, *[factor][:takes_alpha], CLUSTERS, stream)
 
@@ -63,7 +65,9 @@ def dense(gemm, m, n, k, *extra):
             (b, (1, k, n), (n * k, 1, k)),
             (c, (1, m, n), (m * n, n, 1)),
         )
-        tensors = [cute.make_tensor(p, cute.make_layout(shape, stride=by)) for p, shape, by in views]
+        tensors = [
+            cute.make_tensor(p, cute.make_layout(shape, stride=by)) for p, shape, by in views
+        ]
         gemm(*tensors, *extra, stream)
 
     return as_host_function(launch)
@@ -97,7 +101,9 @@ def sm103_nv(m, n, k):
 def sm120(m, n, k):
     leaf_module("flashinfer.cute_dsl.utils")
     module = leaf_module(f"{FLASHINFER}.dense_blockscaled_gemm_sm120_b12x")
-    return block_scaled(module.DenseGemmKernel(BLOCK, (128, 128), (1, 1)), m, n, k, takes_alpha=True)
+    return block_scaled(
+        module.DenseGemmKernel(BLOCK, (128, 128), (1, 1)), m, n, k, takes_alpha=True
+    )
 
 
 def clc(m, n, k):
@@ -127,7 +133,10 @@ def frost(m, n, k):
         sizes = (m, n, k, 1, packed, 1, m * packed, packed, 1, n * packed, n, 1, m * n)
         generated(
             tuple(map(cutlass.Int64, sizes)),
-            *(view(cute.recast_ptr(p, dtype=cutlass.Float4E2M1FNx2), r, packed) for p, r in ((a, m), (b, n))),
+            *(
+                view(cute.recast_ptr(p, dtype=cutlass.Float4E2M1FNx2), r, packed)
+                for p, r in ((a, m), (b, n))
+            ),
             view(a_scales, m, k // BLOCK),
             view(b_scales, n, k // BLOCK),
             view(c, m, n),
@@ -173,7 +182,9 @@ def _generate_frost(m, n, k):
 def _frost_graph(cudnn, m, n, k):
     kinds = cudnn.data_type
     graph = cudnn.pygraph(
-        io_data_type=kinds.BFLOAT16, intermediate_data_type=kinds.FLOAT, compute_data_type=kinds.FLOAT
+        io_data_type=kinds.BFLOAT16,
+        intermediate_data_type=kinds.FLOAT,
+        compute_data_type=kinds.FLOAT,
     )
 
     def operand(name, rows, order):
@@ -184,7 +195,9 @@ def _frost_graph(cudnn, m, n, k):
         swizzled = cudnn.tensor_reordering.F8_128x4
         return graph.block_scale_dequantize(
             input=tensor("", k, data_type=kinds.FP4_E2M1),
-            descale=tensor("_scales", k // BLOCK, data_type=kinds.FP8_E4M3, reordering_type=swizzled),
+            descale=tensor(
+                "_scales", k // BLOCK, data_type=kinds.FP8_E4M3, reordering_type=swizzled
+            ),
             block_size=[1, BLOCK][order],
         )
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from common.emulator import spaces
 from common.emulator.decoder import Op, instruction, nothing
+from common.emulator.instructions.compare import choose
 from common.emulator.lanes import WARP, Lanes
 from common.emulator.numerics import FLOATS, INTEGERS, TYPES, Array, flush_subnormals
 from common.emulator.races import PROXY_FENCED
@@ -24,7 +25,7 @@ _UPDATES: dict[str, Callable[..., Array]] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: choose(new, old, old == expected),
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
@@ -69,7 +70,9 @@ def atomic(op: Op) -> Run:
             for lane, cell in zip(lanes.index[chosen], index, strict=True):
                 target = cells[cell : cell + 1].view(dtype)
                 old[lane] = target[0]
-                target[:] = update(target, *(value[lane : lane + 1] for value in inputs)).view(dtype)
+                target[:] = update(target, *(value[lane : lane + 1] for value in inputs)).view(
+                    dtype
+                )
         if write:
             write(warp, lanes, old)
         synchronise(warp)

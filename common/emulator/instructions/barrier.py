@@ -74,7 +74,7 @@ def cta_barrier(op: Op) -> Run:
         if meeting.needed != needed or meeting.arrived.get(warp, 0) & lanes.bits:
             raise KernelFault(
                 "barrier misuse",
-                f"a warp arrives twice in one phase of barrier {index}, or with another thread count",
+                f"a warp arrives twice at barrier {index}, or with another thread count",
             )
         if mode == "red":
             meeting.votes += lanes.pick(vote(warp)).tolist()
@@ -123,7 +123,9 @@ def cluster_wait(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         if not (meeting := warp.state.get(("cluster barrier", lanes.first))):
-            raise KernelFault("barrier misuse", "a thread waits at the cluster barrier without arriving")
+            raise KernelFault(
+                "barrier misuse", "a thread waits at the cluster barrier without arriving"
+            )
         return _wait_at(meeting, warp, "the cluster barrier")
 
     return run

@@ -50,7 +50,10 @@ def set_predicate(op: Op) -> Run:
         test = _float_test(op)
     else:
         name = op.need(*_ORDERED, *_UNSIGNED)
-        test, dtype = _ORDERED[_UNSIGNED.get(name, name)], bits_of(dtype) if name in _UNSIGNED else dtype
+        test, dtype = (
+            _ORDERED[_UNSIGNED.get(name, name)],
+            bits_of(dtype) if name in _UNSIGNED else dtype,
+        )
 
     combine = op.take(*_COMBINE)
     destination, a, b, *rest = op.operands(4 if combine else 3)
@@ -73,7 +76,11 @@ def set_predicate(op: Op) -> Run:
     return run
 
 
+def choose(a: Array, b: Array, condition: Array) -> Array:
+    return np.where(condition, a, b)
+
+
 @instruction("selp")
 def select(op: Op) -> Run:
     dtype = op.dtype((*INTEGERS, "f32", "f64"))
-    return op.elementwise(lambda a, b, p: np.where(p, a, b), dtype, dtype, dtype, PRED)
+    return op.elementwise(choose, dtype, dtype, dtype, PRED)

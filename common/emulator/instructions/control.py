@@ -91,11 +91,14 @@ def set_registers(op: Op) -> Run:
         pool: _RegisterPool = cta.state[_RegisterPool]
         more = wanted - pool.held[warp.index]
         if more and (more > 0) != grows:
-            detail = f"{op.site.opcode} cannot go from {pool.held[warp.index]} to {wanted} registers"
+            detail = (
+                f"{op.site.opcode} cannot go from {pool.held[warp.index]} to {wanted} registers"
+            )
             raise KernelFault("register pool", detail)
         if more > pool.spare:
             return Park(
-                pool.waiters, lambda: f"wants {more} more registers a thread, and {pool.spare} are spare"
+                pool.waiters,
+                lambda: f"wants {more} more registers a thread, and {pool.spare} are spare",
             )
         pool.held[warp.index], pool.spare = wanted, pool.spare - more
         warp.machine.activity += 1

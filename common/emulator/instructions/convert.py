@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from common.emulator.decoder import Op, instruction
@@ -18,16 +17,23 @@ from common.emulator.numerics import (
     PAIRS,
     TYPES,
     U8,
+    U32,
     Array,
     DType,
     canonical,
+    float_limits,
     flush_subnormals,
     narrow,
     sum_to_odd,
 )
 from common.emulator.warp import Run
 
-_TO_WHOLE: dict[str, Callable[[Array], Array]] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_TO_WHOLE: dict[str, Callable[[Array], Array]] = {
+    "rni": np.rint,
+    "rzi": np.trunc,
+    "rmi": np.floor,
+    "rpi": np.ceil,
+}
 _KINDS = (*INTEGERS, "f16", "bf16", "f32", "f64", *PAIRS)
 
 
@@ -36,6 +42,9 @@ def convert(op: Op) -> Run:
     to, source = op.need(*_KINDS), op.need(*_KINDS)
     if to in INTEGERS and source in INTEGERS:
         return _between_integers(op, TYPES[to], TYPES[source])
+    if (to, source, op.modifiers) == ("f16x2", "f32", ["rn"]):
+        op.need("rn")
+        return op.elementwise(_pack_halves, U32, F32, F32)
     flush = op.take("ftz")
 
     def widen(values: Array) -> Array:
@@ -68,6 +77,13 @@ def convert(op: Op) -> Run:
     return op.elementwise(lambda a: finish(widen(a)), TYPES[to], TYPES[source])
 
 
+def _pack_halves(high: Array, low: Array) -> Array:
+    """The conversion that fills every epilogue, by a shorter road than the general one."""
+    halves = np.empty(2 * len(low), np.float16)
+    halves[0::2], halves[1::2] = low, high
+    return canonical(halves).view(U32)
+
+
 def _between_integers(op: Op, to: DType, source: DType) -> Run:
     if op.take("sat"):
         low, high = np.iinfo(to).min, np.iinfo(to).max
@@ -86,7 +102,7 @@ def _to_float(op: Op, to: str, flush: bool) -> Callable[[Array], Array]:
     whole, mode = op.take(*_TO_WHOLE), op.take(*ROUNDINGS) or "rn"
     unit, relu = op.take("sat"), op.take("relu")
     finite = op.need("satfinite") if element.itemsize == 1 else op.take("satfinite")
-    largest = float(ml_dtypes.finfo(element).max)
+    largest = float(float_limits(element).max)
     if to == "f64" and mode != "rn":
         raise op.error("is modelled only with .rn")
 
@@ -102,7 +118,7 @@ def _to_float(op: Op, to: str, flush: bool) -> Callable[[Array], Array]:
             values = values.clip(-largest, largest)
         if to == "e2m1x2":  # It has no NaN, which becomes the largest value.
             codes = narrow(np.where(np.isnan(values), largest, values), element).view(U8)
-            return codes[0::2] | codes[1::2] << 4
+            return np.asarray(codes[0::2] | codes[1::2] << 4)
         result = narrow(values, element, mode)
         return canonical(flush_subnormals(result) if flush else result).view(TYPES[to])
 

@@ -13,6 +13,7 @@ from common.emulator.numerics import (
     FLOATS,
     TYPES,
     Array,
+    bits_of,
     canonical,
     flush_subnormals,
     narrow,
@@ -50,8 +51,9 @@ def _arithmetic(op: Op, arity: int, function: Callable[..., Array], mode: str = 
 
     if op.name == "mul" and element.kind == "f" and mode == "rn" and not (flush or saturate):
         # Decoders and epilogues are full of these, and NumPy's own product is rounded correctly.
+        bits = bits_of(packed)
         return op.elementwise(
-            lambda a, b: canonical(a.view(element) * b.view(element)).view(packed), *[packed] * 3
+            lambda a, b: canonical(a.view(element) * b.view(element)).view(bits), bits, bits, bits
         )
 
     def compute(*operands: Array) -> Array:
@@ -103,7 +105,9 @@ def _fma_double(a: Array, b: Array, c: Array) -> Array:
 def extreme(op: Op) -> Run:
     """A NaN loses unless .NaN is given, and −0 is below +0."""
     smaller, keep_nan = op.name == "min", op.take("NaN")
-    pick = (np.minimum if smaller else np.maximum) if keep_nan else (np.fmin if smaller else np.fmax)
+    pick = (
+        (np.minimum if smaller else np.maximum) if keep_nan else (np.fmin if smaller else np.fmax)
+    )
     return _arithmetic(
         op, 2, lambda a, b: np.where(a == b, np.where(np.signbit(a) == smaller, a, b), pick(a, b))
     )

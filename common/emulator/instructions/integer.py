@@ -36,7 +36,10 @@ def simple(op: Op) -> Run:
         return op.elementwise(function, dtype, dtype, dtype)
     if dtype == S32 and op.take("sat"):
         return op.elementwise(
-            lambda a, b: function(a.astype(S64), b).clip(-(2**31), 2**31 - 1).astype(S32), S32, S32, S32
+            lambda a, b: function(a.astype(S64), b).clip(-(2**31), 2**31 - 1).astype(S32),
+            S32,
+            S32,
+            S32,
         )
     bits = bits_of(dtype)
     return op.elementwise(function, bits, bits, bits)

@@ -32,7 +32,11 @@ def _decode(op: Op) -> tuple[str, DType, int, bool, tuple[Operand, ...]]:
 def load(op: Op) -> Run:
     space, dtype, count, strong, (destination, source, *_) = _decode(op)
     writers = [op.write(item, dtype) for item in op.items(destination, count)]
-    address, size, kind = op.address(source), count * dtype.itemsize, spaces.LOAD._replace(atomic=strong)
+    address, size, kind = (
+        op.address(source),
+        count * dtype.itemsize,
+        spaces.LOAD._replace(atomic=strong),
+    )
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         data = spaces.load(warp, lanes, op.site, space, lanes.pick(address(warp)), size, kind)
@@ -68,7 +72,11 @@ def matrices(op: Op) -> Run:
     op.converged()
     op.need("m8n8")
     op.need("b16")
-    count, transposed, space = int(op.need("x1", "x2", "x4")[1:]), op.take("trans"), spaces.take_space(op)
+    count, transposed, space = (
+        int(op.need("x1", "x2", "x4")[1:]),
+        op.take("trans"),
+        spaces.take_space(op),
+    )
     loads = op.name == "ldmatrix"
     registers, location = op.operands(2)[:: 1 if loads else -1]
     address, rows = op.address(location), lanes_of((1 << 8 * count) - 1)

@@ -14,7 +14,11 @@ from common.emulator.numerics import INTEGERS, U32, U64, Array
 from common.emulator.warp import Run, Warp
 
 _BITS = ("pred", "b16", "b32", "b64")
-_BINARY: dict[str, Callable[..., Array]] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_BINARY: dict[str, Callable[..., Array]] = {
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
 
 
 @instruction(*_BINARY)
@@ -61,7 +65,9 @@ def shift(op: Op) -> Run:
     function = np.left_shift if op.name == "shl" else np.right_shift
     if dtype == U32:
         return op.elementwise(function, U32, U32, U32)
-    return op.elementwise(lambda a, by: function(a, np.minimum(by, 64).astype(dtype)), dtype, dtype, U32)
+    return op.elementwise(
+        lambda a, by: function(a, np.minimum(by, 64).astype(dtype)), dtype, dtype, U32
+    )
 
 
 @instruction("shf")
@@ -103,7 +109,9 @@ def whole_word(op: Op) -> Run:
     dtype = op.dtype(("b32", "b64"))
     width = 8 * dtype.itemsize
     if op.name == "brev":
-        return op.elementwise(in_python(lambda a: int(f"{a:0{width}b}"[::-1], 2), dtype), dtype, dtype)
+        return op.elementwise(
+            in_python(lambda a: int(f"{a:0{width}b}"[::-1], 2), dtype), dtype, dtype
+        )
     function = int.bit_count if op.name == "popc" else lambda a: width - a.bit_length()
     return op.elementwise(in_python(function, U32), U32, dtype)
 

@@ -35,7 +35,9 @@ def init(op: Op) -> Run:
             cta, offset = place(warp, lane)
             check_aligned(offset, 8, "an mbarrier")
             cta.shared.check(offset, offset + 8)
-            cta.mbarriers[offset] = MBarrier(cta, offset, arrivals(warp, lane), warp.access(op.site))
+            cta.mbarriers[offset] = MBarrier(
+                cta, offset, arrivals(warp, lane), warp.access(op.site)
+            )
 
     return run
 
@@ -121,7 +123,9 @@ def wait(op: Op) -> Run:
         results = [has_ended(warp, lane) for lane in (lanes.ids[:1] if alike else lanes.ids)]
         ended, barrier = results[0]
         if alike and not ended and not timed_out and warp.machine.random.random() > _EARLY_TIME_OUT:
-            return Park(barrier.waiters, lambda: f"waits on {barrier.describe()}", may_time_out=True)
+            return Park(
+                barrier.waiters, lambda: f"waits on {barrier.describe()}", may_time_out=True
+            )
         flags = [ended for ended, _ in results]
         write(warp, lanes, np.full(WARP, ended) if alike else lanes.spread(np.array(flags)))
         return None if alike else YIELD

@@ -55,7 +55,9 @@ def mma(op: Op) -> Run:
         op.need("scale_vec::4X")
         table = tensor_core.SCALES[op.need(*tensor_core.SCALES)]
         a_scales, b_scales = (op.read(op.items(operand, 1)[0], U32) for operand in rest[0::2])
-        selectors = [op.lane_value(item, U16) for operand in rest[1::2] for item in op.items(operand, 2)]
+        selectors = [
+            op.lane_value(item, U16) for operand in rest[1::2] for item in op.items(operand, 2)
+        ]
 
     def scales(warp: Warp) -> tuple[Array, Array]:
         """Two lanes of each four supply rows g and g + 8 of A's scales, and one supplies B's."""
@@ -71,7 +73,9 @@ def mma(op: Op) -> Run:
         if scaled:
             left, right = map(tensor_core.decode_fp4, (a_rows(a), _b_rows(b)), scales(warp))
         else:
-            left, right = (tensor_core.decode_halves(rows, kind) for rows in (a_rows(a), _b_rows(b)))
+            left, right = (
+                tensor_core.decode_halves(rows, kind) for rows in (a_rows(a), _b_rows(b))
+            )
         result = tensor_core.accumulate(to_fragments(left @ right.T)[0], c)
         for write, values in zip(writers, result, strict=True):
             write(warp, lanes, values)

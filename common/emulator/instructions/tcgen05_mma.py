@@ -80,9 +80,14 @@ def copy(op: Op) -> Run:
     def run(warp: Warp, lanes: Lanes) -> None:
         ctas = group_ctas(warp, size)
         for lane in lanes.ids:
-            column, chunks = _column(address(warp, lane)), _chunks(descriptor(warp, lane), QUARTER, 16)
+            column, chunks = (
+                _column(address(warp, lane)),
+                _chunks(descriptor(warp, lane), QUARTER, 16),
+            )
             warp.machine.counters.add(op.site, tmem_copies=1)
-            _issue(warp, op.site, ctas, _COPY_CYCLES, functools.partial(complete, ctas, column, chunks))
+            _issue(
+                warp, op.site, ctas, _COPY_CYCLES, functools.partial(complete, ctas, column, chunks)
+            )
 
     return run
 
@@ -108,7 +113,9 @@ def _shape(word: int, scaled: bool, size: int, has_k96: bool) -> _Shape:
     n, negate = (word >> 17 & 63) * 8, bool((word >> 13 ^ word >> 14) & 1)
     m = (word >> 27 & 3) * 128 if scaled else (word >> 24 & 31) * 16
     if m != TMEM_LANES * size or not 0 < n <= 256 or n % (8 * size):
-        raise _illegal(word, f"{m}×{n} on {size} CTAs is invalid, or is not 128 rows a CTA as modelled")
+        raise _illegal(
+            word, f"{m}×{n} on {size} CTAs is invalid, or is not 128 rows a CTA as modelled"
+        )
     if word & (1 << 2 | 3 << 15):
         raise _illegal(word, "sparse and transposed operands are not modelled")
     a_type, b_type = word >> 7 & 7, word >> 10 & 7
@@ -127,7 +134,9 @@ def _shape(word: int, scaled: bool, size: int, has_k96: bool) -> _Shape:
     return _Shape(n, k, k // 2, ("ue8m0" if word >> 23 & 1 else "ue4m3",) * 2, first_bytes, negate)
 
 
-def _scales(cta: Cta, column: int, rows: int, side: int, shape: _Shape, access: Access | None) -> Array:
+def _scales(
+    cta: Cta, column: int, rows: int, side: int, shape: _Shape, access: Access | None
+) -> Array:
     """[quarter, row, block]: each quarter of the lanes has its own copy of every row's scales.
 
     Row r is in lane r % 32 of column r // 32, and a word holds four blocks. Blocks past those
@@ -136,7 +145,9 @@ def _scales(cta: Cta, column: int, rows: int, side: int, shape: _Shape, access: 
     width, first = -(-rows // QUARTER), shape.first_bytes[side]
     last = first + shape.k // _BLOCK
     starts = [column + word * max(4, width) for word in range(-(-last // 4))]
-    words = np.stack([cta.tmem.view(start, width, access, writes=False) for start in starts], axis=2)
+    words = np.stack(
+        [cta.tmem.view(start, width, access, writes=False) for start in starts], axis=2
+    )
     by_row = words.reshape(_QUARTERS, QUARTER, width, -1).transpose(0, 2, 1, 3)
     return by_row.ravel().view(U8).reshape(_QUARTERS, width * QUARTER, -1)[:, :rows, first:last]
 
@@ -181,9 +192,15 @@ def mma(op: Op) -> Run:
         op.need("block16", "scale_vec::4X")
     d, a, b, word, *extras, enable_d = op.operands(7) if scaled else op.operands(5, 6)
     d_address, accumulates = op.lane_address(d), op.lane_value(enable_d, PRED)
-    a_descriptor, b_descriptor, read_word = op.lane_value(a, U64), op.lane_value(b, U64), op.lane_value(word)
+    a_descriptor, b_descriptor, read_word = (
+        op.lane_value(a, U64),
+        op.lane_value(b, U64),
+        op.lane_value(word),
+    )
     scale_addresses = [op.lane_address(extra) for extra in extras if scaled]
-    disabled = [op.lane_value(item) for e in extras if not scaled for item in op.expect(e, Vector).items]
+    disabled = [
+        op.lane_value(item) for e in extras if not scaled for item in op.expect(e, Vector).items
+    ]
 
     def start(warp: Warp, lane: int) -> None:
         ctas = group_ctas(warp, size)
@@ -201,7 +218,9 @@ def mma(op: Op) -> Run:
             for cta in ctas:
                 a_bytes = cta.shared.read_chunks(a_chunks, access)
                 product = _product(cta, a_bytes, b_bytes, shape, scale_columns, access, decoded)
-                before = cta.tmem.view(column, shape.n, access, writes=False).view(F32) if adds else None
+                before = (
+                    cta.tmem.view(column, shape.n, access, writes=False).view(F32) if adds else None
+                )
                 result = tensor_core.accumulate(-product if shape.negate else product, before)
                 cta.tmem.view(column, shape.n, access, writes=True)[:] = result.view(U32)
 

@@ -55,7 +55,9 @@ def _tiled_box(op: Op, operand: Operand) -> BoxReader:
         region = warp.machine.parameters if space == "param" else memory.region(address)
         tiled = tensor_maps.decode(region.slice(address, tensor_maps.BYTES)[:64].tobytes())
         if len(tiled.box) != rank:
-            raise KernelFault("illegal descriptor", f"the map has {len(tiled.box)} dimensions, not {rank}")
+            raise KernelFault(
+                "illegal descriptor", f"the map has {len(tiled.box)} dimensions, not {rank}"
+            )
         at = tuple(coordinate(warp, lane) for coordinate in coordinates)
 
         def chunks(offset: int) -> Chunks:
@@ -154,7 +156,12 @@ def copy(op: Op) -> Run:
 
 
 def _load(
-    op: Op, read_box: BoxReader, destination: Operand, space: str, mbar: Operand, mask: Operand | None
+    op: Op,
+    read_box: BoxReader,
+    destination: Operand,
+    space: str,
+    mbar: Operand,
+    mask: Operand | None,
 ) -> Run:
     pair = op.take("cta_group::1", "cta_group::2") == "cta_group::2"
     place, barrier_place = (spaces.shared_place(op, where, space) for where in (destination, mbar))
@@ -166,7 +173,9 @@ def _load(
             box, (home, offset) = read_box(warp, lane), place(warp, lane)
             named, barrier_offset = barrier_place(warp, lane)
             if not read_mask and named.rank >> pair != home.rank >> pair:
-                raise KernelFault("barrier misuse", f"a load into {home.name} cannot signal {named.name}")
+                raise KernelFault(
+                    "barrier misuse", f"a load into {home.name} cannot signal {named.name}"
+                )
             targets = []
             for cta in cluster.ctas_in(read_mask(warp, lane)) if read_mask else [home]:
                 signalled = cluster.cta(cta.rank & ~1 | named.rank & 1) if pair else cta

@@ -63,9 +63,13 @@ def allocate(op: Op) -> Run:
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         cta, width = warp.cta, columns(warp, 0)
         if width not in (32, 64, 128, 256, 512):
-            raise KernelFault("illegal instruction", f"{width} columns are no power of two from 32 to 512")
+            raise KernelFault(
+                "illegal instruction", f"{width} columns are no power of two from 32 to 512"
+            )
         if "relinquished" in cta.state:
-            raise KernelFault("illegal instruction", f"{cta.name} has given up its right to allocate")
+            raise KernelFault(
+                "illegal instruction", f"{cta.name} has given up its right to allocate"
+            )
         starts = range(0, TMEM_COLUMNS, width)
         start = next((at for at in starts if not cta.tmem.allocated[at : at + width].any()), None)
         if start is None:
@@ -91,7 +95,9 @@ def free(op: Op) -> Run:
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         cta, start, width = warp.cta, address(warp, 0), columns(warp, 0)
         if cta.allocations.get(start, (None,))[0] != width:
-            raise KernelFault("illegal instruction", f"no {width} columns were allocated at {start:#x}")
+            raise KernelFault(
+                "illegal instruction", f"no {width} columns were allocated at {start:#x}"
+            )
         if park := _meet_peer(warp, lanes, size, "free TMEM"):
             return park
         cta.tmem.view(start, width, _traffic(warp).stamp(warp, op.site), writes=True)
@@ -146,7 +152,10 @@ def load_or_store(op: Op) -> Run:
     op.converged()
     op.need("32x32b")
     op.need("b32")
-    width, loads = int(op.need(*(f"x{2**power}" for power in range(8)))[1:]), op.name == "tcgen05.ld"
+    width, loads = (
+        int(op.need(*(f"x{2**power}" for power in range(8)))[1:]),
+        op.name == "tcgen05.ld",
+    )
     registers, location = op.operands(2)[:: 1 if loads else -1]
     items, address = op.items(registers, width), op.lane_address(location)
 
@@ -154,7 +163,9 @@ def load_or_store(op: Op) -> Run:
         lane, column = divmod(address(warp, 0), 1 << 16)
         quarter = warp.index % 4
         if lane != quarter * QUARTER:
-            detail = f"warp {warp.index} reaches TMEM from lane {quarter * QUARTER}, not from {lane}"
+            detail = (
+                f"warp {warp.index} reaches TMEM from lane {quarter * QUARTER}, not from {lane}"
+            )
             raise KernelFault("out of bounds", detail)
         access = _traffic(warp).stamp(warp, op.site)
         return warp.cta.tmem.view(column, width, access, writes=not loads, quarter=quarter)

@@ -39,7 +39,9 @@ def _by_group(op: Op, members: Operand, run: Callable[[Warp, Lanes], None]) -> R
             lane = lanes_of(left).first
             mask = masks(warp, lane)
             if not mask >> lane & 1:
-                raise KernelFault("illegal instruction", f"lane {lane} is not in its mask {mask:#x}")
+                raise KernelFault(
+                    "illegal instruction", f"lane {lane} is not in its mask {mask:#x}"
+                )
             run(warp, lanes_of(left & mask))
             left &= ~mask
 
@@ -61,7 +63,9 @@ def shuffle(op: Op) -> Run:
         if mode == "up":
             source, inside = LANE_IDS - by, LANE_IDS - by >= edge
         else:
-            source = {"down": LANE_IDS + by, "bfly": LANE_IDS ^ by, "idx": first | by & ~segment}[mode]
+            source = {"down": LANE_IDS + by, "bfly": LANE_IDS ^ by, "idx": first | by & ~segment}[
+                mode
+            ]
             inside = source <= edge
         write(warp, lanes, value(warp)[np.where(inside, source, LANE_IDS)])
         write_flag(warp, lanes, inside)

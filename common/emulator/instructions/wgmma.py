@@ -96,7 +96,9 @@ def mma(op: Op) -> Run:
     def start(warp: Warp, group: _Warpgroup, parts: list[_Part]) -> None:
         for other in parts:
             if (other.site, other.descriptors) != (op.site, parts[0].descriptors):
-                detail = "the warps of a warpgroup must issue the same wgmma, with equal descriptors"
+                detail = (
+                    "the warps of a warpgroup must issue the same wgmma, with equal descriptors"
+                )
                 raise KernelFault("illegal instruction", detail, Party("another warp", other.site))
             if parts[0].clock and other.clock:
                 parts[0].clock.join(other.clock)
@@ -107,12 +109,16 @@ def mma(op: Op) -> Run:
             op.site, mma_instructions=1, mma_k=_K, mma_macs=_M * n * _K, tensor_core_cycles=n // 2
         )
         time = end + machine.latency(_LATENCY)
-        group.queue.issue(warp, op.site, time, parts[0].clock, lambda access: compute(warp, parts, access))
+        group.queue.issue(
+            warp, op.site, time, parts[0].clock, lambda access: compute(warp, parts, access)
+        )
 
     def run(warp: Warp, lanes: Lanes) -> None:
         group, place, regs = _warpgroup(warp), warp.index % _WARPS, warp.regs
         if not group.fenced[place]:
-            raise KernelFault("illegal instruction", "a warp's first wgmma needs a wgmma.fence before it")
+            raise KernelFault(
+                "illegal instruction", "a warp's first wgmma needs a wgmma.fence before it"
+            )
         part = _Part(
             op.site,
             tuple(descriptor(warp, 0) for descriptor in descriptors),

@@ -101,7 +101,14 @@ PROBES = [
     ),
 ]
 
-_LEGAL = {"offset": 0, "size": 1, "extents": (256, 8), "strides": (256,), "box": (64, 8), "swizzle": 0}
+_LEGAL = {
+    "offset": 0,
+    "size": 1,
+    "extents": (256, 8),
+    "strides": (256,),
+    "box": (64, 8),
+    "swizzle": 0,
+}
 MAPS = [
     _LEGAL | change
     for change in (

@@ -31,7 +31,9 @@ def moves():
         start = fill_shared(1024) + SCATTERED_ROW
         load = f"ldmatrix.{form} {vector(0, count)}, [%r9];"
         yield Probe(f"ldmatrix.{form}", start + load + save(*names(0, count)), 128 * count)
-        fragments = "".join(f"mad.lo.u32 %r{i}, t, 0x10001, {0x8000_4000 + 64 * i};" for i in range(4))
+        fragments = "".join(
+            f"mad.lo.u32 %r{i}, t, 0x10001, {0x8000_4000 + 64 * i};" for i in range(4)
+        )
         store = f"stmatrix.{form} [%r9], {vector(0, count)};"
         yield Probe(f"stmatrix.{form}", start + fragments + store + dump_shared(1024), 1024)
 
@@ -49,10 +51,13 @@ def descriptor(register, offset, swizzle):
     leading, stride = (16, 8 * swizzle) if swizzle else (128, 256)
     high = stride >> 4 | SWIZZLE_BITS[swizzle] << 30
     return f"""add.u32 %r70, smem, {offset}; bfe.u32 %r70, %r70, 4, 14;
-    or.b32 %r70, %r70, {leading >> 4 << 16}; mov.b32 %r71, {high}; mov.b64 {register}, {{%r70, %r71}};"""
+    or.b32 %r70, %r70, {leading >> 4 << 16}; mov.b32 %r71, {high};
+    mov.b64 {register}, {{%r70, %r71}};"""
 
 
-def wgmma(name, swizzle=128, byte=0, kind="f16", in_registers=False, sign=1, start="0f40400000", data=None):
+def wgmma(
+    name, swizzle=128, byte=0, kind="f16", in_registers=False, sign=1, start="0f40400000", data=None
+):
     """Two chained 64×16×16 MMAs, on top of `start` unless that is None."""
     a, flags = (vector(20, 4), "0") if in_registers else ("%d1", "0, 0")
     instruction = f"wgmma.mma_async.sync.aligned.m64n16k16.f32.{kind}.{kind} {vector(0, 8)}"
@@ -70,7 +75,9 @@ def wgmma(name, swizzle=128, byte=0, kind="f16", in_registers=False, sign=1, sta
         "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
         save(*names(0, 8)),
     ]
-    return Probe(f"wgmma {name}", "\n".join(body), 128 * 32, data or small_integers(kind), threads=128)
+    return Probe(
+        f"wgmma {name}", "\n".join(body), 128 * 32, data or small_integers(kind), threads=128
+    )
 
 
 def subnormals(random):

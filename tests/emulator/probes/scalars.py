@@ -10,9 +10,35 @@ from tests.emulator.probes.probe import Probe
 THREADS = 96
 
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
-EDGES = [0.0, -0.0, 1, -1, 0.5, 1.5, 2.5, -2.5, 448, 464, 65504, 65520, 2**-9, 2**-10, 2**-24, 2**-25]
+EDGES = [
+    0.0,
+    -0.0,
+    1,
+    -1,
+    0.5,
+    1.5,
+    2.5,
+    -2.5,
+    448,
+    464,
+    65504,
+    65520,
+    2**-9,
+    2**-10,
+    2**-24,
+    2**-25,
+]
 EDGES += [1e-40, -1e-40, 1e-310, 2**31, -(2**31), 2**32, 2**63, 3e38, np.inf, -np.inf, np.nan]
-WIDTHS = {"p": 32, "amount": 32, "lane": 32, "divisor": 32, "few": 32, "overlapping": 32, "e4m3x2": 16, "e5m2x2": 16}
+WIDTHS = {
+    "p": 32,
+    "amount": 32,
+    "lane": 32,
+    "divisor": 32,
+    "few": 32,
+    "overlapping": 32,
+    "e4m3x2": 16,
+    "e5m2x2": 16,
+}
 WIDTHS |= {"f16x2": 32, "bf16x2": 32}
 
 
@@ -28,11 +54,15 @@ def values(kind, random):
         wide = random.standard_normal(THREADS) * 2.0 ** random.randint(-12, 13, THREADS)
         # Short mantissas land on ties.
         coarse = random.randint(-4096, 4096, THREADS) * 2.0 ** random.randint(-12, 3, THREADS)
-        mixed = np.choose(random.randint(3, size=THREADS), [wide, coarse, random.choice(EDGES, THREADS)])
+        mixed = np.choose(
+            random.randint(3, size=THREADS), [wide, coarse, random.choice(EDGES, THREADS)]
+        )
         with np.errstate(all="ignore"):
             return mixed.astype(FLOATS[kind]).view(f"u{width(kind) // 8}").astype(np.uint64)
     if kind == "p":  # One warp is all true, one all false, and one mixed.
-        return np.concatenate([np.ones(32), np.zeros(32), random.randint(2, size=32)]).astype(np.uint64)
+        return np.concatenate([np.ones(32), np.zeros(32), random.randint(2, size=32)]).astype(
+            np.uint64
+        )
     if kind == "overlapping":  # Neither AND nor OR of a warp's values is trivial.
         return values("b32", random) & np.uint64(0xF0F0_FF0F) | np.uint64(0x0100_0010)
     if limit := {"amount": 70, "lane": 32, "few": 3}.get(kind):
@@ -46,7 +76,11 @@ def values(kind, random):
 
 
 def register(kind, index):
-    return f"%p{index}" if kind == "p" else f"%{ {8: 'h', 16: 'h', 32: 'r', 64: 'd'}[width(kind)] }{index}"
+    return (
+        f"%p{index}"
+        if kind == "p"
+        else f"%{ {8: 'h', 16: 'h', 32: 'r', 64: 'd'}[width(kind)] }{index}"
+    )
 
 
 def scalar(opcode, result, *sources, tail=""):
@@ -60,7 +94,9 @@ def scalar(opcode, result, *sources, tail=""):
     lines.append(f"{opcode} {operands}{tail};")
     if result == "p":
         lines.append("selp.b32 %r0, 1, 0, %p0;")
-    lines.append(f"st.global.b{width(result)} [out], {register('b32' if result == 'p' else result, 0)};")
+    lines.append(
+        f"st.global.b{width(result)} [out], {register('b32' if result == 'p' else result, 0)};"
+    )
     return Probe(
         opcode + tail,
         "\n".join(lines),
@@ -110,7 +146,13 @@ def floats():
         for name, count in (("add", 2), ("sub", 2), ("mul", 2), ("fma", 3)):
             yield scalar(f"{name}.{mode}.f32", *["f32"] * (count + 1))
     for kind in ("f16", "f16x2", "bf16x2"):
-        for name, count in (("add.rn", 2), ("mul.rn", 2), ("fma.rn", 3), ("min", 2), ("max.NaN", 2)):
+        for name, count in (
+            ("add.rn", 2),
+            ("mul.rn", 2),
+            ("fma.rn", 3),
+            ("min", 2),
+            ("max.NaN", 2),
+        ):
             yield scalar(f"{name}.{kind}", *[kind] * (count + 1))
     for name, count in (("div.rn", 2), ("sqrt.rn", 1), ("rcp.rn", 1), ("min", 2), ("max", 2)):
         yield scalar(f"{name}.f32", *["f32"] * (count + 1))

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+WITNESSES := .witnesses/.installed
+SOURCES := $(wildcard notebooks/src/*.py notebooks/src/guides/*.py)
+
+.PHONY: run test lint lab notebooks
+
+run: $(INSTALLED)  ## Build and verify every step, and draw the ladders into results/
+	$(BIN)/ladder build
+	$(BIN)/ladder verify
+	$(BIN)/ladder plot
+
+test: lint $(WITNESSES)  ## Lint, types, both tiers of tests, and every notebook
+	$(BIN)/ladder build
+	$(BIN)/pytest --full --numprocesses auto --maxprocesses 4 ladder tests
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: $(INSTALLED)  ## Open the notebooks
+	$(BIN)/jupyter lab notebooks
+
+notebooks: $(INSTALLED)  ## Execute notebooks/src into the committed notebooks
+	$(BIN)/python -m tests.notebooks $(SOURCES)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	touch $@
+
+$(WITNESSES): tests/witnesses/requirements.txt | $(INSTALLED)
+	rm -rf .witnesses
+	$(BIN)/pip install --quiet --no-deps --no-compile --target .witnesses --requirement $<
+	touch $@

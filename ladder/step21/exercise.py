@@ -1,0 +1,26 @@
+"""The exercise of notebook 21: a schedule that snakes."""
+
+import itertools
+
+from ladder.exercise import NotYetError, checker
+from ladder.step21 import STEP
+from ladder.step21.schedule import Bands
+
+
+@checker
+def check(schedule: Bands) -> str:
+    for rows, columns in ((32, 32), (19, 5), (3, 1)):
+        order = [schedule.place(turn, rows, columns) for turn in range(rows * columns)]
+        if missed := set(itertools.product(range(rows), range(columns))) - set(order):
+            raise NotYetError(f"Of {rows}×{columns} tiles, {min(missed)} is never computed.")
+        for turn, (before, after) in enumerate(itertools.pairwise(order)):
+            if abs(after[1] - before[1]) > 1:
+                raise NotYetError(
+                    f"Of {rows}×{columns} tiles, turn {turn} is at {before} and the next jumps to "
+                    f"{after}, whose panel of B has long left the L2."
+                )
+    tile = STEP.roles.geometry
+    STEP.but(schedule=schedule).count(schedule.height * tile.tile_m + 1, tile.tile_n + 1, 16)
+    return (
+        "No turn jumps, every tile is computed, and the compiled kernel is right across two bands."
+    )

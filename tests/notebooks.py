@@ -1,0 +1,36 @@
+"""Execute notebooks in a real kernel. As a script, it rewrites the committed ones from src/."""
+
+import sys
+from pathlib import Path
+
+import jupytext
+import nbformat
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
+SOURCES = sorted((FOLDER / "src").glob("[!.]*.py")) + sorted((FOLDER / "src/guides").glob("*.py"))
+
+
+def committed_path(source):
+    return FOLDER / source.resolve().relative_to(FOLDER / "src").with_suffix(".ipynb")
+
+
+def execute(source):
+    notebook = jupytext.read(source)
+    notebook.metadata = {
+        "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}
+    }
+    for index, cell in enumerate(notebook.cells):
+        cell.id, cell.metadata = f"cell-{index}", {}
+    where = {"metadata": {"path": committed_path(source).parent}}
+    return NotebookClient(notebook, timeout=600, record_timing=False, resources=where).execute()
+
+
+if __name__ == "__main__":
+    for source in map(Path, sys.argv[1:]):
+        notebook = execute(source)
+        for cell in notebook.cells:
+            if "outputs" in cell:  # Progress bars mean nothing once they have finished.
+                cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+        nbformat.write(notebook, committed_path(source))
+        print(f"Wrote {committed_path(source).name}")

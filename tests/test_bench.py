@@ -1,0 +1,133 @@
+"""The benchmark's protocol, baselines, records and command line."""
+
+import dataclasses
+import json
+
+import pytest
+import torch
+
+import ladder
+from common.bench import baselines, protocol, records
+from common.bench.records import Record, Result
+from common.display import throughput
+from common.nvfp4.cases import exact_case, gaussian_case
+from common.paths import ROOT
+from ladder import benchmark, cli, show
+
+CUBE = (1024, 1024, 1024)
+
+
+def a_record(created="2026-01-02T03:04:05+00:00"):
+    return Record(
+        created,
+        gpu={"name": "NVIDIA GB300", "target": "sm_103a"},
+        versions={"cublas": "13.1.0"},
+        protocol={"rounds": 3},
+        data={},
+        results=[
+            Result("step00", "step", CUBE, (9.0, 10.0, 12.0), 2, 12),
+            Result(baselines.CUBLASLT, "baseline", CUBE, (5.0, 5.0, 5.0), 2, 12),
+        ],
+    )
+
+
+def test_statistics():
+    result = a_record().results[0]
+    assert (result.median, result.spread) == (10.0, pytest.approx(0.3))
+    assert result.teraflops() == pytest.approx(214.7, abs=0.1)
+    assert a_record().speedup("step00", baselines.CUBLASLT, CUBE) == 0.5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_record_opens_whole_even_if_resaved_on_windows(tmp_path, encoding):
+    path = a_record().save(tmp_path)
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert records.load(path) == a_record()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "version is 2. Upgrade"),
+        ({"format": "other"}, "format"),
+        ({"gpu": {}}, "has no 'name'"),
+        ({"results": [{"arm": "step00"}]}, "missing"),
+        ({"results": [vars(a_record().results[0]) | {"microseconds": [0]}]}, "positive"),
+    ],
+)
+def test_a_bad_record_is_named_and_skipped(tmp_path, change, message):
+    good = a_record().save(tmp_path)
+    (tmp_path / "bad.json").write_text(json.dumps(json.loads(good.read_text()) | change))
+    with pytest.warns(UserWarning, match=f"bad.json.*{message}"):
+        assert records.load_all(tmp_path) == [a_record()]
+
+
+def test_every_arm_goes_first_in_turn():
+    orders = [protocol.round_order(["a", "b", "c"], index) for index in range(4)]
+    assert ["".join(order) for order in orders] == ["abc", "bca", "cab", "abc"]
+
+
+def test_operands_rotate_past_twice_the_l2():
+    case = exact_case(256, 256, 256)
+    size = case.a.nbytes + case.b.nbytes
+    assert protocol.operand_sets(case, l2_bytes=10 * size) == 20
+    assert protocol.operand_sets(case, l2_bytes=1) == 2
+
+
+def test_torch_accepts_the_arguments_of_the_blackwell_baseline():
+    case = gaussian_case(130, 48, 96, tensor_scale=1.0)
+    (arm,) = baselines.blackwell_arms()
+    c = arm.bind(case.a.to("meta"), case.b.to("meta"))()
+    assert (c.shape, c.dtype) == ((130, 48), torch.float16)
+
+
+def test_the_blackwell_baseline_refuses_what_it_would_get_wrong():
+    (arm,) = baselines.blackwell_arms()
+    for case, message in (
+        (gaussian_case(16, 16, 32), "tensor_scale"),
+        (exact_case(8, 8, 32), "16"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            arm.bind(case.a, case.b)
+
+
+def test_a_users_record_replaces_the_published_plot(tmp_path, monkeypatch):
+    monkeypatch.setenv("LADDER_RESULTS", str(tmp_path))
+    step = ladder.load(0)
+    assert "Published by Pranjal" in show.throughput(step, live=False).get_supxlabel()
+    a_record().save(tmp_path)
+    assert "Measured on NVIDIA GB300" in show.throughput(step, live=False).get_supxlabel()
+
+
+def test_shipped_records_open_and_the_docs_quote_the_newest_of_the_whole_ladder():
+    shipped = [records.load(path) for path in sorted(records.SHIPPED.glob("*.json"))]
+    hopper = {step.name for step in ladder.steps() if step.targets[0].family == "Hopper"}
+    newest = {r.gpu["name"]: r for r in shipped if hopper <= set(r.arms("step"))}
+    assert newest
+    for record in newest.values():
+        assert throughput.table(record) in (ROOT / "docs/benchmarking.md").read_text("utf-8")
+
+
+def test_a_benchmark_saves_a_record_of_verified_arms(step, gpu, tmp_path):
+    assert cli.main(["bench", step.name, "--shape", "1k", "--quick", "--out", str(tmp_path)]) == 0
+    (record,) = records.load_all(tmp_path)
+    assert record.gpu["name"] == gpu.name
+    assert record.versions["cublas"][0].isdigit()
+    assert len(record.result(step.name, CUBE).microseconds) == protocol.QUICK.rounds
+    assert record.arms("baseline")
+
+
+def test_a_wrong_arm_is_not_timed(step, gpu):
+    right = benchmark.step_arm(step)
+    swapped = dataclasses.replace(right, bind=lambda a, b: right.bind(b, a))
+    case = gaussian_case(256, 256, 256, device=gpu.device)
+    with pytest.raises(ladder.VerificationError, match="not timed"):
+        protocol.time_arms([swapped], case, protocol.QUICK, l2_bytes=1)
+
+
+def test_the_hopper_baselines_apply_the_tensor_scales(step, gpu):
+    if gpu.target.family != "Hopper":
+        pytest.skip("cuBLASLt is timed with block scales only")
+    ones = ladder.quantize(torch.ones(16, 64, device=gpu.device))
+    for arm in baselines.hopper_arms(benchmark.expand)[:2]:
+        assert (arm.bind(ones, ones)() == 64).all()

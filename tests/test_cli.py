@@ -1,0 +1,73 @@
+"""The `ladder` command."""
+
+import pytest
+
+import ladder
+from common.runtime import gpu
+from ladder import catalog, cli
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("8192", (8192,) * 3),
+        ("8K", (8192,) * 3),
+        ("4096x4096x512", (4096, 4096, 512)),
+        ("1, 4k, 512", (1, 4096, 512)),
+    ],
+)
+def test_shapes(text, shape):
+    assert cli.parse_shape(text) == shape
+
+
+@pytest.mark.parametrize("text", ["", "1x2", "big", "1x2x3x4", "1.5k"])
+def test_bad_shapes(text, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["verify", "--shape", text])
+    assert "is no shape" in capsys.readouterr().err
+
+
+def test_list_build_and_verify(capsys):
+    for command in (["list"], ["build", "0"], ["verify", "00", "--shape", "16"]):
+        assert cli.main(command) == 0
+    printed = capsys.readouterr().out
+    assert all(step.name in printed for step in ladder.steps())
+    assert "0 bytes of spills" in printed
+    assert "step00 is right at 16×16×16" in printed
+
+
+def test_a_wrong_kernel_exits_with_one(monkeypatch, capsys):
+    step = ladder.load(0)
+    broken = step.with_ptx(step.ptx.replace("0x90400480", "0x90402480"))
+    monkeypatch.setattr(catalog, "load", lambda name: broken)
+    assert cli.main(["verify", "0", "--shape", "16", "--on", "emulator"]) == cli.WRONG
+    assert "WRONG" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["verify", "step77"], "no step 'step77'"),
+        (["verify", "--shape", "20"], "multiple of 16"),
+        (["verify", "--shape", "64k", "--on", "emulator"], "too large"),
+        (["bench"], "needs a GPU"),
+        (["bench", "--shape", "0"], "empty product"),
+        (["bench", "--out", "a file/results"], "cannot write"),
+    ],
+)
+def test_errors_are_one_line(command, message, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gpu, "current_gpu", lambda: None)
+    (tmp_path / "a file").touch()
+    assert cli.main(command) == cli.CANNOT_RUN
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_plot_draws_the_top_of_each_ladder(tmp_path):
+    assert cli.main(["plot", "--out", str(tmp_path)]) == 0
+    assert len(list(tmp_path.glob("*.png"))) == len({s.targets[0].family for s in ladder.steps()})
+
+
+def test_the_emulators_benchmark(capsys):
+    assert cli.main(["bench", "--emulator", "--shape", "256"]) == 0
+    assert "torch.matmul in FP32" in capsys.readouterr().out
