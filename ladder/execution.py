@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
+from tqdm import tqdm
 
+from common.emulator import Counters, emulate
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.nvfp4.validation import describe
 from common.runtime import gpu
@@ -17,7 +19,6 @@ from common.runtime.operands import OUTPUT_COLUMNS, Problem, count_tiles
 from common.sizes import round_up
 
 if TYPE_CHECKING:
-    from common.emulator.counters import Counters
     from ladder.step import Step
 
 # From emulated runs on two cores with race checks off: multiply-adds a second, and the length of
@@ -111,10 +112,6 @@ def _plan(step: Step, problem: Problem) -> list[Launch]:
 def _emulate(
     step: Step, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, options: Options
 ) -> Counters:
-    from tqdm import tqdm
-
-    from common.emulator import Counters, emulate
-
     problem = Problem(a, b, c, options.sm_count or step.targets[0].sm_count)
     macs = _padded_macs(step, (problem.m, problem.n, problem.k))
     counters = Counters()

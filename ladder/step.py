@@ -8,11 +8,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import torch
 
 from common.display.source import Source, describe_roles, diff_roles
+from common.emulator import Counters
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import cache, toolchain
 from common.runtime.gpu import Gpu
@@ -21,9 +22,6 @@ from common.runtime.operands import Problem, Tiling
 from common.runtime.targets import Target, UnsupportedGPUError
 from common.runtime.toolchain import Build
 from ladder import execution, verification
-
-if TYPE_CHECKING:
-    from common.emulator.counters import Counters
 
 
 class Roles(Protocol):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from common.emulator import Counters
 from common.nvfp4.cases import Case, VerificationError, exact_case, gaussian_case
 from common.nvfp4.validation import check_k
 from common.runtime.gpu import current_gpu
@@ -19,7 +20,6 @@ from ladder import execution
 from ladder.execution import Options
 
 if TYPE_CHECKING:
-    from common.emulator.counters import Counters
     from ladder.step import Step
 
 Shape = tuple[int, int, int]

@@ -23,7 +23,8 @@ def execute(source):
     for index, cell in enumerate(notebook.cells):
         cell.id, cell.metadata = f"cell-{index}", {}
     where = {"metadata": {"path": committed_path(source).parent}}
-    return NotebookClient(notebook, timeout=600, record_timing=False, resources=where).execute()
+    options = {"timeout": 600, "record_timing": False, "coalesce_streams": True}
+    return NotebookClient(notebook, resources=where, **options).execute()
 
 
 if __name__ == "__main__":

@@ -50,6 +50,9 @@ def test_a_record_opens_whole_even_if_resaved_on_windows(tmp_path, encoding):
     [
         ({"version": 2}, "version is 2. Upgrade"),
         ({"format": "other"}, "format"),
+        ({"results": [vars(a_record().results[0])]}, "no baseline"),
+        ({"results": [vars(a_record().results[1])] * 2}, "one result for each"),
+        ({"results": [vars(a_record().results[0]) | {"kind": "Step"}]}, "kind of step00"),
         ({"gpu": {}}, "has no 'name'"),
         ({"results": [{"arm": "step00"}]}, "missing"),
         ({"results": [vars(a_record().results[0]) | {"microseconds": [0]}]}, "positive"),

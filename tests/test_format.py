@@ -134,6 +134,16 @@ def test_repacked_scales_are_made_once_and_follow_edits(edit, inference, device)
     assert after[0, 0, 0] == 0x40
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_layout_that_is_the_scales_themselves_does_not_count_as_an_edit(device):
+    a = ladder.quantize(torch.ones(4, 32, device=device))
+    scales = a.repacked_scales(torch.Tensor.contiguous)
+    edit_in_place(a)
+    version = scales._version
+    assert a.repacked_scales(torch.Tensor.contiguous) is scales
+    assert scales._version == version
+
+
 def test_an_edit_through_numpy_is_seen_and_checked():
     a = ladder.quantize(torch.ones(4, 32))
     a.repacked_scales()

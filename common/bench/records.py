@@ -11,8 +11,9 @@ import statistics
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from common.bench.protocol import Kind
 from common.paths import DATA
 
 FORMAT = "nvfp4-ladder benchmark"
@@ -41,6 +42,10 @@ class Result:
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "microseconds", tuple(self.microseconds))
+        if self.kind not in get_args(Kind):
+            raise ValueError(
+                f"the kind of {self.arm} is {self.kind!r}, and not in {get_args(Kind)}"
+            )
         if len(self.shape) != 3 or not all(isinstance(side, int) for side in self.shape):
             raise ValueError(f"the shape of {self.arm} is not three integers")
         if not self.microseconds or not all(0 < time < math.inf for time in self.microseconds):
@@ -121,6 +126,10 @@ def load(path: Path | str) -> Record:
         content["results"] = [Result(**result) for result in content["results"]]
         record = Record(**content)
         _ = record.provenance, record.file_name, record.gpu["target"]
+        if not record.arms("baseline"):
+            raise ValueError("it has no baseline")
+        if len(record.results) != len(record.arms(*get_args(Kind))) * len(record.shapes):
+            raise ValueError("it does not have one result for each arm and shape")
     except KeyError as error:
         raise RecordError(f"{path} is not a benchmark record: it has no {error}") from None
     except (OSError, ValueError, TypeError, AttributeError) as error:

@@ -11,10 +11,6 @@ from collections.abc import Sequence
 from common.device import dsl
 
 
-def prefetch_map(tensor_map: dsl.Int64) -> None:
-    dsl.ptx("prefetch.tensormap [$tensor_map];", tensor_map=tensor_map)
-
-
 def load(
     destination: dsl.Int32,
     tensor_map: dsl.Int64,

@@ -11,6 +11,7 @@ from matplotlib.patches import FancyBboxPatch, Rectangle
 
 from common.display.style import GREY, INK, SERIES, Picture, canvas, tint
 from common.emulator.counters import Span
+from common.sizes import ceil_div
 
 
 class Box(NamedTuple):
@@ -37,7 +38,7 @@ def flow(title: str, boxes: Mapping[str, Box], arrows: Sequence[tuple[str, str, 
         (x, y), colour = centres[name], SERIES[memories.index(box.memory)]
         corner, size = (x - half_width, y - half_height), (2 * half_width, 2 * half_height)
         axes.add_patch(FancyBboxPatch(corner, *size, "round,pad=0.01", fc=tint(colour), ec=colour))
-        axes.text(x, y, box.text, ha="center", va="center", fontsize=8.5)
+        axes.text(x, y, box.text, ha="center", va="center", fontsize=8)
     for source, destination, label in arrows:
         start, end = centres[source], centres[destination]
         across, down = np.sign(end - start)
@@ -49,7 +50,7 @@ def flow(title: str, boxes: Mapping[str, Box], arrows: Sequence[tuple[str, str, 
             {"ha": "center", "va": "bottom"} if across else {"ha": "left", "va": "center"}
         )
         lift = 0.04 + 0.1 * (start[1] != end[1])
-        axes.text(x + 0.03 * (not across), y - lift * bool(across), label, fontsize=8, **place)
+        axes.text(x + 0.03 * (not across), y - lift * bool(across), label, fontsize=7.5, **place)
     return picture
 
 
@@ -63,8 +64,8 @@ class Part(NamedTuple):
 
 def strip(title: str, parts: Sequence[Part], total: int, unit: str) -> Picture:
     """Parts of a whole, to scale, with a legend because some are too thin to label."""
-    legend_rows = (len(parts) + 1) // 2
-    picture, axes = canvas(title, 1.45 + 0.22 * legend_rows)
+    legend_rows = ceil_div(len(parts), 3)
+    picture, axes = canvas(title, 1.3 + 0.22 * legend_rows)
     for index, (name, span, slots) in enumerate(parts):
         colour, each = SERIES[index % len(SERIES)], len(span) // slots
         size = f"{slots} × {each:,}" if slots > 1 else f"{each:,}"
@@ -77,7 +78,7 @@ def strip(title: str, parts: Sequence[Part], total: int, unit: str) -> Picture:
     axes.add_patch(Rectangle((0, 0), total, 1, fill=False, ec=GREY))
     axes.set(xlim=(0, total), ylim=(0, 1), yticks=[])
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.legend(loc="upper left", bbox_to_anchor=(0, -0.4), ncols=2, frameon=False, fontsize=9)
+    picture.legend(loc="outside lower left", ncols=3, frameon=False, fontsize=9)
     return picture
 
 

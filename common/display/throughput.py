@@ -43,11 +43,13 @@ def measured(record: Record, arms: Sequence[str], marked: str | None = None) -> 
         )
         axes.bar_label(bars, fmt="%.0f", fontsize=8, padding=1)
     axes.set_xticks(range(len(record.shapes)), map(shape_label, record.shapes))
+    axes.margins(y=0.08)
     axes.set(xlabel="M × N × K", ylabel="TFLOP/s")
     axes.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=min(5, len(colours)),
+        ncols=min(6, len(colours)),
+        columnspacing=1.2,
         frameon=False,
         fontsize=9,
     )

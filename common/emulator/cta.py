@@ -42,7 +42,6 @@ class Cluster:
         self.ctas = [Cta(self, rank, sm) for rank, sm in enumerate(sms)]
         self.warps = [warp for cta in self.ctas for warp in cta.warps]
         self.meeting: Meeting | None = None
-        self.state: dict[Any, Any] = {}
 
     def cta(self, rank: int) -> Cta:
         if not 0 <= rank < len(self.ctas):

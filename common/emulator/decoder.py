@@ -218,9 +218,7 @@ class Op:
         # Any other variable stands for its address.
         if variable.space in ("global", "const"):
             return registers.slot(variable, U64, lambda warp: warp.machine.symbols[name.text])
-        offset = self.program.layout.offsets.get(variable)
-        if offset is None:
-            raise self.error("passes a parameter to a device function, and calls are not modelled")
+        offset = self.program.layout.offsets[variable]
         shift = RANK_SHIFT if variable.space == "shared" else None
         return registers.slot(
             variable, U64, lambda warp: offset | (warp.cta.rank << shift if shift else 0)

@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import threadpoolctl
 import torch
+from tqdm import tqdm
 
 from common.emulator import tensor_maps
 from common.emulator.config import Config
 from common.emulator.counters import Counters
 from common.emulator.cta import Triple
 from common.emulator.layout import size_of
-from common.emulator.machine import Machine
+from common.emulator.machine import PROGRESS_EVERY, Machine
 from common.emulator.memory import GlobalMemory, Region, region_of
 from common.emulator.program import Program, load
 from common.runtime.launch import Argument
@@ -58,7 +59,7 @@ def emulate(
         strict: also report what the ISA forbids but hardware lets pass.
         trace: record when each warp and unit is busy, in the result's `trace`.
         budget: stop after this many warp instructions.
-        progress: called now and then with the counters so far.
+        progress: called now and then with the counters so far, in place of a progress bar.
 
     Raises:
         PtxError: the PTX is malformed, or uses something that is not modelled.
@@ -93,8 +94,10 @@ def emulate(
     variables = program.layout.module_variables()
     memory = GlobalMemory([*regions, *variables.values()])
     symbols = {name: region.start for name, region in variables.items()}
+    bar = tqdm(desc="Emulating", unit=" instructions", unit_scale=True, delay=5, leave=False)
+    progress = progress or (lambda counters: bar.update(PROGRESS_EVERY))
     # The products are small, and a second BLAS thread would spend its time being woken.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with bar, _thread_pools().limit(limits=1, user_api="blas"):
         return Machine(program, config, memory, parameters, symbols, progress).run()
 
 

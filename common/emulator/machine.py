@@ -20,7 +20,7 @@ from common.emulator.program import Program
 
 _TIME_OUTS = 64
 """How often every wait may time out, with nothing else happening, before that is a deadlock."""
-_PROGRESS_EVERY = 50_000
+PROGRESS_EVERY = 50_000
 
 
 class Machine:
@@ -33,7 +33,7 @@ class Machine:
         memory: GlobalMemory,
         parameters: Region,
         symbols: dict[str, int],
-        progress: Callable[[Counters], object] | None,
+        progress: Callable[[Counters], object],
     ) -> None:
         self.program, self.config = program, config
         self.memory, self.parameters, self.symbols = memory, parameters, symbols
@@ -85,7 +85,7 @@ class Machine:
         before, self._spent = self._spent, self._spent + instructions
         if self._spent > self.config.budget:
             raise deadlock.over_budget(self.resident, self.config.budget)
-        if self._progress and before // _PROGRESS_EVERY != self._spent // _PROGRESS_EVERY:
+        if before // PROGRESS_EVERY != self._spent // PROGRESS_EVERY:
             self._progress(self.counters)
 
     def take_unstarted(self) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import re
@@ -22,6 +23,8 @@ from common.emulator.syntax import (
     Variable,
     Vector,
 )
+
+_RETURN = Name("the end of the call")
 
 
 @lark.v_args(inline=True)
@@ -70,56 +73,115 @@ def parse(text: str) -> dict[str, Entry]:
     if headers.get(".address_size", "64") != "64":
         raise PtxError("only .address_size 64 is modelled")
     outer = [variable for tree in _trees(module, "variable") for variable in _variables(tree)]
-    entries = (
-        _entry(tree, headers.get(".target", ""), outer, files)
-        for tree in _trees(module, "function")
-        if ".entry" in tree.children and any(_trees(tree, "block"))
-    )
-    return {entry.name: entry for entry in entries}
+    defined = [tree for tree in _trees(module, "function") if any(_trees(tree, "block"))]
+    functions = {_name(tree): tree for tree in defined if ".func" in tree.children}
+    entries = {}
+    for tree in (tree for tree in defined if ".entry" in tree.children):
+        attributes = {
+            attribute.children[0][1:]: tuple(map(_integer, attribute.children[1:]))
+            for attribute in _trees(tree, "attribute")
+        }
+        target, parameters = headers.get(".target", ""), _parameters(tree)
+        entry = entries[_name(tree)] = Entry(target, parameters, attributes, memory=[*outer])
+        names = Scope(variables={variable.name: variable for variable in (*outer, *parameters)})
+        _Flattener(entry, names, files, functions).block(next(_trees(tree, "block")), Scope(names))
+    return entries
 
 
-def _entry(tree: Any, target: str, outer: list[Variable], files: dict[int, str]) -> Entry:
-    name = next(str(child) for child in tree.children if getattr(child, "type", "") == "WORD")
-    parameters = [
-        variable
-        for group in _trees(tree, "parameters")
-        for parameter in group.children
-        for variable in _variables(parameter)
-    ]
-    attributes = {
-        attribute.children[0][1:]: tuple(map(_integer, attribute.children[1:]))
-        for attribute in _trees(tree, "attribute")
-    }
-    entry = Entry(name, target, parameters, attributes, memory=[*outer])
-    location: tuple[str | None, int] = (None, 0)
+class _Flattener:
+    """Appends a kernel's statements to its entry, with the body of each device function inlined."""
 
-    def flatten(block: Any, scope: Scope) -> None:
-        nonlocal location
-        for item in block.children:
+    def __init__(
+        self, entry: Entry, module: Scope, files: dict[int, str], functions: dict[str, Any]
+    ) -> None:
+        self._entry, self._module, self._files, self._functions = entry, module, files, functions
+        self._location: tuple[str | None, int] = (None, 0)
+        self._calls: list[str] = []
+
+    def block(self, tree: Any, scope: Scope) -> None:
+        for item in tree.children:
             if isinstance(item, lark.Token):
                 if (loc := re.match(r"\.loc\s+(\d+)\s+(\d+)", item)) and int(loc[2]):
-                    location = files.get(int(loc[1])), int(loc[2])
+                    self._location = self._files.get(int(loc[1])), int(loc[2])
             elif item.data == "block":
-                flatten(item, Scope(scope))
+                self.block(item, Scope(scope))
             elif item.data == "label":
                 (label,) = item.children
                 if label in scope.labels:
                     raise PtxError(f"label {label} is defined twice", label.line)
-                scope.labels[str(label)] = len(entry.statements)
+                scope.labels[str(label)] = len(self._entry.statements)
             elif item.data == "variable":
                 for variable in _variables(item):
-                    scope.variables[variable.name + "<>" * bool(variable.family_size)] = variable
-                    if variable.space != "reg":
-                        entry.memory.append(variable)
+                    self._declare(variable, scope)
             elif item.data == "statement":
                 guard, opcode, *operands = item.children
-                entry.statements.append(
-                    Statement(guard, str(opcode), tuple(operands), scope, opcode.line, *location)
-                )
+                where = (scope, opcode.line, *self._location)
+                self._statement(Statement(guard, str(opcode), tuple(operands), *where))
 
-    visible = Scope(variables={variable.name: variable for variable in (*outer, *parameters)})
-    flatten(next(_trees(tree, "block")), Scope(visible))
-    return entry
+    def _declare(self, variable: Variable, scope: Scope) -> None:
+        if (
+            variable.space == "param"
+        ):  # A call's argument or result, which each thread has its own of.
+            variable = dataclasses.replace(variable, space="local")
+        scope.variables[variable.name + "<>" * bool(variable.family_size)] = variable
+        if variable.space != "reg":
+            self._entry.memory.append(variable)
+
+    def _statement(self, statement: Statement) -> None:
+        base, *modifiers = statement.opcode.split(".")
+        callee = next((item.text for item in statement.operands if isinstance(item, Name)), "")
+        if base == "call" and callee in self._functions:
+            self._inline(statement, callee)
+            return
+        if base == "ret" and self._calls:
+            statement = statement._replace(opcode="bra", operands=(_RETURN,))
+        elif {"param", "param::func"} & set(modifiers) and _addresses_local(statement):
+            statement = statement._replace(
+                opcode=re.sub(r"param(::func)?", "local", statement.opcode)
+            )
+        self._entry.statements.append(statement)
+
+    def _inline(self, call: Statement, name: str) -> None:
+        function = self._functions[name]
+        if name in self._calls:
+            raise PtxError(f"{name} calls itself, and recursion is not modelled", call.ptx_line)
+        lists = (operand.items for operand in call.operands if isinstance(operand, Vector))
+        passed = [item for items in lists for item in items]
+        actual = [
+            v for item in passed if isinstance(item, Name) and (v := call.scope.variable(item.text))
+        ]
+        formal = _parameters(function)
+        if len(actual) != len(formal) or any(variable.space != "local" for variable in actual):
+            raise PtxError(f"a call of {name} needs {len(formal)} .param variables", call.ptx_line)
+
+        bound = {mine.name: theirs for mine, theirs in zip(formal, actual, strict=True)}
+        scope = Scope(self._module, bound)
+        if call.guard:
+            skip = call.guard._replace(negated=not call.guard.negated)
+            around = Scope(call.scope, labels=scope.labels)
+            self._statement(
+                call._replace(guard=skip, opcode="bra", operands=(_RETURN,), scope=around)
+            )
+        self._calls.append(name)
+        self.block(next(_trees(function, "block")), Scope(scope))
+        self._calls.pop()
+        scope.labels[_RETURN.text] = len(self._entry.statements)
+
+
+def _addresses_local(statement: Statement) -> bool:
+    bases = (operand.base for operand in statement.operands if isinstance(operand, Address))
+    variables = (statement.scope.variable(base.text) for base in bases if isinstance(base, Name))
+    return any(variable and variable.space == "local" for variable in variables)
+
+
+def _name(function: Any) -> str:
+    return next(str(child) for child in function.children if getattr(child, "type", "") == "WORD")
+
+
+def _parameters(function: Any) -> list[Variable]:
+    """A device function's result comes first."""
+    declarations = (item for group in _trees(function, "parameters") for item in group.children)
+    return [variable for declaration in declarations for variable in _variables(declaration)]
 
 
 def _variables(tree: Any) -> Iterator[Variable]:

@@ -10,11 +10,10 @@ from common.emulator.decoder import FAMILIES, Family, Op
 from common.emulator.faults import PtxError, Site
 from common.emulator.layout import Layout
 from common.emulator.memory import CHUNK
-from common.emulator.numerics import PRED, Array
-from common.emulator.parser import parse
+from common.emulator.numerics import PRED
 from common.emulator.registers import RegisterFile
 from common.emulator.syntax import Entry, Scope, Statement
-from common.emulator.warp import Instruction, Warp
+from common.emulator.warp import Instruction
 
 
 class Program:
@@ -38,9 +37,6 @@ class Program:
             Site(index, s.opcode, s.ptx_line, s.file, s.line) for index, s in enumerate(statements)
         ]
         self.code = list(map(self._decode, statements, self.sites))
-
-    def initial_registers(self, warp: Warp) -> list[Array]:
-        return self.registers.initial(warp)
 
     def _decode(self, statement: Statement, site: Site) -> Instruction:
         name, family = _family(statement)
@@ -75,4 +71,8 @@ def load(ptx: str, kernel: str | None) -> Program:
     return Program(entries[kernel])
 
 
-_parse = functools.lru_cache(maxsize=4)(parse)
+@functools.lru_cache(maxsize=4)
+def _parse(ptx: str) -> dict[str, Entry]:
+    from common.emulator.parser import parse  # A run on a GPU has no need of lark.
+
+    return parse(ptx)

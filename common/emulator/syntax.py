@@ -92,7 +92,6 @@ class Statement(NamedTuple):
 class Entry:
     """A kernel. `attributes` holds directives such as `.reqntid`, without the dot."""
 
-    name: str
     target: str
     parameters: list[Variable]
     attributes: dict[str, tuple[int, ...]]

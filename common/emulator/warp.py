@@ -108,7 +108,7 @@ class Warp:
         self.clock = Clock()
         self._moment = 0
         self._tick()
-        self.regs: list[Array] = machine.program.initial_registers(self)
+        self.regs: list[Array] = machine.program.registers.initial(self)
 
     # Ordering.
 

@@ -19,32 +19,38 @@ class Derived:
         self._exposures = 0
 
     def get(self) -> torch.Tensor:
-        state = self._source_state()
-        if self._buffer is not None and state == self._made_from and not self._edited_by_graph:
+        current = self._source_state() == self._made_from and not self._edited_by_graph
+        if self._buffer is not None and current:
             return self._buffer
         if not readable(self._source):
             # Captured work has not run yet, so its result cannot be kept. A replay may also
             # repeat a captured edit, which torch's version counter does not see.
             self._edited_by_graph |= self._buffer is not None
             return self._make(self._source)
-        with torch.inference_mode(False):  # The buffer must stay writable outside that mode.
-            fresh = self._make(self._source)
-            self._buffer = fresh if self._buffer is None else self._buffer.copy_(fresh)
+        buffer = self._update()
         if self._source.is_cuda:
             # The caller does not know of this buffer, so cannot order other streams after it.
             torch.cuda.current_stream(self._source.device).synchronize()
-        self._made_from = state
-        return self._buffer
+        return buffer
 
     def refresh(self) -> None:
         """Bring the buffer up to date in stream order, if it has been made."""
         if self._buffer is not None:
-            self._buffer.copy_(self._make(self._source))
-            self._made_from = self._source_state()
+            self._update()
 
     def expose(self) -> None:
         """The source has been handed out, and may be edited in a way that torch does not count."""
         self._exposures += 1
+
+    def _update(self) -> torch.Tensor:
+        with torch.inference_mode(False):  # The buffer must stay writable outside that mode.
+            fresh = self._make(self._source)
+            if self._buffer is None:
+                self._buffer = fresh
+            elif self._buffer is not fresh:  # It may be the source, where a copy counts as an edit.
+                self._buffer.copy_(fresh)
+        self._made_from = self._source_state()
+        return self._buffer
 
     def _source_state(self) -> object:
         if self._source.device.type == "cpu":

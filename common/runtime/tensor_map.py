@@ -49,10 +49,6 @@ class TensorMap:
         """In bytes, of every dimension but the contiguous one."""
         return tuple(stride * self.tensor.itemsize for stride in self.tensor.stride()[-2::-1])
 
-    @property
-    def box_bytes(self) -> int:
-        return math.prod(self.box) * self.tensor.itemsize
-
 
 def check_tiled(
     address: int,

@@ -113,7 +113,7 @@ diagrams.grid(
 #
 # A load takes far longer than an MMA, so several stages must be on their way at once. We fill
 # shared memory with them. A row of a stage is 96 bytes, but sits in a 128-byte line of the swizzle
-# that the tensor cores read: a quarter of both big rings is air, which step 02 reclaims.
+# that the tensor cores read: a quarter of both big rings is air, which a later step reclaims.
 
 # %%
 show.shared_memory(step)
@@ -182,7 +182,8 @@ step.verify()
 # ## Where it loses time
 #
 # Follow one cluster through three tiles. The loaders run ahead into the next tile. The tensor
-# cores cannot, because the only accumulator is still being drained: step 03 closes those gaps.
+# cores cannot, because the only accumulator is still being drained. Those gaps are what the
+# article's third step closes.
 
 # %%
 counters = step.count(256, 768, 3072, sm_count=2, trace=True)
@@ -191,7 +192,7 @@ diagrams.timeline("Three tiles in the first CTA", counters.trace, units)
 
 # %% [markdown]
 # The counters show a second loss. Each lane stores its own row, so one store instruction touches
-# 32 sectors of memory and fills only half of each. Step 04 mends that.
+# 32 sectors of memory and fills only half of each. The article's fourth step mends that.
 
 # %%
 sectors, stores = counters["global_store_sectors"], counters["global_store_instructions"]

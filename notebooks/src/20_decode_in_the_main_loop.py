@@ -63,13 +63,13 @@ source_of(fp4.decode)
 
 # %%
 diagrams.flow(
-    "Sixteen warps: one loads, four decode B, and eight decode A and multiply",
+    "One warp loads, four decode B, and eight decode A and multiply",
     {
         "a": Box("global memory", 0, "A: codes\nand scales"),
         "b": Box("global memory", 1, "B: codes\nand scales"),
         "packed a": Box("packed ring", 0, "256 rows\n× 128 along K"),
         "packed b": Box("packed ring", 1, "128 rows\n× 128 along K"),
-        "fragments": Box("in FP16", 0, "A in the\nconsumers' registers"),
+        "fragments": Box("in FP16", 0, "A in\nregisters"),
         "decoded": Box("in FP16", 1, "B in the\ndecoded ring"),
         "sum": Box("registers", 0.5, "accumulator\n256 × 128 in FP32"),
         "c": Box("global memory ", 0.5, "C\nin FP16"),
@@ -145,7 +145,7 @@ show.throughput(step)
 # %%
 for n in (128, 256, 512):
     counters = step.count(256, n, 512)
-    print(f"N = {n}: {counters['instructions'] / counters['mma_instructions']:.0f} for each MMA")
+    print(f"N = {n}: {counters['instructions'] // counters['mma_instructions']} for each MMA")
 
 # %% [markdown]
 # Every tile decodes its operands afresh. At 8192³ each value of A is decoded 64 times and each

@@ -95,6 +95,10 @@ show.comparison(
 )
 
 # %% [markdown]
+# Either measure recovers much of what is lost without both, and the largest product needs the two
+# together. At 2048³ everything fits in the L2 and each CTA has one tile, so a cluster only adds
+# the cost of meeting.
+#
 # ## The ladder so far
 
 # %%

@@ -59,7 +59,14 @@ diagrams.grid(
 )
 
 # %%
-step.diff("load_stage", "multiply")
+step.diff("load_stage")
+
+# %% [markdown]
+# The main loop is step 20's in spirit, with one refinement: it reads a whole stage of A before it
+# decodes any. ptxas will not move a load from shared memory above a `wgmma` wait by itself.
+
+# %%
+step.source("multiply")
 
 # %%
 step.verify()
@@ -87,8 +94,12 @@ for each in steps:
 show.throughput(step)
 
 # %% [markdown]
-# This is the first rung that is ahead of expand + cuBLAS at every size shown. What still separates
-# it from cuBLAS on ready-made FP16 is the half of the pass that remains.
+# This rung is the fastest so far at every size, and clearly ahead of expand + cuBLAS until the pass
+# itself becomes negligible. What still separates it from cuBLAS on ready-made FP16 is the half of
+# the pass that remains.
+#
+# Three likely ideas change nothing here: an evict-first hint on the stores of C, a buffer for every
+# box of the epilogue, and starting one consumer late so that the two epilogues do not coincide.
 #
 # ## Exercise: expand the smaller one
 #

@@ -62,6 +62,15 @@ def test_distributed_shared_memory(launch):
     assert np.array_equal(y, np.sqrt(x.flip(1).numpy()))
 
 
+def test_calls_printf_and_assert(launch, capsys):
+    out = torch.zeros(4, dtype=torch.int32)
+    launch("chatty", 1, 4, torch.tensor([1, 6, 27, 7], dtype=torch.int32), out)
+    assert out.tolist() == [0, 8, 111, 16]
+    assert capsys.readouterr().out == "lane  2: 0x1b, -135000000000, 3.38%\n"
+    with pytest.raises(ladder.KernelFault, match=r"lane 1 fails the assertion `n > 0`"):
+        launch("chatty", 1, 2, torch.tensor([1, 0], dtype=torch.int32), out)
+
+
 def axpy():
     import cutlass
     from cutlass import cute
@@ -71,6 +80,8 @@ def axpy():
         index = cute.arch.block_idx()[0] * 64 + cute.arch.thread_idx()[0]
         if index < cute.size(x) + extra:
             y[index] = factor * x[index] + y[index]
+        if index == 99:
+            cute.printf("y[{}] = {}", index, y[index])
 
     @cute.jit
     def host(x: cute.Tensor, y: cute.Tensor, extra: cutlass.Constexpr, factor: cutlass.Float32):
@@ -81,11 +92,12 @@ def axpy():
     return host
 
 
-def test_a_cute_function_on_torch_tensors():
+def test_a_cute_function_on_torch_tensors(capsys):
     x, y = torch.arange(100.0), torch.ones(100)
     counters = ladder.emulate_cute(axpy(), x, y, 0, 3.0, target="sm_90a")
     assert torch.equal(y, 3 * x + 1)
     assert counters["global_store_instructions"] == 4
+    assert "y[99] = 298.000000" in capsys.readouterr().out
 
 
 def test_a_cute_function_that_was_compiled_beforehand(tmp_path):

@@ -3,6 +3,7 @@
 from common.emulator.instructions import (  # noqa: F401
     atomic,
     barrier,
+    calls,
     compare,
     control,
     convert,

@@ -9,6 +9,7 @@ import numpy as np
 from common.emulator import spaces
 from common.emulator.decoder import Op, instruction, nothing
 from common.emulator.instructions.compare import choose
+from common.emulator.instructions.warp_wide import REDUCTIONS
 from common.emulator.lanes import WARP, Lanes
 from common.emulator.numerics import FLOATS, INTEGERS, TYPES, Array, flush_subnormals
 from common.emulator.races import PROXY_FENCED
@@ -18,12 +19,7 @@ SCOPES = ("cta", "cluster", "gpu", "sys")
 SEMANTICS = ("relaxed", "acquire", "release", "acq_rel", "sc")
 
 _UPDATES: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **REDUCTIONS,
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: choose(new, old, old == expected),
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),

@@ -15,7 +15,7 @@ from common.emulator.queues import queue_of
 from common.emulator.races import Access
 from common.emulator.warp import Outcome, Run, Warp
 
-_COPIES = "cp.async copies"
+_COPIES = "cp.async queue"
 _LATENCY = 500
 
 

@@ -40,7 +40,7 @@ def _issue(
         effect(access)
 
     time = end + warp.machine.latency(_LATENCY)
-    queue_of(warp, "tcgen05 work").issue(warp, site, time, warp.release(), complete)
+    queue_of(warp, "tcgen05 queue").issue(warp, site, time, warp.release(), complete)
 
 
 def _illegal(descriptor: int, problem: str) -> KernelFault:

@@ -22,7 +22,7 @@ from common.emulator.syntax import Address, Operand, Vector
 from common.emulator.warp import Outcome, Run, Warp
 
 _LATENCY, _BYTES_A_CYCLE = 600, 128
-_STORES = "TMA stores"
+_STORES = "TMA store queue"
 _COMPLETE_TX = "mbarrier::complete_tx::bytes"
 
 

@@ -13,7 +13,7 @@ from common.emulator.numerics import PRED, S64, U32, DType
 from common.emulator.syntax import Name, Operand, Pair
 from common.emulator.warp import Run, Warp
 
-_REDUCTIONS: dict[str, np.ufunc] = {
+REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -106,7 +106,7 @@ def match(op: Op) -> Run:
 
 @instruction("redux.sync")
 def reduce(op: Op) -> Run:
-    function, dtype = _REDUCTIONS[op.need(*_REDUCTIONS)], op.dtype(("u32", "s32", "b32"))
+    function, dtype = REDUCTIONS[op.need(*REDUCTIONS)], op.dtype(("u32", "s32", "b32"))
     destination, source, members = op.operands(3)
     write, read = op.write(destination, dtype), op.read(source, dtype)
 

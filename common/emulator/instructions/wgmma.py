@@ -42,7 +42,7 @@ class _Part(NamedTuple):
 
 class _Warpgroup:
     def __init__(self, first: Warp) -> None:
-        self.queue = Queue(first, "warpgroup MMAs")
+        self.queue = Queue(first, "wgmma queue")
         self.issued = [0] * _WARPS
         self.fenced = [False] * _WARPS
         self.parts: dict[int, dict[int, _Part]] = defaultdict(dict)

@@ -1,6 +1,8 @@
 // Kernels of the kind that a learner brings. Their PTX is kept beside them, made with:
 //     nvcc -ptx -arch=sm_90 learner.cu -o learner.ptx
 //     nvcc -ptx -arch=sm_90 --use_fast_math learner.cu -o learner_fast_math.ptx
+#include <assert.h>
+#include <stdio.h>
 
 extern "C" __global__ void tiled_sgemm(const float *a, const float *b, float *c, int m, int n, int k) {
     __shared__ float a_tile[16][17], b_tile[16][17];
@@ -63,4 +65,19 @@ extern "C" __global__ __cluster_dims__(2, 1, 1) void swap_halves(const double *i
     out[blockIdx.x * 32 + threadIdx.x] = theirs[threadIdx.x];
     __cluster_barrier_arrive();
     __cluster_barrier_wait();
+}
+
+__device__ __noinline__ int collatz(int n) { return n % 2 ? 3 * n + 1 : n / 2; }
+
+__device__ __noinline__ int steps_to_one(int n) {
+    int steps = 0;
+    for (; n != 1; ++steps) n = collatz(n);
+    return steps;
+}
+
+extern "C" __global__ void chatty(const int *in, int *out) {
+    int n = in[threadIdx.x];
+    assert(n > 0);
+    out[threadIdx.x] = steps_to_one(n);
+    if (n > 20) printf("%s %2d: %#x, %lld, %.2f%%\n", "lane", threadIdx.x, n, -5000000000LL * n, n / 8.0);
 }
