@@ -100,12 +100,15 @@ def wavefronts(addresses: Array, size: int, lanes: Lanes) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=4096)
 def _wavefronts(addresses: bytes, size: int, lanes: Lanes) -> tuple[int, int]:
+    by_lane = dict(zip(lanes.ids, np.frombuffer(addresses, np.int64).tolist(), strict=True))
     # A pass moves 128 bytes, so wide accesses go half or a quarter of the warp at a time.
+    # Twice as many lanes fit if they come in pairs that share an address.
     words = max(1, size // 4)
+    paired = any(all(by_lane.get(i ^ by, at) == at for i, at in by_lane.items()) for by in (1, 2))
+    lanes_a_pass = 32 * (1 + paired) // words
     groups: dict[int, set[int]] = {}
-    for lane, address in zip(lanes.ids, np.frombuffer(addresses, np.int64).tolist(), strict=True):
-        groups.setdefault(lane * words // 32, set()).update(
-            range(address // 4, address // 4 + words)
-        )
+    for lane, address in by_lane.items():
+        first = address // 4
+        groups.setdefault(lane // lanes_a_pass, set()).update(range(first, first + words))
     passes = sum(max(Counter(word % 32 for word in group).values()) for group in groups.values())
     return passes, len(groups)

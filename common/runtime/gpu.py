@@ -105,7 +105,7 @@ def execute(
         config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
         config.sharedMemBytes = shared_bytes
-        config.hStream = torch.cuda.current_stream().cuda_stream
+        config.hStream = torch.cuda.current_stream(gpu.index).cuda_stream
         if attributes := _attributes(cluster, dependent):
             config.attrs, config.numAttrs = attributes, len(attributes)
 

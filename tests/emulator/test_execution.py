@@ -70,6 +70,19 @@ def test_sectors(stride, sectors):
     assert (counters["global_store_instructions"], counters["global_store_sectors"]) == (1, sectors)
 
 
+@pytest.mark.parametrize(
+    ("name", "wavefronts", "excess", "loaded", "stored"),
+    [("step20", 13_824, 640, 32, 0), ("step22", 10_752, 0, 2592, 8192)],
+)
+def test_counters_against_nsight_compute_on_an_h200(name, wavefronts, excess, loaded, stored):
+    """Its figures are memory_l1_wavefronts_shared, less `_ideal`, and the LSU's global sectors."""
+    counters = ladder.load(name).count(256, 256, 512, sm_count=2)
+    assert counters["excess_shared_wavefronts"] == excess
+    assert (counters["global_load_sectors"], counters["global_store_sectors"]) == (loaded, stored)
+    # The profiler's total is higher by one amount in both kernels, which do equal MMA work.
+    assert counters["shared_wavefronts"] == wavefronts - 8192
+
+
 def test_lanes_rejoin_after_a_branch_so_a_store_counts_once():
     body = "setp.lt.u32 %p0, t, 9; @%p0 bra LOW; mov.u32 %r0, 1; bra END; LOW: mov.u32 %r0, 2; END:"
     out, counters = run(body + save("%r0"))

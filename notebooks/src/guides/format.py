@@ -62,13 +62,14 @@ distributions.blocks(weights, w)
 # ## What it costs, and why there are two scales
 
 # %%
+factors = (1e-3, 1, 1e4)
 
 
 def error(x, **options):
     return float((ladder.quantize(x, **options).dequantize() - x).norm() / x.norm())
 
 
-for factor in (1e-3, 1, 1e4):
+for factor in factors:
     x = weights * factor
     print(
         f"weights × {factor:<6g} two levels: {error(x):.1%}   one: {error(x, tensor_scale=1):.1%}"
