@@ -33,6 +33,7 @@ class Cluster:
 
     def __init__(self, machine: Machine, index: int, sms: list[int]) -> None:
         self.machine, self.index, self.sms = machine, index, sms
+        self.priority = machine.random.random()
         config = machine.config
         self.position = unflatten(index, config.clusters)
         checked = config.races and machine.shared_bytes > 0

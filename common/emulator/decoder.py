@@ -6,8 +6,8 @@ emulator never runs an instruction as if it were a similar one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Collection, Hashable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,17 @@ def instruction(*names: str, types: Collection[str] | None = None) -> Callable[[
     return register
 
 
+class Elementwise(NamedTuple):
+    """An instruction that only maps registers to a register, lane by lane."""
+
+    kind: Hashable
+    """Instructions of one kind have the same `function`, and can share a call of it."""
+    function: Callable[..., Array]
+    readers: list[Reader]
+    write: Writer
+    destination: int | None
+
+
 def nothing(warp: Warp, lanes: Lanes) -> None:
     """A hint, or an ordering that the emulator always keeps."""
 
@@ -52,6 +63,7 @@ class Op:
         self.modifiers = statement.opcode[len(name) :].split(".")[1:]
         self.members: LaneReader | None = None
         self.reads: set[int] = set()
+        self.arithmetic: Elementwise | None = None
         self._statement = statement
 
     def error(self, problem: str) -> PtxError:
@@ -113,6 +125,7 @@ class Op:
         name = self.expect(operand, Name).text
         if (target := self._statement.scope.label(name)) is None:
             raise self.error(f"names the unknown label {name}")
+        self.program.branch_targets.add(target)
         return target
 
     def variable(self, operand: Operand) -> Variable | None:
@@ -187,11 +200,20 @@ class Op:
         read, wrap = self.read(Name(base.text), dtype), 1 << 8 * dtype.itemsize
         return lambda warp, lane: (read(warp).item(lane) + offset) % wrap
 
-    def elementwise(self, function: Callable[..., Array], result: DType, *sources: DType) -> Run:
-        """The instruction `d, a, b, ...` that sets `d = function(a, b, ...)` in each lane."""
-        destination, *operands = self.operands(1 + len(sources))
+    def elementwise(
+        self, function: Callable[..., Array], result: DType, *sources: DType, settings: int = 0
+    ) -> Run:
+        """The instruction `d, a, b, ...` that sets `d = function(a, b, ...)` in each lane.
+
+        `function` must take arrays of any length. `settings` counts immediates after its inputs.
+        """
+        destination, *operands = self.operands(1 + len(sources) + settings)
         write = self.write(destination, result)
         readers = list(map(self.read, operands, sources))
+        # A move must keep its very array, which a wgmma in flight may still fill.
+        kind = self.site if self.name == "mov" else (self.site.opcode, *operands[len(sources) :])
+        slot = self.destination(destination) if self.variable(destination) else None
+        self.arithmetic = Elementwise(kind, function, readers, write, slot)
         if len(readers) == 1:
             (a,) = readers
             return lambda warp, lanes: write(warp, lanes, function(a(warp)))

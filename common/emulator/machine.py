@@ -46,8 +46,11 @@ class Machine:
         self.activity = 0
         """Rises with everything that could end someone's wait."""
         self.resident: list[Cluster] = []
-        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._events: list[tuple[float, float, float, int, Callable[[], None]]] = []
         self._order = itertools.count()
+        # Clusters meet only in global memory, so each may run on for a turn. Long turns keep its
+        # state in the CPU's cache, and short ones try more orders.
+        self._turn_cycles = 500 if config.races else 50_000
         self._unstarted = iter(range(math.prod(config.clusters)))
         self._spent = 0
         self._progress = progress
@@ -55,23 +58,27 @@ class Machine:
     def run(self) -> Counters:
         for sms in self._places():
             self._start_cluster(sms)
-        idle_rounds = 0
+        idle_rounds, latest = 0, 0.0
         with np.errstate(all="ignore"):
             while self.resident:
                 before = self.activity
                 while self._events:
-                    self.now, _, action = heapq.heappop(self._events)
+                    _, _, self.now, _, action = heapq.heappop(self._events)
                     action()
+                    latest = max(latest, self.now)
                 idle_rounds = idle_rounds + 1 if self.activity == before else 0
                 if self.resident and (idle_rounds > _TIME_OUTS or not self._time_out_waits()):
                     raise deadlock.report(self.resident)
-        for site, count in zip(self.program.sites, self.executed, strict=True):
-            self.counters.add(site, instructions=count)
-        self.counters.cycles = max([self.now, *(span.end for span in self.counters.trace)])
+        for pc, count in enumerate(self.executed):
+            for site in self.program.sites[pc : pc + self.program.code[pc].length]:
+                self.counters.add(site, instructions=count)
+        self.counters.cycles = max([latest, *(span.end for span in self.counters.trace)])
         return self.counters
 
-    def at(self, time: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self._events, (max(time, self.now), next(self._order), action))
+    def at(self, cluster: Cluster, time: float, action: Callable[[], None]) -> None:
+        time = max(time, self.now)
+        event = (time // self._turn_cycles, cluster.priority, time, next(self._order), action)
+        heapq.heappush(self._events, event)
 
     def latency(self, typical: float) -> float:
         """Widely scattered, so that copies overtake each other."""
@@ -120,5 +127,5 @@ class Machine:
             assert strand.parked
             strand.parked.waiters.remove(strand)
             strand.timed_out = True
-            strand.warp.wake(strand, self.now)
+            strand.warp.wake(strand, strand.warp.time)
         return bool(waiting)

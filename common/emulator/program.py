@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from common.emulator import instructions  # noqa: F401  (Importing the families registers them.)
+from common.emulator import batching, instructions  # noqa: F401  (This registers the families.)
 from common.emulator.config import target_named
-from common.emulator.decoder import FAMILIES, Family, Op
+from common.emulator.decoder import FAMILIES, Elementwise, Family, Op
 from common.emulator.faults import PtxError, Site
 from common.emulator.layout import Layout
 from common.emulator.memory import CHUNK
@@ -36,16 +36,19 @@ class Program:
         self.sites = [
             Site(index, s.opcode, s.ptx_line, s.file, s.line) for index, s in enumerate(statements)
         ]
-        self.code = list(map(self._decode, statements, self.sites))
+        self.branch_targets: set[int] = set()
+        code, arithmetic = zip(*map(self._decode, statements, self.sites), strict=True)
+        self.code = batching.fuse(list(code), arithmetic, self.branch_targets)
 
-    def _decode(self, statement: Statement, site: Site) -> Instruction:
+    def _decode(self, statement: Statement, site: Site) -> tuple[Instruction, Elementwise | None]:
         name, family = _family(statement)
         op = Op(self, statement, site, name)
         run = family(op)
         if op.modifiers:
             raise op.error(f"has a modifier that the emulator does not model: .{op.modifiers[0]}")
         guard = op.read(statement.guard, PRED) if statement.guard else None
-        return Instruction(run, site, guard, op.members, frozenset(op.reads))
+        decoded = Instruction(run, site, guard, op.members, frozenset(op.reads))
+        return decoded, None if guard else op.arithmetic
 
 
 def _family(statement: Statement) -> tuple[str, Family]:

@@ -21,7 +21,7 @@ def later(warp: Warp, site: Site, time: float, effect: Callable[[], None]) -> No
             raise
 
     warp.machine.activity += 1
-    warp.machine.at(time, complete)
+    warp.machine.at(warp.cta.cluster, time, complete)
 
 
 class Queue:

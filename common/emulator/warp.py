@@ -55,6 +55,8 @@ class Instruction(NamedTuple):
     members: Callable[[Warp, int], int] | None
     """For a `.sync` instruction, the lanes that must reach it together, given one of them."""
     reads: frozenset[int]
+    length: int = 1
+    """How many of the program's instructions it stands for."""
 
 
 @dataclass(eq=False)
@@ -148,7 +150,7 @@ class Warp:
     def schedule(self) -> None:
         if not self._scheduled:
             self._scheduled = True
-            self.machine.at(self.time, self._run_slice)
+            self.machine.at(self.cta.cluster, self.time, self._run_slice)
 
     def wake(self, strand: Strand, time: float) -> None:
         assert strand.parked
@@ -201,9 +203,11 @@ class Warp:
         self.strand, lanes = strand, strand.lanes
         late, cycles = self.late_registers, self._cycles_each
 
-        for done in range(1, allowance + 1):
+        done = 0
+        while done < allowance:
             pc = strand.pc
-            run, _, guard, members, reads = code[pc]
+            run, _, guard, members, reads, length = code[pc]
+            done += length
             if late and not late.isdisjoint(reads):
                 self.finish_loads()
             active: Lanes | None = lanes
@@ -214,10 +218,10 @@ class Warp:
                 strand.gathering = True
                 return done
             executed[pc] += 1
-            self.time += cycles
+            self.time += cycles * length
 
             if not active or (outcome := run(self, active)) is None:
-                strand.pc = pc + 1
+                strand.pc = pc + length
             elif active is lanes and type(outcome) is Jump:
                 strand.pc = outcome.target
             else:
@@ -225,7 +229,7 @@ class Warp:
                 return done
             if strand.pc >= horizon:
                 return done
-        return allowance
+        return done
 
     def _divert(self, strand: Strand, active: int, outcome: Outcome) -> None:
         if skipped := strand.lanes.bits & ~active:
@@ -246,4 +250,6 @@ class Warp:
             self.live &= ~active
             for other in self.strands:  # Those that waited for these lanes need them no more.
                 other.gathering = False
+            if not self.live:
+                self.regs.clear()  # Now, and not when the garbage collector finds the cluster.
             self.cta.lanes_exited(self)

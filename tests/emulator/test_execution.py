@@ -1,5 +1,7 @@
 """Scheduling, seeds, counters and progress."""
 
+import random
+
 import pytest
 import torch
 
@@ -21,6 +23,29 @@ def test_a_failed_peek_goes_on_to_other_work():
     mbarrier.arrive.shared.b64 _, [bar];
     mbarrier.try_wait.parity.shared.b64 %p0, [bar], 0; selp.b32 %r1, 7, 8, %p0;"""
     assert run(body + save("%r0", "%r1"), block=1)[0][:2].tolist() == [8, 7]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_batched_arithmetic_equals_one_instruction_at_a_time(seed):
+    """Few registers, so that they are overwritten often. A guard keeps an instruction alone."""
+    choose, names = random.Random(seed).choice, [f"%r{index}" for index in range(6)]
+    forms = ["add.u32 {}, {}, {}", "xor.b32 {}, {}, {}", "mul.lo.u32 {}, {}, 77", "mov.b32 {}, {}"]
+    forms += [
+        "lop3.b32 {}, {}, {}, t, 0x96",
+        "lop3.b32 {}, {}, {}, t, 0xE4",
+        "prmt.b32 {}, {}, {}, t",
+    ]
+    lines = [choose(forms).format(*(choose(names) for _ in range(3))) for _ in range(60)]
+    start = "setp.eq.u32 %p0, 0, 0;"
+    start += "".join(
+        f"mad.lo.u32 {name}, t, {2**i * 999_331}, {i};" for i, name in enumerate(names)
+    )
+    (batched, counted), (alone, expected) = (
+        run(start + "".join(f"{guard} {line};" for line in lines) + save(*names))
+        for guard in ("", "@%p0")
+    )
+    assert torch.equal(batched, alone)
+    assert counted["instructions"] == expected["instructions"]
 
 
 def test_exited_threads_do_not_hold_up_a_barrier():

@@ -1,11 +1,16 @@
 """One MMA against mmasim, a bit-accurate model fitted to hardware by other people."""
 
+import sys
+import types
+
 import numpy as np
 import pytest
 import torch
 
 from common.emulator import tensor_core
 
+# Only FP64 MMAs use this part of mmasim, and importing it compiles C++.
+sys.modules["mmasim.arithmetic.fma"] = types.ModuleType("fma")
 sim = pytest.importorskip("mmasim.nv_ptx.sim")
 
 

@@ -17,6 +17,7 @@ from common.emulator.warp import YIELD, Outcome, Run, Warp
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 SEMANTICS = ("relaxed", "acquire", "release", "acq_rel", "sc")
+_ROUND_TRIP = 300
 
 _UPDATES: dict[str, Callable[..., Array]] = {
     **REDUCTIONS,
@@ -32,6 +33,7 @@ def synchronise(warp: Warp) -> None:
 
     That is more than the ISA promises, so a race behind an atomic can be missed, never invented.
     """
+    warp.time += _ROUND_TRIP  # So a warp that polls for another cluster soon ends its turn.
     if clock := warp.release():
         warp.cta.cluster.atomics.join(clock)
         warp.acquire(warp.cta.cluster.atomics)

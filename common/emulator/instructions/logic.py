@@ -9,9 +9,8 @@ import numpy as np
 
 from common.emulator.decoder import Op, instruction
 from common.emulator.instructions.integer import in_python
-from common.emulator.lanes import LANE_IDS, WARP, Lanes
 from common.emulator.numerics import INTEGERS, U32, U64, Array
-from common.emulator.warp import Run, Warp
+from common.emulator.warp import Run
 
 _BITS = ("pred", "b16", "b32", "b64")
 _BINARY: dict[str, Callable[..., Array]] = {
@@ -37,25 +36,22 @@ def negate(op: Op) -> Run:
 @instruction("lop3")
 def three_inputs(op: Op) -> Run:
     op.need("b32")
-    destination, *sources, table = op.operands(5)
-    write, (a, b, c) = op.write(destination, U32), (op.read(source, U32) for source in sources)
     # The table as an XOR of ANDs of the inputs, which is short for the functions that code uses.
-    truth = op.immediate(table)
+    truth = op.immediate(op.operands(5)[4])
     for shift, lower_rows in ((1, 0x55), (2, 0x33), (4, 0x0F)):
         truth ^= (truth & lower_rows) << shift
-    start = np.full(WARP, 0xFFFFFFFF * (truth & 1), U32)
     terms = [[i for i in range(3) if row & 4 >> i] for row in range(1, 8) if truth >> row & 1]
 
-    def run(warp: Warp, lanes: Lanes) -> None:
-        inputs, result = (a(warp), b(warp), c(warp)), start
+    def compute(*inputs: Array) -> Array:
+        result = np.full(len(inputs[0]), 0xFFFFFFFF * (truth & 1), U32)
         for first, *others in terms:
             term = inputs[first]
             for other in others:
                 term = term & inputs[other]
             result = result ^ term
-        write(warp, lanes, result)
+        return result
 
-    return run
+    return op.elementwise(compute, U32, U32, U32, U32, settings=1)
 
 
 @instruction("shl", "shr")
@@ -88,7 +84,7 @@ def funnel_shift(op: Op) -> Run:
 def _permutation(selectors: bytes) -> tuple[Array, Array]:
     """Each result byte's place in `a` and `b` laid end to end, and 7 where it asks for the sign."""
     nibbles = np.frombuffer(selectors, U32)[:, None] >> np.array([0, 4, 8, 12])
-    index = (nibbles & 4) * WARP + 4 * LANE_IDS[:, None] + (nibbles & 3)
+    index = (nibbles & 4) * len(nibbles) + 4 * np.arange(len(nibbles))[:, None] + (nibbles & 3)
     return index.ravel(), np.where(nibbles & 8, 7, 0).astype(np.int8).ravel()
 
 
