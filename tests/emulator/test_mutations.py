@@ -219,6 +219,7 @@ FAULTS = {
         RACE,
         "wgmma.mma",
     ),
+    "20 no wait for the MMAs": (drop("step20", "", "wgmma.wait"), RACE, "wgmma.mma"),
     "20 no proxy fences": (
         drop("step20", "", "fence.proxy"),
         {"missing proxy fence"},
