@@ -1,4 +1,7 @@
-"""Rounding of sizes. These work on Python integers and on a kernel's run-time integers."""
+"""Sizes. The roundings work on Python integers and on a kernel's run-time integers."""
+
+Shape = tuple[int, int, int]
+"""A product's M, N and K."""
 
 
 def ceil_div(size: int, unit: int) -> int:

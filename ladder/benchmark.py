@@ -12,7 +12,7 @@ import torch
 
 from common.bench import baselines
 from common.bench.protocol import STANDARD, Arm, Protocol, Work, time_arms
-from common.bench.records import Record, Result, Shape
+from common.bench.records import Record, Result
 from common.nvfp4.cases import gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import gpu as runtime
@@ -20,6 +20,7 @@ from common.runtime.fingerprint import SOURCE_DIGEST
 from common.runtime.gpu import Gpu
 from common.runtime.targets import UnsupportedGPUError
 from common.runtime.toolchain import PINNED
+from common.sizes import Shape
 from ladder import catalog
 from ladder.step import Step
 from ladder.verification import checked_shape

@@ -13,11 +13,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 from common.bench import protocol, records
-from common.bench.records import Record, Shape
+from common.bench.records import Record
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
 from common.runtime.cache import cache_folder
 from common.runtime.gpu import current_gpu
+from common.sizes import Shape
 from ladder import benchmark, catalog, verification
 from ladder.step import Step
 

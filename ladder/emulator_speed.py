@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from common.bench.records import Shape
 from common.display.throughput import shape_label
 from common.nvfp4.cases import exact_case
+from common.sizes import Shape
 from ladder.execution import Options, check_emulation_size
 from ladder.step import Step
 

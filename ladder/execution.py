@@ -16,7 +16,7 @@ from common.nvfp4.validation import describe
 from common.runtime import gpu
 from common.runtime.launch import Launch
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, count_tiles
-from common.sizes import round_up
+from common.sizes import Shape, round_up
 
 if TYPE_CHECKING:
     from ladder.step import Step
@@ -84,7 +84,7 @@ def run(
     return None
 
 
-def check_emulation_size(step: Step, shape: tuple[int, int, int], options: Options) -> None:
+def check_emulation_size(step: Step, shape: Shape, options: Options) -> None:
     m, n, k = shape
     rate, epilogue_k = _TCGEN05_SPEED if step.targets[0].family == "tcgen05" else _REGISTER_SPEED
     minutes = _padded_macs(step, (m, n, k + epilogue_k)) / rate / 60 * (1.5 if options.races else 1)
@@ -122,12 +122,8 @@ def _emulate(
         for launch in _plan(step, problem):
             kernel = step.kernels[launch.kernel]
             counters += emulate(
-                step.edited_ptx.get(launch.kernel) or step.build(launch.kernel).ptx,
-                grid=launch.ctas,
-                block=kernel.threads,
-                args=kernel.order(launch.args),
-                cluster=kernel.cluster,
-                shared_bytes=kernel.shared_bytes,
+                step.ptx_of(launch.kernel),
+                **kernel.bind(launch),
                 seed=options.seed,
                 sm_count=max(problem.sm_count, kernel.cluster),
                 races=options.races,
@@ -139,15 +135,13 @@ def _emulate(
     return counters
 
 
-def _padded_macs(step: Step, shape: tuple[int, int, int]) -> int:
+def _padded_macs(step: Step, shape: Shape) -> int:
     """The multiply-adds of whole tiles, which is what a thin shape costs too."""
     (m, n, k), tiling = shape, step.roles.geometry
     return math.prod(count_tiles(m, n, tiling)) * tiling.tile_m * tiling.tile_n * round_up(k, 256)
 
 
-def _check_device(
-    step: Step, device: torch.device, shape: tuple[int, int, int], options: Options
-) -> None:
+def _check_device(step: Step, device: torch.device, shape: Shape, options: Options) -> None:
     if device.type == "cpu":
         check_emulation_size(step, shape, options)
     elif device.type != "cuda":

@@ -99,9 +99,13 @@ class Step:
                 self._builds[key] = cache.build(self._kernel(kernel), target)
         return self._builds[key]
 
+    def ptx_of(self, kernel: str) -> str:
+        """Edited PTX is not assembled for this, so the emulator can run it with no tools."""
+        return self.edited_ptx.get(kernel) or self.build(kernel).ptx
+
     @property
     def ptx(self) -> str:
-        return self.edited_ptx.get("gemm") or self.build().ptx
+        return self.ptx_of("gemm")
 
     @property
     def sass(self) -> str:

@@ -15,14 +15,12 @@ from common.nvfp4.cases import Case, VerificationError, exact_case, gaussian_cas
 from common.nvfp4.validation import check_k
 from common.runtime.gpu import current_gpu
 from common.runtime.operands import OUTPUT_COLUMNS, count_tiles
-from common.sizes import round_up
+from common.sizes import Shape, round_up
 from ladder import execution
 from ladder.execution import Options
 
 if TYPE_CHECKING:
     from ladder.step import Step
-
-Shape = tuple[int, int, int]
 
 DEFAULT_SHAPE: Shape = (300, 520, 528)
 """Ragged on every side, and long enough that three tiles wrap every ring."""

@@ -130,15 +130,7 @@ def test_copy_reaches_the_arguments_of_a_launch_made_earlier(step):
     launches = step.roles.plan(Problem(old.a, old.b, c, sm_count=2))
     old.a.copy_(new.a)
     for launch in launches:
-        kernel = step.kernels[launch.kernel]
-        ladder.emulate(
-            step.build(launch.kernel).ptx,
-            grid=launch.ctas,
-            block=kernel.threads,
-            cluster=kernel.cluster,
-            shared_bytes=kernel.shared_bytes,
-            args=kernel.order(launch.args),
-        )
+        ladder.emulate(step.ptx_of(launch.kernel), **step.kernels[launch.kernel].bind(launch))
     assert torch.equal(c, expected(new.a, old.b))
 
 

@@ -15,12 +15,11 @@ from typing import Any, get_args
 
 from common.bench.protocol import Kind
 from common.paths import DATA
+from common.sizes import Shape
 
 FORMAT = "nvfp4-ladder benchmark"
 VERSION = 1
 SHIPPED = DATA / "measured"
-
-Shape = tuple[int, int, int]
 
 
 class RecordError(ValueError):

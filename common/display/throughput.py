@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from common.bench import published
-from common.bench.records import Record, Shape
+from common.bench.records import Record
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, SERIES, Picture, canvas
+from common.sizes import Shape
 
 
 def shape_label(shape: Shape) -> str:

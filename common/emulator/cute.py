@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,13 +59,11 @@ def emulate_cute(
 
 def _compile(function: Any, args: list[Any], target: str | None) -> tuple[Any, list[Any]]:
     """The compiled function, and the arguments that it still takes."""
-    from cutlass import cute
+    from common.runtime.compiler import compile_host
 
     if not target:
         raise ValueError('say which GPU to compile for, as with target="sm_100a"')
-    with tempfile.TemporaryDirectory() as folder:
-        options = f"--gpu-arch {target} --keep-ptx --generate-line-info --dump-dir '{folder}'"
-        compiled = cute.compile(function, *args, options=options)
+    compiled = compile_host(function, args, target)
     parameters = inspect.signature(function).parameters.values()
     constant = {
         i for i, parameter in enumerate(parameters) if "Constexpr" in str(parameter.annotation)

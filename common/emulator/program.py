@@ -47,7 +47,7 @@ class Program:
         if op.modifiers:
             raise op.error(f"has a modifier that the emulator does not model: .{op.modifiers[0]}")
         guard = op.read(statement.guard, PRED) if statement.guard else None
-        decoded = Instruction(run, site, guard, op.members, frozenset(op.reads))
+        decoded = Instruction(run, guard, op.members, frozenset(op.reads))
         return decoded, None if guard else op.arithmetic
 
 

@@ -50,7 +50,6 @@ Run = Callable[["Warp", Lanes], Outcome]
 
 class Instruction(NamedTuple):
     run: Run
-    site: Site
     guard: Callable[[Warp], Array] | None
     members: Callable[[Warp, int], int] | None
     """For a `.sync` instruction, the lanes that must reach it together, given one of them."""
@@ -206,7 +205,7 @@ class Warp:
         done = 0
         while done < allowance:
             pc = strand.pc
-            run, _, guard, members, reads, length = code[pc]
+            run, guard, members, reads, length = code[pc]
             done += length
             if late and not late.isdisjoint(reads):
                 self.finish_loads()

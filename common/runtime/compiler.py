@@ -42,11 +42,15 @@ def compile_to_ptx(kernel: Kernel, target: Target) -> str:
             **({} if kernel.exact_threads else {"max_number_threads": block}),
         )
 
+    compiled = compile_host(cute.jit(preprocess=False)(host), [cutlass.Int32(1)], target.name)
+    return _tidy(compiled.__ptx__, kernel.name)
+
+
+def compile_host(function: Any, args: list[Any], architecture: str) -> Any:
+    """`cute.compile` with no GPU, keeping the PTX and its lines of source."""
     with tempfile.TemporaryDirectory() as folder:
-        options = f"--gpu-arch {target.name} --keep-ptx --generate-line-info --dump-dir '{folder}'"
-        compiled = cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(1), options=options)
-        ptx: str = compiled.__ptx__
-    return _tidy(ptx, kernel.name)
+        options = f"--gpu-arch {architecture} --keep-ptx --generate-line-info --dump-dir '{folder}'"
+        return cute.compile(function, *args, options=options)
 
 
 def _entry_point(kernel: Kernel) -> Any:

@@ -70,17 +70,7 @@ def driver_version() -> tuple[int, int]:
 
 
 def run(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> None:
-    execute(
-        build.cubin,
-        build.entry,
-        gpu,
-        grid=launch.ctas,
-        block=kernel.threads,
-        args=kernel.order(launch.args),
-        cluster=kernel.cluster,
-        shared_bytes=kernel.shared_bytes,
-        dependent=launch.dependent,
-    )
+    execute(build.cubin, build.entry, gpu, **kernel.bind(launch), dependent=launch.dependent)
 
 
 def execute(

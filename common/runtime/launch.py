@@ -41,16 +41,24 @@ class Kernel:
     exact_threads: bool = True
     """Promise ptxas exactly `threads` (.reqntid), rather than at most that many (.maxntid)."""
 
-    def order(self, args: Mapping[str, Any]) -> list[Argument]:
-        """Named arguments in the order, and with the sizes, of the parameters."""
+    def bind(self, launch: Launch) -> dict[str, Any]:
+        """The keyword arguments with which both the GPU and the emulator run `launch`."""
+        args = launch.args
         if args.keys() != self.parameters.keys():
             raise ValueError(
                 f"kernel {self.name} takes {list(self.parameters)}, but got {list(args)}"
             )
-        return [
+        ordered: list[Argument] = [
             _SCALARS[kind](args[name]) if kind in _SCALARS else args[name]
             for name, kind in self.parameters.items()
         ]
+        return {
+            "grid": launch.ctas,
+            "block": self.threads,
+            "args": ordered,
+            "cluster": self.cluster,
+            "shared_bytes": self.shared_bytes,
+        }
 
 
 @dataclass(frozen=True, eq=False)

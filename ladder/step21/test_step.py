@@ -30,9 +30,7 @@ def test_a_pair_of_ctas_loads_b_once():
 def test_the_expansion_is_the_dequantised_matrix():
     case = gaussian_case(37, 5, 80)
     launch, expanded = STEP.roles.operands.expansion(case.a, case.b)
-    kernel = STEP.kernels["expand"]
-    args = kernel.order(launch.args)
-    emulate(STEP.build("expand").ptx, grid=launch.ctas, block=kernel.threads, args=args)
+    emulate(STEP.ptx_of("expand"), **STEP.kernels["expand"].bind(launch))
     for values, operand in zip(expanded, (case.a, case.b), strict=True):
         assert torch.equal(values.float(), NVFP4Tensor(operand.codes, operand.scales).dequantize())
 
