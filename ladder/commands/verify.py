@@ -1,0 +1,47 @@
+"""Check the steps' results against the reference."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+
+from tqdm import tqdm
+
+from common.emulator import KernelFault
+from common.nvfp4.cases import VerificationError
+from ladder import verification
+from ladder.commands import arguments
+from ladder.commands.output import SUCCESS, WRONG, Output
+
+EXAMPLES = """\
+  ladder verify                        every step, on the GPU if it can, else emulated
+  ladder verify 00 --shape 512x512x768
+  ladder verify 21 --on emulator --strict --seed 7"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_steps(parser)
+    arguments.add_shapes(parser)
+    parser.add_argument("--on", choices=["gpu", "emulator"], help="default: the GPU if it can")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="of the data and the emulator's schedule"
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="hold an emulated run to the ISA's letter"
+    )
+
+
+def run(args: argparse.Namespace, output: Output) -> int:
+    shapes = args.shape or [verification.DEFAULT_SHAPE]
+    jobs = [(step, shape) for step in arguments.chosen_steps(args) for shape in shapes]
+    status = SUCCESS
+    for step, shape in tqdm(jobs, desc="Verifying", unit="step", leave=False):
+        try:
+            passed = step.verify(*shape, on=args.on, seed=args.seed, strict=args.strict)
+        except (VerificationError, KernelFault) as error:
+            text = f"{step.name} is WRONG. {error}"
+            output.result(text, step=step.name, shape=shape, right=False, cause=str(error))
+            status = WRONG
+        else:
+            output.result(repr(passed), **dataclasses.asdict(passed), right=True)
+    return status
