@@ -87,8 +87,31 @@ def test_the_key_covers_the_target_the_roles_the_options_and_the_tools(monkeypat
 def test_outside_roles_and_edited_source_skip_the_disk(monkeypatch):
     outside = ladder.load(0).but(one_lane=flip_a_byte)
     assert fingerprint.fingerprint(outside.kernels["gemm"], SM103) is None
-    monkeypatch.setattr(fingerprint, "SOURCE_DIGEST", "as it was at import")
+    monkeypatch.setitem(fingerprint._SOURCES, "common.device.fp4", b"# As it was at import.")
     assert fingerprint.fingerprint(KERNEL, SM90) is None
+
+
+@pytest.mark.parametrize(
+    ("module", "matters"),
+    [
+        ("ladder.step21.expand", True),
+        ("common.device.fp4", True),
+        ("common.sizes", True),
+        ("common.runtime.compiler", True),
+        ("ladder.step00.main_loop", False),
+        ("common.emulator.warp", False),
+    ],
+)
+def test_the_key_covers_the_source_that_a_kernel_imports(module, matters, monkeypatch, tmp_path):
+    before = fingerprint.fingerprint(KERNEL, SM90)
+    edited = tmp_path / "edited.py"
+    edited.write_bytes(fingerprint._SOURCES[module] + b"# An edit.")
+    real_read, original = fingerprint._read, fingerprint._FILES[module]
+    monkeypatch.setattr(fingerprint, "_read", lambda f: real_read(edited if f == original else f))
+    monkeypatch.setitem(fingerprint._SOURCES, module, edited.read_bytes())
+    after = fingerprint.fingerprint(KERNEL, SM90)
+    assert after is not None
+    assert (after != before) == matters
 
 
 def test_ptx_names_no_path_of_this_checkout(step):
