@@ -79,6 +79,8 @@ def run(
         return _emulate(step, a, b, c, options)
     device = gpu.gpu_at(c.device.index)
     target = step.target_on(device)
+    step.rehearse(target)
+    step = step.variant(target)
     for launch in _plan(step, Problem(a, b, c, options.sm_count or device.sm_count)):
         gpu.run(step.kernels[launch.kernel], step.build(launch.kernel, target), launch, device)
     return None

@@ -21,11 +21,17 @@ from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem, Tiling
 from common.runtime.targets import Target, UnsupportedGPUError
 from common.runtime.toolchain import Build
-from ladder import execution, verification
+from ladder import execution, rehearsal, verification
+
+OUTPUTS = {torch.float16: "f16", torch.bfloat16: "bf16"}
+"""The types of C, and their names in PTX."""
 
 
 class Roles(Protocol):
-    """A frozen dataclass of a ladder's replaceable parts. Its first step defines the fields."""
+    """A frozen dataclass of a ladder's replaceable parts. Its first step defines the fields.
+
+    Roles that differ between a step's targets also have a method `on(target)`, which adapts them.
+    """
 
     @property
     def geometry(self) -> Tiling: ...
@@ -56,7 +62,11 @@ class Step:
     name: str = field(default_factory=lambda: _defining_step() or "custom")
     parent: Step | None = None
     edited_ptx: Mapping[str, str] = field(default_factory=dict)
+    edited: bool = field(default_factory=lambda: _defining_step() not in rehearsal.SHIPPED)
+    """Not one of the project's own steps, so it is rehearsed in the emulator before a GPU."""
     _builds: dict[tuple[str, Target], Build] = field(default_factory=dict, init=False)
+    _variants: dict[tuple[Target, torch.dtype], Step] = field(default_factory=dict, init=False)
+    _rehearsed: set[Target] = field(default_factory=set, init=False)
 
     def but(
         self,
@@ -85,6 +95,20 @@ class Step:
         edits = {**self.edited_ptx, kernel: ptx}
         return Step(self.title, self.targets[:1], self.roles, self._edited_name(), self, edits)
 
+    def variant(self, target: Target | None = None, dtype: torch.dtype | None = None) -> Step:
+        """The same step for one of its targets alone, or with another type of output."""
+        key = (target := target or self.targets[0], dtype := dtype or self.dtype)
+        if key == (self.targets[0], self.dtype):
+            return self
+        if key not in self._variants:
+            self._variants[key] = self._adapted(target, dtype)
+        return self._variants[key]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of C."""
+        return torch.bfloat16 if getattr(self.roles, "output", "") == "bf16" else torch.float16
+
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
         return self.roles.kernels()
@@ -96,7 +120,8 @@ class Step:
             if kernel in self.edited_ptx:
                 self._builds[key] = toolchain.assemble(self.edited_ptx[kernel], target)
             else:
-                self._builds[key] = cache.build(self._kernel(kernel), target)
+                adapted = self.variant(target) if target in self.targets else self
+                self._builds[key] = cache.build(adapted._kernel(kernel), target)
         return self._builds[key]
 
     def ptx_of(self, kernel: str) -> str:
@@ -134,6 +159,13 @@ class Step:
             'on any CPU: pass tensors moved with .to("cpu"), or verify with on="emulator"'
         )
 
+    def rehearse(self, target: Target | None = None) -> None:
+        """Raise if this is an edited step that fails in the emulator. Every GPU launch asks."""
+        target = target or self.targets[0]
+        if self.edited and target not in self._rehearsed:
+            rehearsal.rehearse(self.variant(target, torch.float16))
+            self._rehearsed.add(target)
+
     def __call__(
         self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any
     ) -> torch.Tensor:
@@ -158,6 +190,21 @@ class Step:
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         """The emulator's counters for one product of this shape."""
         return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
+
+    def _adapted(self, target: Target, dtype: torch.dtype) -> Step:
+        if target not in self.targets:
+            names = ", ".join(known.name for known in self.targets)
+            raise ValueError(f"{self.name} builds for {names}, and not for {target.name}")
+        if dtype not in OUTPUTS:
+            raise TypeError(f"C can be torch.float16 or torch.bfloat16, and not {dtype}")
+        roles: Any = self.roles
+        if dtype != self.dtype:
+            if self.edited_ptx:
+                raise ValueError(f"{self.name} runs edited PTX, which writes {self.dtype}")
+            roles = dataclasses.replace(roles, output=OUTPUTS[dtype])
+        if hasattr(roles, "on"):
+            roles = roles.on(target)
+        return dataclasses.replace(self, targets=(target,), roles=roles)
 
     def _kernel(self, name: str) -> Kernel:
         if name not in self.kernels:

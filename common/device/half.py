@@ -12,11 +12,11 @@ def constant(value: float) -> int:
     return int(np.float16(value).view(np.uint16)) * 0x10001
 
 
-def pack(values: list[dsl.Float32], scale: dsl.Float32) -> list[dsl.Int32]:
-    """Scale in FP32, then round to pairs. An unscaled sum can be far beyond FP16's range."""
+def pack(values: list[dsl.Float32], scale: dsl.Float32, output: str = "f16") -> list[dsl.Int32]:
+    """Scale in FP32, then round to pairs of f16 or bf16. An unscaled sum can overflow FP16."""
     return [
         dsl.ptx(
-            "cvt.rn.f16x2.f32 $out, $high, $low;",
+            f"cvt.rn.{output}x2.f32 $out, $high, $low;",
             out=dsl.Int32,
             low=low * scale,
             high=high * scale,

@@ -28,7 +28,8 @@ def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.
             free = memory.in_cta(cta.rings.accumulator.free(cursor), LEADER)
             mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
 
-        cta.roles.store(cta, row, tile.column * geometry.tile_n + column, half.pack(values, scale))
+        pairs = half.pack(values, scale, cta.roles.output)
+        cta.roles.store(cta, row, tile.column * geometry.tile_n + column, pairs)
         thread.sync_warp()  # The next load needs every lane, whichever of them stored.
 
 

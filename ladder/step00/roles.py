@@ -32,6 +32,7 @@ class Roles(dsl.Fixed):
     store: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, list[dsl.Int32]], None]
     schedule: RowMajor
     exact_threads: bool
+    output: str = "f16"
 
     def kernels(self) -> dict[str, Kernel]:
         parameters = {

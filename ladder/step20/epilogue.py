@@ -26,7 +26,8 @@ def store_tile(
 
     for slab_index, slab in enumerate(slabs):
         for box in range(geometry.tile_n // STORE_COLUMNS):
-            pairs = half.pack(slab[box * BOX_VALUES : (box + 1) * BOX_VALUES], scale)
+            values = slab[box * BOX_VALUES : (box + 1) * BOX_VALUES]
+            pairs = half.pack(values, scale, cta.roles.output)
             buffer = cta.shared.staging[warp] + box % geometry.store_stages * STORE_BYTES
             column = tile.column * geometry.tile_n + box * STORE_COLUMNS
             store_box(cta, buffer, pairs, first_row + slab_index * wgmma.M, column)

@@ -47,6 +47,7 @@ class Roles(dsl.Fixed, Generic[Shape]):
     multiply: Callable[[Cta[Roles[Shape]], dsl.Int32, Cursors], tuple[Slabs, Cursors]]
     store: Callable[[Cta[Roles[Shape]], dsl.Int32, Tile, Slabs, dsl.Float32], None]
     schedule: RowMajor
+    output: str = "f16"
 
     def kernels(self) -> dict[str, Kernel]:
         parameters = {
