@@ -4,6 +4,9 @@
 >>> c = ladder.load("step00")(a, b)  # a @ b.T: on the GPU for CUDA tensors, else emulated
 """
 
+from common.checkpoints.checkpoint import load_checkpoint
+from common.checkpoints.convert import from_torchao
+from common.checkpoints.files import CheckpointError
 from common.emulator import KernelFault, PtxError, emulate, emulate_cute
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.quantizer import quantize
@@ -16,6 +19,7 @@ from ladder.catalog import load, steps
 from ladder.step import Step
 
 __all__ = [
+    "CheckpointError",
     "KernelFault",
     "NVFP4Tensor",
     "PtxError",
@@ -26,7 +30,9 @@ __all__ = [
     "bench",
     "emulate",
     "emulate_cute",
+    "from_torchao",
     "load",
+    "load_checkpoint",
     "quantize",
     "reference",
     "steps",

@@ -1,0 +1,59 @@
+"""From other libraries' tensors in memory to ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from common.nvfp4.elements import BLOCK
+from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_COLUMNS, ATOM_ROWS
+from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.validation import describe
+from common.sizes import ceil_div
+
+
+def from_torchao(tensor: Any) -> NVFP4Tensor:
+    """Convert torchao's `NVFP4Tensor`, such as a quantised layer's `weight`, without rounding.
+
+    The codes are shared with it, and so are the block scales unless they are swizzled.
+    """
+    if not all(hasattr(tensor, part) for part in ("qdata", "scale", "per_tensor_scale")):
+        found = describe(tensor) if type(tensor) is torch.Tensor else f"a {type(tensor).__name__}"
+        raise TypeError(
+            f"from_torchao takes torchao's NVFP4Tensor, not {found}. For floats or another "
+            "format, call ladder.quantize on the values"
+        )
+    codes, scales, tensor_scale = tensor.qdata.view(torch.uint8), tensor.scale, 1.0
+    check_one_matrix(codes)
+    if tensor.shape[1] != 2 * codes.shape[1]:
+        raise ValueError(
+            "this tensor is transposed, so its blocks run down the columns. Pass tensor.t(): "
+            "products here are a @ b.T already"
+        )
+    if tensor.is_swizzled_scales:
+        scales = unswizzle(scales, codes)
+    if tensor.per_tensor_scale is not None:
+        tensor_scale = tensor.per_tensor_scale
+    return NVFP4Tensor(codes, scales, tensor_scale)
+
+
+def check_one_matrix(codes: torch.Tensor) -> None:
+    if codes.ndim != 2:
+        raise ValueError(
+            f"its codes have shape {list(codes.shape)}, which is not one matrix. Build an "
+            "NVFP4Tensor from each expert's slice of the codes and scales"
+        )
+
+
+def unswizzle(scales: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+    """The row-major block scales of `codes`, from cuBLASLt's layout in any shape."""
+    rows, columns = codes.shape[0], 2 * codes.shape[1] // BLOCK
+    down, across = ceil_div(rows, ATOM_ROWS), ceil_div(columns, ATOM_COLUMNS)
+    if scales.numel() != down * across * ATOM_BYTES:
+        raise ValueError(
+            f"codes of shape {list(codes.shape)} need {down * across * ATOM_BYTES} swizzled "
+            f"scales, not {scales.numel()}"
+        )
+    atoms = scales.reshape(down, across, 32, ATOM_ROWS // 32, ATOM_COLUMNS).permute(0, 3, 2, 1, 4)
+    return atoms.reshape(down * ATOM_ROWS, across * ATOM_COLUMNS)[:rows, :columns].contiguous()
