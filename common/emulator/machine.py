@@ -6,6 +6,7 @@ import heapq
 import itertools
 import math
 import random
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -51,7 +52,7 @@ class Machine:
         # Clusters meet only in global memory, so each may run on for a turn. Long turns keep its
         # state in the CPU's cache, and short ones try more orders.
         self._turn_cycles = 500 if config.races else 50_000
-        self._unstarted = iter(range(math.prod(config.clusters)))
+        self._unstarted = deque(range(math.prod(config.clusters)))
         self._spent = 0
         self._progress = progress
 
@@ -95,9 +96,11 @@ class Machine:
         if before // PROGRESS_EVERY != self._spent // PROGRESS_EVERY:
             self._progress(self.counters)
 
-    def take_unstarted(self) -> int | None:
-        """The next cluster of the grid, which from now on is the caller's to run."""
-        return next(self._unstarted, None)
+    def take_unstarted(self, anywhere: bool = False) -> int | None:
+        """The next cluster of the grid, or any that is left. It is now the caller's to run."""
+        if anywhere and self._unstarted:
+            self._unstarted.rotate(self.random.randrange(len(self._unstarted)))
+        return self._unstarted.popleft() if self._unstarted else None
 
     def retire(self, cluster: Cluster) -> None:
         self.resident.remove(cluster)
