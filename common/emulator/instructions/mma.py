@@ -5,6 +5,8 @@ Lane 4g + t holds row g (and of A, row g + 8) and the tth quarter of each half o
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from common.emulator import tensor_core
@@ -25,6 +27,22 @@ def a_rows(registers: Array) -> Array:
 
 def _b_rows(registers: Array) -> Array:
     return registers.reshape(2, 8, 4).transpose(1, 0, 2).ravel().view(U8).reshape(_N, -1)
+
+
+def _rows(registers: bytes) -> Array:
+    words = np.frombuffer(registers, U32)
+    return a_rows(words) if len(words) == 4 * WARP else _b_rows(words)
+
+
+# A kernel multiplies each fragment by many others, so most have been decoded a moment before.
+@functools.lru_cache(maxsize=256)
+def _decode_fp4(registers: bytes, scales: bytes, selector: int, scale_kind: str) -> Array:
+    """Two lanes of each four supply rows g and g + 8 of A's scales, and one supplies B's."""
+    codes = _rows(registers)
+    words = np.frombuffer(scales, U32).reshape(8, -1, len(codes) // 8)[:, selector].T.copy()
+    return tensor_core.decode_fp4(
+        codes, tensor_core.SCALES[scale_kind][words.view(U8).reshape(-1, 4)]
+    )
 
 
 def to_fragments(matrix: Array) -> Array:
@@ -53,29 +71,23 @@ def mma(op: Op) -> Run:
         op.need_target("SM120")
         op.need("kind::mxf4nvf4")
         op.need("scale_vec::4X")
-        table = tensor_core.SCALES[op.need(*tensor_core.SCALES)]
+        scale_kind = op.need(*tensor_core.SCALES)
         a_scales, b_scales = (op.read(op.items(operand, 1)[0], U32) for operand in rest[0::2])
         selectors = [
             op.lane_value(item, U16) for operand in rest[1::2] for item in op.items(operand, 2)
         ]
 
-    def scales(warp: Warp) -> tuple[Array, Array]:
-        """Two lanes of each four supply rows g and g + 8 of A's scales, and one supplies B's."""
-        a_byte, a_pair, b_byte, b_lane = (selector(warp, 0) for selector in selectors)
-        if a_byte or b_byte or a_pair > 1 or b_lane > 3:
-            raise KernelFault("illegal instruction", "a scale selector is out of range")
-        of_a = a_scales(warp).reshape(8, 2, 2)[:, a_pair].T.ravel()
-        of_b = b_scales(warp)[b_lane::4].copy()
-        return table[of_a.view(U8).reshape(_M, 4)], table[of_b.view(U8).reshape(_N, 4)]
-
     def run(warp: Warp, lanes: Lanes) -> None:
-        a, b, c = (np.array([read(warp) for read in readers]) for readers in fragments)
+        a, b = (b"".join([read(warp).tobytes() for read in readers]) for readers in fragments[:2])
+        c = np.array([read(warp) for read in fragments[2]])
         if scaled:
-            left, right = map(tensor_core.decode_fp4, (a_rows(a), _b_rows(b)), scales(warp))
+            a_byte, a_pair, b_byte, b_lane = [selector(warp, 0) for selector in selectors]
+            if a_byte or b_byte or a_pair > 1 or b_lane > 3:
+                raise KernelFault("illegal instruction", "a scale selector is out of range")
+            left = _decode_fp4(a, a_scales(warp).tobytes(), a_pair, scale_kind)
+            right = _decode_fp4(b, b_scales(warp).tobytes(), b_lane, scale_kind)
         else:
-            left, right = (
-                tensor_core.decode_halves(rows, kind) for rows in (a_rows(a), _b_rows(b))
-            )
+            left, right = (tensor_core.decode_halves(_rows(words), kind) for words in (a, b))
         result = tensor_core.accumulate(to_fragments(left @ right.T)[0], c)
         for write, values in zip(writers, result, strict=True):
             write(warp, lanes, values)
