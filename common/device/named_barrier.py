@@ -1,0 +1,17 @@
+"""Named barriers: a CTA has 16, and each joins only as many warps as it is told to."""
+
+from __future__ import annotations
+
+from common.device import dsl, thread
+
+
+def sync(number: int, warps: int) -> None:
+    """Arrive, and wait until `warps` warps have. Barrier 0 is `thread.sync_cta`'s."""
+    thread.sync_warp()  # `bar` needs every lane at once, and a branch may have parted them.
+    dsl.ptx(f"bar.sync {number}, {warps * thread.WARP};")
+
+
+def arrive(number: int, warps: int) -> None:
+    """Count towards the `warps`, and go on without waiting."""
+    thread.sync_warp()
+    dsl.ptx(f"bar.arrive {number}, {warps * thread.WARP};")
