@@ -17,6 +17,7 @@ from common.runtime.tensor_map import TensorMap
 from ladder.benchmark import bench
 from ladder.catalog import load, steps
 from ladder.step import Step
+from ladder.tuning.search import tune
 
 __all__ = [
     "CheckpointError",
@@ -36,4 +37,5 @@ __all__ = [
     "quantize",
     "reference",
     "steps",
+    "tune",
 ]

@@ -21,6 +21,7 @@ _COMMANDS = (
     "build",
     "verify",
     "bench",
+    "tune",
     "plot",
 )
 

@@ -1,0 +1,190 @@
+"""Find a step's fastest setting for one shape on this GPU."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from common.bench.protocol import QUICK, STANDARD, Arm, time_arms
+from common.emulator import KernelFault
+from common.nvfp4.cases import VerificationError, gaussian_case
+from common.runtime.gpu import Gpu, current_gpu
+from common.runtime.toolchain import BuildError
+from common.sizes import Shape
+from ladder.benchmark import step_arm
+from ladder.step import Step
+from ladder.tuning import winners
+from ladder.tuning.space import (
+    Candidate,
+    Round,
+    Setting,
+    candidates,
+    check_round,
+    configure,
+    describe,
+    knobs,
+    neighbours,
+    spills,
+)
+from ladder.tuning.tuned_step import TunedStep
+from ladder.verification import checked_shape
+
+_FINALISTS = 3
+
+
+class Trial(NamedTuple):
+    """A setting's time for one launch, or else the reason that it was dropped."""
+
+    setting: Setting
+    microseconds: float | None
+    dropped: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """`step` has `setting`, which was "measured" now, "remembered", or "published"."""
+
+    step: Step
+    shape: Shape
+    setting: Setting
+    source: str
+    explanation: str
+    microseconds: float | None = None
+    trials: Sequence[Trial] = ()
+
+    def __repr__(self) -> str:
+        title = f"{self.step.name} at {'×'.join(map(str, self.shape))}: {describe(self.setting)}"
+        return f"{title}\n{self.explanation}"
+
+
+def tune(
+    step: Step,
+    m: int,
+    n: int,
+    k: int,
+    *,
+    space: Round | Sequence[Round] | None = None,
+    again: bool = False,
+) -> Tuning:
+    """Verify and time settings of `step` on this GPU, and remember the fastest.
+
+    Args:
+        space: values to try, such as `{"geometry.stages": [3, 4]}`, in every combination. A list
+            of those is searched in rounds, each from the best so far. The default is the step's
+            own space, or else the neighbours of its stage counts and of its schedule's sizes.
+        again: search the default space even if a winner is remembered.
+
+    With no GPU that runs it, a step that has published settings returns those, and says so.
+    """
+    if not isinstance(step, Step):
+        raise TypeError(f"tune takes a step, such as ladder.load(16), and not {step!r}")
+    if 0 in (shape := checked_shape((m, n, k))):
+        raise ValueError("an empty product cannot be timed. Use sizes above 0")
+    if step.edited_ptx:
+        raise ValueError(f"{step.name} runs edited PTX, which no setting would change")
+    own = step.space if isinstance(step, TunedStep) else [neighbours(step)]
+    rounds = own if space is None else [space] if isinstance(space, Mapping) else list(space)
+    for choices in rounds:
+        check_round(step, choices)
+
+    gpu = current_gpu()
+    if isinstance(step, TunedStep) and not step.runs_on(gpu):
+        setting = step.published(shape)
+        why = "No GPU here runs it, so nothing was timed: this is the nearest published setting."
+        return Tuning(step.with_setting(setting), shape, setting, "published", why)
+    step.target_on(gpu)
+    assert gpu
+    if space is None and not again and (winner := winners.recall(step, shape, gpu)):
+        why = f"Remembered: it took {winner.microseconds:.1f} µs on {gpu.name}."
+        best = _verified(step, winner.setting)
+        return Tuning(best, shape, winner.setting, "remembered", why, winner.microseconds)
+    return _Search(step, shape, gpu, rounds, trusted=space is None).run()
+
+
+def _verified(step: Step, setting: Setting) -> Step:
+    """A tuned step vouches for its own space and winners. Any other is rehearsed before the GPU."""
+    return step.with_setting(setting) if isinstance(step, TunedStep) else configure(step, setting)
+
+
+class _Search:
+    def __init__(
+        self, step: Step, shape: Shape, gpu: Gpu, rounds: Sequence[Round], trusted: bool
+    ) -> None:
+        self._step, self._shape, self._gpu, self._rounds = step, shape, gpu, rounds
+        self._trusted = trusted
+        self._case = gaussian_case(*shape, device=gpu.device)
+        self._trials: dict[frozenset[tuple[str, int]], Trial] = {}
+        # Every setting names the same knobs, so that none is tried twice under two descriptions.
+        varied = {knob: knobs(step)[knob] for choices in rounds for knob in choices}
+        published = step.published(shape) if isinstance(step, TunedStep) else {}
+        self._start: Setting = {**varied, **published}
+
+    def run(self) -> Tuning:
+        step, best = self._step, self._start
+        first = self._try(Candidate(best, configure(step, best)))
+        if first.microseconds is None:
+            raise ValueError(f"{step.name} cannot be tuned as it stands: {first.dropped}")
+        for number, choices in enumerate(self._rounds, 1):
+            field = candidates(step, choices, best)
+            title = f"Tuning {step.name}, round {number} of {len(self._rounds)}"
+            for candidate in tqdm(field, desc=title, unit="setting", leave=False):
+                self._try(candidate)
+            best = self._ranking()[0]
+
+        # The least of many noisy times is too low, so the best few meet again, taking turns.
+        finalists = [self._start, *(s for s in self._ranking()[:_FINALISTS] if s != self._start)]
+        times = self._time(finalists, final=True)
+        microseconds = min(times)
+        best = finalists[times.index(microseconds)]
+        kept = winners.remember(step, self._shape, self._gpu, winners.Winner(best, microseconds))
+
+        trials = list(self._trials.values())
+        timed = len(self._ranking())
+        why = (
+            f"Measured on {self._gpu.name}: {microseconds:.1f} µs, against {times[0]:.1f} untuned. "
+            f"Of {len(trials)} settings, {timed} were verified and timed, and the rest dropped. "
+            f"The winner is {'' if kept else 'not '}remembered."
+        )
+        return Tuning(
+            self._configure(best), self._shape, best, "measured", why, microseconds, trials
+        )
+
+    def _configure(self, setting: Setting) -> Step:
+        return (_verified if self._trusted else configure)(self._step, setting)
+
+    def _ranking(self) -> list[Setting]:
+        timed = [trial for trial in self._trials.values() if trial.microseconds is not None]
+        return [trial.setting for trial in sorted(timed, key=lambda t: t.microseconds or 0.0)]
+
+    def _try(self, candidate: Candidate) -> Trial:
+        setting, key = candidate.setting, frozenset(candidate.setting.items())
+        if key not in self._trials:
+            try:
+                dropped = candidate.dropped or self._check(setting)
+                trial = Trial(setting, None if dropped else self._time([setting])[0], dropped)
+            except (BuildError, ValueError) as error:
+                trial = Trial(setting, None, f"it cannot be built or launched: {error}")
+            except (VerificationError, KernelFault) as error:
+                trial = Trial(setting, None, f"it is wrong: {error}")
+            self._trials[key] = trial
+        return self._trials[key]
+
+    def _check(self, setting: Setting) -> str:
+        """Why a setting is not worth timing, if it is not. It raises if the result is wrong."""
+        step = self._configure(setting)
+        spilled = spills(step, step.target_on(self._gpu))
+        if spilled and setting != self._start:
+            return f"it spills {spilled} bytes of registers"
+        step.verify(on="gpu")
+        return ""
+
+    def _time(self, settings: list[Setting], final: bool = False) -> list[float]:
+        """Each one's median. The very launches that are timed are checked first."""
+        steps = map(self._configure, settings)
+        arms = [Arm(str(i), "step", step_arm(step).bind) for i, step in enumerate(steps)]
+        timings = time_arms(arms, self._case, STANDARD if final else QUICK, self._gpu.l2_bytes)
+        return [statistics.median(timings.microseconds[arm.name]) for arm in arms]

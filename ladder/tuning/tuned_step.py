@@ -1,0 +1,70 @@
+"""A step that picks its setting by the shape of each product."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from common.emulator import Counters
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
+from common.runtime.gpu import Gpu, current_gpu, gpu_at
+from common.sizes import Shape
+from ladder.step import Step
+from ladder.tuning import winners
+from ladder.tuning.space import Round, Setting, configure
+from ladder.verification import DEFAULT_SHAPE, Verification, checked_shape
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TunedStep(Step):
+    """It runs the winner that `ladder.tune` remembers, or else the published setting.
+
+    Its own roles, PTX and SASS are one setting's. `but` gives a plain step, which keeps to those.
+    """
+
+    space: Sequence[Round]
+    """The rounds that `ladder.tune` searches. The project's tests have verified their values."""
+    published: Callable[[Shape], Setting]
+    _configured: dict[Any, Step] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of(step: Step, space: Sequence[Round], published: Callable[[Shape], Setting]) -> TunedStep:
+        fields = {f.name: getattr(step, f.name) for f in dataclasses.fields(Step) if f.init}
+        return TunedStep(**fields, space=space, published=published)
+
+    def with_setting(self, setting: Setting) -> Step:
+        """A plain step, for a setting from `space` or a verified winner. It needs no rehearsal."""
+        if (key := frozenset(setting.items())) not in self._configured:
+            step = configure(self, setting)
+            self._configured[key] = dataclasses.replace(step, edited=self.edited)
+        return self._configured[key]
+
+    def for_shape(self, shape: Shape, gpu: Gpu | None = None) -> Step:
+        winner = winners.recall(self, shape, gpu) if gpu and self.runs_on(gpu) else None
+        return self.with_setting(winner.setting if winner else self.published(shape))
+
+    def __call__(
+        self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any
+    ) -> torch.Tensor:
+        shape = product_shape(a, b)
+        gpu = gpu_at(a.device.index) if a.device.type == "cuda" else None
+        return self.for_shape(shape, gpu)(a, b, out=out, **options)
+
+    def verify(
+        self,
+        m: int = DEFAULT_SHAPE[0],
+        n: int = DEFAULT_SHAPE[1],
+        k: int = DEFAULT_SHAPE[2],
+        *,
+        on: str | None = None,
+        **options: Any,
+    ) -> Verification:
+        step = self.for_shape(checked_shape((m, n, k)), current_gpu())
+        return step.verify(m, n, k, on=on, **options)
+
+    def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
+        return self.for_shape(checked_shape((m, n, k))).count(m, n, k, **options)
