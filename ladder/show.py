@@ -13,6 +13,7 @@ from common.display import diagrams
 from common.display import throughput as plots
 from common.display.diagrams import Part
 from common.display.style import Picture
+from common.runtime.fingerprint import SOURCE_DIGEST
 from common.runtime.gpu import current_gpu
 from ladder import benchmark, catalog
 from ladder.step import Step
@@ -21,13 +22,14 @@ _ARTICLES = {"tcgen05": "gb300"}
 
 
 def throughput(step: Step, live: bool = True) -> Picture:
-    """The ladder up to `step` against cuBLAS: measured now if this GPU can, else from a record.
+    """The ladder up to `step` against cuBLAS, from what `find_record` finds.
 
     A ladder that nobody has measured here falls back on its article's figures.
     """
     ladder = catalog.lineage(step)
-    if record := find_record(ladder, live):
-        return plots.measured(record, [rung.name for rung in ladder], marked=step.name)
+    if record := find_record(ladder, live, partial=True):
+        shown = [rung.name for rung in _runnable(ladder, record.gpu["target"])]
+        return plots.measured(record, shown, marked=step.name)
     family = step.targets[0].family
     if family not in _ARTICLES or step.name not in [rung.name for rung in catalog.steps()]:
         raise LookupError(
@@ -44,15 +46,49 @@ def comparison(*steps: Step) -> Picture:
     return plots.measured(record, names, marked=names[0])
 
 
-def find_record(steps: list[Step], live: bool = True) -> Record | None:
-    """A quick run on this GPU, or else the user's newest record of these steps, or else ours."""
-    if live and all(step.runs_on(current_gpu()) for step in steps):
-        return benchmark.bench(steps, protocol=QUICK)
-    wanted = {step.name for step in steps}
-    for folder in (records.results_folder(), records.SHIPPED):
-        if found := [r for r in records.load_all(folder) if wanted <= set(r.arms("step"))]:
-            return found[-1]
-    return None
+def find_record(steps: list[Step], live: bool = True, partial: bool = False) -> Record | None:
+    """Figures for `steps`: from this GPU, or else the user's newest record, or else ours.
+
+    This GPU's come from the user's report of the same source, and failing that from a quick run.
+    With `partial`, the record may lack steps that its GPU cannot run or that a report did not time.
+    """
+    own = [r for r in records.load_all(records.results_folder()) if _covers(r, steps, partial)]
+    gpu = current_gpu()
+    if live and gpu and gpu.target:
+        here = _runnable(steps, gpu.target.name) if partial else steps
+        if steps[-1] in here and all(step.runs_on(gpu) for step in here):
+            this = (gpu.name, SOURCE_DIGEST[:12])
+            reports = [
+                r for r in own if r.rows and (r.gpu["name"], r.versions.get("source")) == this
+            ]
+            return _fullest(reports, steps) or benchmark.bench(here, protocol=QUICK)
+    shipped = [r for r in records.load_all(records.SHIPPED) if _covers(r, steps, partial)]
+    return _fullest(own, steps) or _fullest(shipped, steps)
+
+
+def _runnable(steps: list[Step], target: str) -> list[Step]:
+    return [step for step in steps if any(known.name == target for known in step.targets)]
+
+
+def _attempted(record: Record) -> set[str]:
+    tried = (name for name, row in record.rows.items() if row.outcome not in records.UNFINISHED)
+    return {*record.arms("step"), *tried}
+
+
+def _covers(record: Record, steps: list[Step], partial: bool) -> bool:
+    if partial and record.rows:
+        return steps[-1].name in _attempted(record)
+    wanted = [*_runnable(steps, record.gpu["target"]), steps[-1]] if partial else steps
+    return {step.name for step in wanted} <= set(record.arms("step"))
+
+
+def _fullest(oldest_first: list[Record], steps: list[Step]) -> Record | None:
+    """The newest of the records that leave out the fewest of the steps that their GPU runs."""
+
+    def gaps(record: Record) -> int:
+        return len({s.name for s in _runnable(steps, record.gpu["target"])} - _attempted(record))
+
+    return min(reversed(oldest_first), key=gaps, default=None)
 
 
 def shared_memory(step: Step) -> Picture:

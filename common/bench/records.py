@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import math
 import os
 import re
 import statistics
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from common.bench.protocol import Kind
 from common.paths import DATA
@@ -63,6 +65,29 @@ class Result:
         return 2 * math.prod(self.shape) / (microseconds or self.median) / 1e6
 
 
+Outcome = Literal["timed", "wrong", "hung", "crashed", "failed", "interrupted", "not run"]
+UNFINISHED = ("interrupted", "not run")
+
+
+@dataclass(frozen=True)
+class Row:
+    """What became of one step of a report, in the process that it had to itself."""
+
+    step: str
+    outcome: Outcome = "not run"
+    cause: str = ""
+    verified: bool = False
+    """It passed `verify` on the GPU, whatever happened afterwards."""
+    warnings: tuple[str, ...] = ()
+    baselines: tuple[Result, ...] = ()
+    """As timed in that process. The record's own results pool them over all the rows."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "warnings", tuple(self.warnings))
+        if self.outcome not in get_args(Outcome):
+            raise ValueError(f"the outcome of {self.step} is not in {get_args(Outcome)}")
+
+
 @dataclass
 class Record:
     """One run on one GPU. Only figures within a record are comparable."""
@@ -78,6 +103,29 @@ class Record:
     def shapes(self) -> list[Shape]:
         return list(dict.fromkeys(result.shape for result in self.results))
 
+    @property
+    def rows(self) -> dict[str, Row]:
+        """A report's steps. A plain benchmark, which is one process, has none."""
+        return {
+            row["step"]: Row(**row | {"baselines": tuple(Result(**b) for b in row["baselines"])})
+            for row in self.protocol.get("rows", ())
+        }
+
+    def add_row(self, row: Row, results: Iterable[Result] = ()) -> None:
+        """Add or replace a report's row. `results` are all that its process timed."""
+        for result in results:
+            if self.has(result.arm, result.shape):
+                earlier = self.result(result.arm, result.shape)
+                self.results.remove(earlier)
+                pooled = earlier.microseconds + result.microseconds
+                result = dataclasses.replace(earlier, microseconds=pooled)
+            self.results.append(result)
+        rows = (self.rows | {row.step: row}).values()
+        self.protocol["rows"] = json.loads(json.dumps([*map(dataclasses.asdict, rows)]))
+
+    def has(self, arm: str, shape: Shape) -> bool:
+        return any((result.arm, result.shape) == (arm, shape) for result in self.results)
+
     def arms(self, *kinds: str) -> list[str]:
         return list(dict.fromkeys(result.arm for result in self.results if result.kind in kinds))
 
@@ -88,7 +136,10 @@ class Record:
         raise LookupError(f"the record has no {arm} at {shape}. Its shapes are {self.shapes}")
 
     def speedup(self, arm: str, baseline: str, shape: Shape) -> float:
-        return self.result(baseline, shape).median / self.result(arm, shape).median
+        """In a report, it is over the baseline as timed in the step's own process."""
+        beside = self.rows.get(arm, Row(arm)).baselines
+        own = (result for result in beside if (result.arm, result.shape) == (baseline, shape))
+        return next(own, self.result(baseline, shape)).median / self.result(arm, shape).median
 
     @property
     def provenance(self) -> str:
@@ -125,10 +176,7 @@ def load(path: Path | str) -> Record:
         content["results"] = [Result(**result) for result in content["results"]]
         record = Record(**content)
         _ = record.provenance, record.file_name, record.gpu["target"]
-        if not record.arms("baseline"):
-            raise ValueError("it has no baseline")
-        if len(record.results) != len(record.arms(*get_args(Kind))) * len(record.shapes):
-            raise ValueError("it does not have one result for each arm and shape")
+        _check_complete(record)
     except KeyError as error:
         raise RecordError(f"{path} is not a benchmark record: it has no {error}") from None
     except (OSError, ValueError, TypeError, AttributeError) as error:
@@ -136,9 +184,28 @@ def load(path: Path | str) -> Record:
     return record
 
 
+def _check_complete(record: Record) -> None:
+    if record.rows and not record.results:  # Every step of a report may have failed.
+        return
+    if not record.arms("baseline"):
+        raise ValueError("it has no baseline")
+    # A report's processes may have had room for different shapes.
+    steps = [] if record.rows else record.arms("step")
+    needed = set(itertools.product([*steps, *record.arms("baseline", "memory")], record.shapes))
+    found = [(result.arm, result.shape) for result in record.results]
+    if len(set(found)) < len(found) or not needed <= set(found):
+        raise ValueError("it does not have one result for each arm and shape")
+
+
 def results_folder() -> Path:
     """Where the user's own records and plots go."""
-    return Path(os.environ.get("LADDER_RESULTS") or "results").expanduser()
+    if chosen := os.environ.get("LADDER_RESULTS"):
+        return Path(chosen).expanduser()
+    # A notebook runs in its own folder, and commands run in the one above notebooks/.
+    for folder in (Path.cwd(), Path.cwd().parent):
+        if folder.name == "notebooks" and not Path("results").is_dir():
+            return folder.parent / "results"
+    return Path("results")
 
 
 def load_all(folder: Path) -> list[Record]:

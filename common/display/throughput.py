@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+from matplotlib.axes import Axes
 
 from common.bench import published
-from common.bench.records import Record
-from common.display.style import BLUE, GREY, INK, ORANGE, PALE, SERIES, Picture, canvas
-from common.sizes import Shape
+from common.bench.records import Record, Result
+from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, canvas
+from common.sizes import Shape, ceil_div
+
+_PANELS_ACROSS = 4
 
 
 def shape_label(shape: Shape) -> str:
@@ -18,43 +20,75 @@ def shape_label(shape: Shape) -> str:
 
 
 def measured(record: Record, arms: Sequence[str], marked: str | None = None) -> Picture:
-    """Our arms beside the record's baselines. Whiskers span the fastest and the slowest round."""
-    note = f"{record.provenance}; whiskers span them.\nQuantised Gaussian data, decoding included."
-    picture, axes = canvas(f"Throughput on {record.gpu['name']}", 4.2, note)
-    others = (colour for colour in SERIES * len(arms) if colour != ORANGE)
-    colours = {arm: ORANGE if arm == marked else next(others) for arm in arms}
-    colours |= dict(zip(record.arms("baseline")[::-1], (GREY, PALE), strict=False))
+    """Our arms above the record's baselines, in a panel for each shape.
 
-    width = 0.88 / len(colours)
-    for index, (arm, colour) in enumerate(colours.items()):
-        results = [record.result(arm, shape) for shape in record.shapes]
-        heights = np.array([result.teraflops() for result in results])
-        low, high = (
-            np.array([r.teraflops(pick(r.microseconds)) for r in results]) for pick in (max, min)
-        )
-        bars = axes.bar(
-            np.arange(len(results)) + (index + 0.5) * width - 0.44,
-            heights,
-            width * 0.92,
-            yerr=(heights - low, high - heights),
-            color=colour,
-            edgecolor=INK if arm == marked else "none",
-            error_kw={"linewidth": 0.8, "ecolor": INK},
-            label=f"{arm} (this step)" if arm == marked else arm,
-        )
-        axes.bar_label(bars, fmt="%.0f", fontsize=8, padding=1)
-    axes.set_xticks(range(len(record.shapes)), map(shape_label, record.shapes))
-    axes.margins(y=0.08)
-    axes.set(xlabel="M × N × K", ylabel="TFLOP/s")
-    axes.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=min(6, len(colours)),
-        columnspacing=1.2,
-        frameon=False,
-        fontsize=9,
-    )
+    An arm that has no figure, such as a step that failed in a report, says why in its place.
+    """
+    baselines = record.arms("baseline")
+    colours = {arm: ORANGE if arm == marked else BLUE for arm in arms}
+    colours |= {arm: GREY if arm == baselines[-1] else PALE for arm in baselines}
+    shapes: list[Shape | None] = [*record.shapes] or [None]
+    down = ceil_div(len(shapes), _PANELS_ACROSS)
+    across = ceil_div(len(shapes), down)
+
+    height = 1 + down * (0.85 + 0.27 * len(colours))
+    title = f"Throughput on {record.gpu['name']}, for each M × N × K"
+    picture, whole = canvas(title, height, _method(record))
+    whole.remove()
+    for index, shape in enumerate(shapes):
+        axes = picture.add_subplot(down, across, index + 1)
+        _draw_bars(axes, record, shape, colours)
+        labels = [f"{arm} (this step)" if arm == marked else arm for arm in colours]
+        axes.set_yticks(range(len(colours)), labels if index % across == 0 else [""] * len(labels))
+        axes.set_ylim(len(colours) - 0.4, -0.6)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlabel("TFLOP/s")
     return picture
+
+
+def _draw_bars(axes: Axes, record: Record, shape: Shape | None, colours: dict[str, str]) -> None:
+    longest, rows = 0.0, record.rows
+    for y, (arm, colour) in enumerate(colours.items()):
+        if not shape or not record.has(arm, shape):
+            outcome = rows[arm].outcome if arm in rows else "timed"
+            why = "not timed" if outcome == "timed" else outcome
+            axes.text(0, y, f" {why}", va="center", fontsize=9, style="italic", color=INK)
+            continue
+        result = record.result(arm, shape)
+        speed = result.teraflops()
+        low, high = (result.teraflops(pick(result.microseconds)) for pick in (max, min))
+        edge = INK if colour == ORANGE else "none"
+        axes.barh(y, speed, 0.72, color=colour, edgecolor=edge)
+        axes.hlines(y, low, high, color=INK, linewidth=1)
+        label = f" {speed:.{0 if speed >= 10 else 1}f}{_ratio(record, result)}"
+        axes.text(high, y, label, va="center", fontsize=8.5)
+        longest = max(longest, high)
+    axes.set_xlim(0, 1.6 * longest or 1)
+    if shape:
+        axes.set_title(shape_label(shape), fontsize=10, loc="left")
+    else:
+        axes.set_xticks([])
+
+
+def _ratio(record: Record, result: Result) -> str:
+    if result.kind != "step":
+        return ""
+    return f", {record.speedup(result.arm, record.arms('baseline')[-1], result.shape):.2f}×"
+
+
+def _ratios_are_to(record: Record) -> str:
+    where = ", as timed in each step's own process" if record.rows else ""
+    return f"Ratios are to {record.arms('baseline')[-1]}{where}."
+
+
+def _method(record: Record) -> str:
+    if not record.results:
+        return f"No step could be timed on {record.created[:10]}. The record holds the causes."
+    pooled = "\nA baseline's bar pools the rounds of all those processes." if record.rows else ""
+    return (
+        f"{record.provenance}; whiskers span them.\n"
+        f"Quantised Gaussian data, any decoding included. {_ratios_are_to(record)}{pooled}"
+    )
 
 
 def from_article(figures: dict[str, Any], marked: str | None = None) -> Picture:
@@ -89,18 +123,25 @@ def from_article(figures: dict[str, Any], marked: str | None = None) -> Picture:
 
 def table(record: Record) -> str:
     """Markdown: median TFLOP/s and spread, and each step's ratio to the last baseline."""
-    shapes, baseline = record.shapes, record.arms("baseline")[-1]
+    if not record.results:
+        return _method(record)
+
+    def cell(arm: str, shape: Shape) -> str:
+        if not record.has(arm, shape):
+            return "not timed"
+        result = record.result(arm, shape)
+        if result.kind == "memory":
+            return f"{result.median:.1f} µs"
+        return f"{result.teraflops():.0f} ({result.spread:.1%}){_ratio(record, result)}"
+
+    shapes, reported = record.shapes, record.rows
     rows = [["TFLOP/s (spread)", *map(shape_label, shapes)], ["---"] * (1 + len(shapes))]
-    for arm in record.arms("step", "baseline"):
-        cells = []
-        for shape in shapes:
-            result = record.result(arm, shape)
-            ratio = (
-                f", {record.speedup(arm, baseline, shape):.2f}×" if result.kind == "step" else ""
-            )
-            cells.append(f"{result.teraflops():.0f} ({result.spread:.1%}){ratio}")
-        rows.append([arm, *cells])
-    for arm in record.arms("memory"):
-        rows.append([arm, *(f"{record.result(arm, shape).median:.1f} µs" for shape in shapes)])
+    for arm in [
+        *(reported or record.arms("step")),
+        *record.arms("baseline"),
+        *record.arms("memory"),
+    ]:
+        failed = arm in reported and reported[arm].outcome != "timed"
+        rows.append([arm, *(reported[arm].outcome if failed else cell(arm, s) for s in shapes)])
     lines = ["| " + " | ".join(row) + " |" for row in rows]
-    return "\n".join([*lines, "", f"{record.provenance}. Ratios are to {baseline}."])
+    return "\n".join([*lines, "", f"{record.provenance}. {_ratios_are_to(record)}"])
