@@ -17,22 +17,29 @@ from ladder.commands.output import CANNOT_RUN, INTERRUPTED, WRONG, Output
 __all__ = ["CANNOT_RUN", "EXAMPLES", "INTERRUPTED", "WRONG", "main", "parse_shape"]
 
 _COMMANDS = (
+    "doctor",
     "list",
     "build",
     "verify",
     "bench",
     "tune",
+    "report",
     "plot",
 )
 
 EXAMPLES = """examples:
+  ladder doctor                        what this machine can run, and how to mend the rest
   ladder verify                        every step, on the GPU if it can, else emulated
   ladder verify 00 --shape 512x512x768
   ladder bench 21 --shape 4k --shape 8k
+  ladder report                        verify and time every step on this GPU, and plot them
   ladder verify --help                 each command has options and examples of its own
 
-exit codes: 0 success, 1 a kernel is wrong, 2 the command could not be carried out,
-130 interrupted"""
+exit codes:
+    0  success
+    1  a kernel is wrong, hangs or crashes
+    2  the command could not be carried out
+  130  interrupted"""
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -48,12 +48,10 @@ def chosen_steps(args: argparse.Namespace) -> list[Step]:
     return list(dict.fromkeys(map(catalog.load, args.steps))) or catalog.steps()
 
 
-def check_writable(folder: Path) -> None:
+def check_writable(folder: Path, advice: str = "Choose another --out") -> None:
     """Before the work, so that its result is not lost."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise OSError(
-            f"cannot write to {folder} ({error.strerror}). Choose another --out"
-        ) from None
+        raise OSError(f"cannot write to {folder} ({error.strerror}). {advice}") from None

@@ -1,0 +1,126 @@
+"""Verify and time every step that this GPU runs, and write one record and one plot."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from common.bench import baselines, protocol, records
+from common.bench.records import Record, Row
+from common.runtime import diagnosis
+from common.runtime import gpu as runtime
+from common.runtime.targets import UnsupportedGPUError
+from common.sizes import Shape
+from ladder import benchmark, catalog, report, verification
+from ladder.commands import arguments
+from ladder.commands.output import CANNOT_RUN, SUCCESS, WRONG, Output
+from ladder.step import Step
+
+EXAMPLES = """\
+  ladder report                        each step in its own process, so a hang costs one row
+  ladder report --quick --shape 8k
+  ladder report 0 1 2 --time-limit 60"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_steps(parser)
+    arguments.add_shapes(parser)
+    arguments.add_out(parser)
+    parser.add_argument("--quick", action="store_true", help="three rounds with short rests")
+    parser.add_argument(
+        "--time-limit",
+        type=_seconds,
+        default=300,
+        metavar="SECONDS",
+        help="for each step (default: %(default)s)",
+    )
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+def run(args: argparse.Namespace, output: Output) -> int:
+    named = arguments.chosen_steps(args) if args.steps else []
+    if obstacle := diagnosis.gpu_obstacle():
+        raise UnsupportedGPUError(
+            f"a report needs a GPU that runs a step, and {obstacle}. {diagnosis.STILL_WORKS}: "
+            "try `ladder verify`"
+        )
+    gpu = runtime.current_gpu()
+    steps = named or catalog.steps_for(gpu)
+    if not gpu or not steps:
+        raise UnsupportedGPUError(f"no step runs on {gpu}. `ladder list` shows what each needs")
+    shapes = _checked_shapes(args.shape or benchmark.DEFAULT_SHAPES, steps, gpu)
+    arguments.check_writable(args.out)
+
+    job = report.Job(shapes, protocol.QUICK if args.quick else protocol.STANDARD, args.time_limit)
+    record = benchmark.new_record(gpu, job.protocol, None)
+    output.summary(f"Verifying and timing {len(steps)} steps on {gpu}", gpu=record.gpu)
+    try:
+        with tqdm(
+            total=len(steps), desc="Reporting", unit="step", leave=False, disable=None
+        ) as bar:
+
+            def keep(row: Row) -> None:
+                record.save(args.out)
+                output.summary(_describe(row))
+                bar.update()
+
+            report.fill(record, [step.name for step in steps], job, keep)
+    finally:
+        _conclude(record, args.out, output)
+
+    outcomes = {row.outcome for row in record.rows.values()}
+    if outcomes & {"wrong", "hung", "crashed"}:
+        return WRONG
+    return SUCCESS if outcomes == {"timed"} else CANNOT_RUN
+
+
+def _checked_shapes(shapes: Sequence[Shape], steps: list[Step], gpu: runtime.Gpu) -> list[Shape]:
+    """Refuse now what every step's process would refuse."""
+    (family,) = {step.target_on(gpu).family for step in steps}
+    for shape in map(verification.checked_shape, shapes):
+        if 0 in shape:
+            raise ValueError("an empty product cannot be timed. Use sizes above 0")
+        if family != "Hopper":
+            baselines.check_cublaslt_shape(*shape[1:])
+    return list(dict.fromkeys(shapes))
+
+
+def _describe(row: Row) -> str:
+    verdict = {"timed": "is right, and was timed", "wrong": "is WRONG"}.get(
+        row.outcome, row.outcome
+    )
+    cause = f": {row.cause}" if row.cause else ""
+    return "\n  warning: ".join([f"{row.step} {verdict}{cause}", *row.warnings])
+
+
+def _conclude(record: Record, folder: Path, output: Output) -> None:
+    from common.display import throughput
+
+    if all(row.outcome in records.UNFINISHED for row in record.rows.values()):
+        return
+    path = record.save(folder)
+    plot = path.with_suffix(".png")
+    throughput.measured(record, list(record.rows)).savefig(plot, dpi=130)
+    for row in record.rows.values():
+        timings = [
+            dataclasses.asdict(result) for result in record.results if result.arm == row.step
+        ]
+        output.result(**dataclasses.asdict(row), timings=timings)
+    output.summary(
+        f"\n{throughput.table(record)}\n\nThe record is {path}, and the plot is {plot}\n"
+        f"Notebooks plot it when LADDER_RESULTS is {folder.resolve()}",
+        record=path,
+        plot=plot,
+    )

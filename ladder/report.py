@@ -1,0 +1,118 @@
+"""Verify and time each step in a process of its own, so that a hang or a crash costs one row."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from common.bench import records
+from common.bench.protocol import Protocol
+from common.bench.records import Record, Row
+from common.sizes import Shape
+from ladder.report_worker import STARTING, WAITING, Progress
+
+_WORKER = ("-m", "ladder.report_worker")
+_START_SECONDS = 120
+"""The least time that a process gets to import torch, however short the limit."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What is done for every step."""
+
+    shapes: Sequence[Shape]
+    protocol: Protocol
+    time_limit: float
+    """Seconds for one step, not counting any wait for another benchmark to leave the GPU."""
+
+
+def fill(record: Record, steps: Sequence[str], job: Job, after_row: Callable[[Row], None]) -> None:
+    """Add a row to `record` for each step. After an interruption, the rest are "not run"."""
+    for step in steps:
+        record.add_row(Row(step))
+    for step in steps:
+        try:
+            row, timed = _run_step(step, job)
+        except KeyboardInterrupt:
+            record.add_row(Row(step, "interrupted"))
+            raise
+        if timed:
+            row = dataclasses.replace(
+                row, baselines=tuple(r for r in timed.results if r.kind == "baseline")
+            )
+            record.data = timed.data
+        record.add_row(row, timed.results if timed else ())
+        after_row(row)
+
+
+def _run_step(step: str, job: Job) -> tuple[Row, Record | None]:
+    with tempfile.TemporaryDirectory(prefix="ladder-report-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with (folder / "log").open("wb") as log:
+            process = _start(step, job, folder, log.fileno())
+        try:
+            overran = _wait(process, folder, job.time_limit)
+        finally:
+            _stop(process)
+
+        progress = Progress.read(folder)
+        row = Row(step, progress.outcome, progress.cause, progress.verified, (*progress.warnings,))
+        if progress.outcome == "timed":
+            return row, records.load_all(folder)[0]
+        if progress.outcome != "not run":
+            return row, None
+        if overran:
+            cause = f"it was stopped at the limit of {job.time_limit:g} s while {progress.stage}"
+            return dataclasses.replace(row, outcome="hung", cause=cause), None
+        cause = f"its process {_ending(process.returncode)} while {progress.stage}"
+        if last_words := (folder / "log").read_text("utf-8", "replace").strip().splitlines():
+            cause += f". It last said: {last_words[-1][:300]}"
+        return dataclasses.replace(row, outcome="crashed", cause=cause), None
+
+
+def _start(step: str, job: Job, folder: Path, log: int) -> subprocess.Popen[bytes]:
+    order = {"step": step, "shapes": job.shapes, "protocol": dataclasses.asdict(job.protocol)}
+    # Our own import path and no other, so that it finds this very package from any folder.
+    return subprocess.Popen(
+        [sys.executable, "-P", *_WORKER, str(folder), json.dumps(order)],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+    )
+
+
+def _wait(process: subprocess.Popen[bytes], folder: Path, limit: float) -> bool:
+    """Until the process ends, or overruns. Returns whether it overran."""
+    deadline = time.monotonic() + max(limit, _START_SECONDS)
+    clock_runs = False
+    while process.poll() is None:
+        stage = Progress.read(folder).stage
+        if stage == WAITING or (stage != STARTING and not clock_runs):
+            deadline, clock_runs = time.monotonic() + limit, True
+        elif time.monotonic() > deadline:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """The driver ends a process's kernels with it. One stuck in the driver is left behind."""
+    process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(30)
+
+
+def _ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"died of signal {-code} ({signal.strsignal(-code)})"

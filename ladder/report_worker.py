@@ -1,0 +1,112 @@
+"""The process that verifies and times one step of a report. It leaves its news in a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from common.bench.protocol import Protocol
+from common.bench.records import Outcome, Record
+from common.emulator import KernelFault
+from common.nvfp4.cases import VerificationError
+from common.runtime import gpu as runtime
+from common.sizes import Shape
+from ladder import benchmark, catalog, verification
+
+STARTING, WAITING = "starting", "waiting for the GPU"
+
+_VERIFIED_SHAPES: tuple[Shape, ...] = (verification.DEFAULT_SHAPE, (4100, 4112, 1552))
+"""The one that the emulator has passed, and a ragged one that fills every SM."""
+
+
+@dataclass
+class Progress:
+    """Written before each stage, so that a process that dies has said where."""
+
+    stage: str = STARTING
+    verified: bool = False
+    outcome: Outcome = "not run"
+    cause: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def read(folder: Path) -> Progress:
+        file = folder / "progress"
+        lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []  # The whole ones.
+        return Progress(**json.loads(lines[-1])) if lines else Progress()
+
+    def update(self, folder: Path, **changes: Any) -> None:
+        vars(self).update(changes)
+        with (folder / "progress").open("ab") as file:
+            file.write(json.dumps(dataclasses.asdict(self)).encode() + b"\n")
+
+
+def main(folder: Path, order: dict[str, Any]) -> None:
+    threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
+    progress = Progress()
+    warnings.showwarning = lambda message, *_: progress.warnings.append(str(message))
+    try:
+        _verify_and_time(folder, order, progress).save(folder)
+    except Exception as error:
+        cause = f"{type(error).__name__} while {progress.stage}: {str(error).strip()}"
+        progress.update(folder, outcome=_outcome(error, order["step"], progress), cause=cause)
+    else:
+        progress.update(folder, outcome="timed")
+
+
+def _verify_and_time(folder: Path, order: dict[str, Any], progress: Progress) -> Record:
+    def begin(activity: str, shapes: Sequence[Shape]) -> None:
+        if shapes:
+            progress.update(folder, stage=f"{activity} at {'×'.join(map(str, shapes[0]))}")
+
+    progress.update(folder, stage="building")
+    step, gpu = catalog.load(order["step"]), runtime.current_gpu()
+    target = step.target_on(gpu)
+    for kernel in step.kernels:
+        step.build(kernel, target)
+
+    progress.update(folder, stage=WAITING)
+    assert gpu
+    with contextlib.nullcontext(gpu):
+        for shape in _VERIFIED_SHAPES:
+            begin("verifying", [shape])
+            step.verify(*shape, on="gpu")
+        progress.verified = True
+
+        shapes = [tuple(shape) for shape in order["shapes"]]
+        begin("timing", shapes)
+        return benchmark.bench(
+            [step],
+            shapes,
+            Protocol(**order["protocol"]),
+            lambda record: begin("timing", shapes[shapes.index(record.shapes[-1]) + 1 :]),
+        )
+
+
+def _outcome(error: Exception, step: str, progress: Progress) -> Outcome:
+    if isinstance(error, VerificationError | KernelFault):
+        # A benchmark checks the baselines too, and their faults are not the step's.
+        return "wrong" if not progress.verified or str(error).startswith(step) else "failed"
+    return "crashed" if re.search("CUDA error|CUDA_ERROR", str(error)) else "failed"
+
+
+def _leave_with(parent: int) -> None:
+    """Or a report that is killed would leave a hung kernel holding the GPU."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), json.loads(sys.argv[2]))

@@ -1,0 +1,83 @@
+"""What a machine is told about itself."""
+
+import dataclasses
+import json
+import sys
+
+import pytest
+
+from common.runtime import diagnosis
+from common.runtime.diagnosis import Machine
+from ladder import cli
+
+WORKING = Machine("Linux", "2.13.0", "13.0", True, True, True, (13, 0), 0, "NVIDIA B200", (10, 0))
+UNSEEN = {"gpu_name": None, "capability": None, "torch_sees_gpu": False}
+CPU_TORCH = {"torch_version": "2.13.0+cpu", "torch_cuda": None, "torch_sees_gpu": False}
+
+
+@pytest.mark.parametrize("capability", [(9, 0), (10, 0), (10, 3), (12, 0), (12, 1)])
+def test_a_working_machine_has_no_obstacle(capability):
+    assert diagnosis.gpu_obstacle(dataclasses.replace(WORKING, capability=capability)) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause", "remedy"),
+    [
+        (UNSEEN | {"driver_cuda": None}, "no driver", "version 580"),
+        (UNSEEN | {"driver_error": 803}, "does not start (CUDA error 803)", "Reboot"),
+        (UNSEEN | {"driver_error": 100, "visible_devices": ""}, "VISIBLE_DEVICES is ''", "Unset"),
+        ({"driver_cuda": (12, 8), "torch_sees_gpu": False}, "CUDA 12.8", "version 580"),
+        (CPU_TORCH, "without CUDA, so it cannot use your NVIDIA B200", "whl/cu130"),
+        ({"has_bindings": False}, "cuda-python", "pip install"),
+        # No download would help these, so none is suggested.
+        (CPU_TORCH | {"gpu_name": "RTX 4090", "capability": (8, 9)}, "written for RTX 4090", ""),
+        (UNSEEN | {"system": "Darwin"}, "macOS has no CUDA", ""),
+        (UNSEEN | {"driver_cuda": None, "card_on_bus": False}, "no NVIDIA GPU", ""),
+    ],
+)
+def test_each_obstacle_is_named_with_its_remedy(changes, cause, remedy, monkeypatch, capsys):
+    machine = dataclasses.replace(WORKING, **changes)
+    obstacle = diagnosis.gpu_obstacle(machine)
+    assert cause in obstacle.cause
+    assert remedy in obstacle.remedy
+    assert bool(remedy) == bool(obstacle.remedy)
+
+    monkeypatch.setattr(diagnosis, "inspect_machine", lambda: machine)
+    assert cli.main(["report"]) == cli.CANNOT_RUN
+    message = capsys.readouterr().err
+    assert all(part in message for part in (cause, remedy, "still runs in the emulator"))
+
+
+def test_a_card_is_found_on_the_bus_without_a_driver(tmp_path):
+    def plug(slot, vendor, kind):
+        (tmp_path / slot).mkdir()
+        (tmp_path / slot / "vendor").write_text(f"{vendor}\n")
+        (tmp_path / slot / "class").write_text(f"{kind}\n")
+
+    plug("another maker's GPU", "0x1002", "0x030000")
+    plug("a bridge", "0x10de", "0x060400")
+    assert not diagnosis._card_on_bus(tmp_path)
+    plug("an H100", "0x10de", "0x030200")
+    assert diagnosis._card_on_bus(tmp_path)
+
+
+def test_the_driver_and_torch_agree(step, gpu):
+    machine = diagnosis.inspect_machine()
+    assert (machine.gpu_name, machine.capability) == (gpu.name, gpu.capability)
+
+
+def test_the_doctor_names_what_is_broken_and_goes_on(monkeypatch, capsys, tmp_path):
+    pytest.importorskip("jupyterlab")
+    pytest.importorskip("cutlass")
+    monkeypatch.setenv("LADDER_RESULTS", str(tmp_path))
+    assert cli.main(["doctor"]) == 0
+    assert "yes  compile your own roles" in capsys.readouterr().out
+
+    (tmp_path / "torn.json").write_text("{")
+    monkeypatch.setitem(sys.modules, "ladder.show", None)
+    assert cli.main(["doctor", "--json"]) == cli.CANNOT_RUN
+    told = json.loads(capsys.readouterr().out)
+    findings = {finding["subject"]: finding for finding in told["results"]}
+    assert findings["Jupyter"]["state"] == "broken"
+    assert "torn.json" in findings["Records"]["remedy"]
+    assert (told["can"]["emulate"], told["can"]["notebooks"]) == (True, False)
