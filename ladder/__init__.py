@@ -4,6 +4,9 @@
 >>> c = ladder.load("step00")(a, b)  # a @ b.T: on the GPU for CUDA tensors, else emulated
 """
 
+from ladder import _shadowing  # noqa: F401
+
+# isort: split
 from common.checkpoints.checkpoint import load_checkpoint
 from common.checkpoints.convert import from_torchao
 from common.checkpoints.files import CheckpointError

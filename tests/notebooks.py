@@ -5,7 +5,8 @@ from pathlib import Path
 
 import jupytext
 import nbformat
-from nbclient import NotebookClient
+
+from ladder.notebooks import execute
 
 FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
 SOURCES = sorted((FOLDER / "src").glob("[!.]*.py")) + sorted((FOLDER / "src/guides").glob("*.py"))
@@ -15,21 +16,19 @@ def committed_path(source):
     return FOLDER / source.resolve().relative_to(FOLDER / "src").with_suffix(".ipynb")
 
 
-def execute(source):
+def read(source):
     notebook = jupytext.read(source)
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}
     }
     for index, cell in enumerate(notebook.cells):
         cell.id, cell.metadata = f"cell-{index}", {}
-    where = {"metadata": {"path": committed_path(source).parent}}
-    options = {"timeout": 600, "record_timing": False, "coalesce_streams": True}
-    return NotebookClient(notebook, resources=where, **options).execute()
+    return notebook
 
 
 if __name__ == "__main__":
     for source in map(Path, sys.argv[1:]):
-        notebook = execute(source)
+        notebook = execute(read(source), committed_path(source).parent)
         for cell in notebook.cells:
             if "outputs" in cell:  # Progress bars mean nothing once they have finished.
                 cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]

@@ -12,8 +12,13 @@ pytest.importorskip("jupytext")
 
 import jupytext
 import nbformat
+from nbclient.exceptions import CellExecutionError
 
-from tests.notebooks import FOLDER, SOURCES, committed_path, execute
+from common.runtime.gpu import current_gpu
+from ladder.notebooks import execute
+from tests.notebooks import FOLDER, SOURCES, committed_path, read
+
+NEEDS_THE_COMPILER = r"(?m)^#+ .*Exercise|needs\s+the\s+compiler"
 
 each_notebook = pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
 
@@ -35,10 +40,29 @@ def test_the_committed_notebook_is_its_source_with_outputs(source):
         assert (path.parent / link).exists()
 
 
+def as_on_a_mac(notebook):
+    """Take the compiler away until the exercise, or until the text says that it is needed."""
+    cells, code = notebook.cells, nbformat.v4.new_code_cell
+    for index, cell in enumerate(cells):
+        if cell.cell_type == "markdown" and re.search(NEEDS_THE_COMPILER, cell.source):
+            cells.insert(index, code("no_compiler.restore()"))
+            break
+    start = f"import sys; sys.path.append({str(ROOT)!r}); from tests import no_compiler"
+    cells.insert(0, code(f"{start}; no_compiler.remove(teacher=True)"))
+    return notebook
+
+
+def run_offline(notebook, folder, tmp_path):
+    # With a GPU the notebooks use it, which takes cuda-python.
+    notebook = notebook if current_gpu() else as_on_a_mac(notebook)
+    return execute(notebook, folder, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))
+
+
 @pytest.mark.full
 @each_notebook
-def test_runs_in_a_real_kernel_and_its_starter_does_not_pass(source):
-    texts = [output.get("data", {}).get("text/plain", "") for output in outputs(execute(source))]
+def test_runs_to_its_exercise_with_no_compiler_and_its_starter_does_not_pass(source, tmp_path):
+    notebook = run_offline(read(source), committed_path(source).parent, tmp_path)
+    texts = [output.get("data", {}).get("text/plain", "") for output in outputs(notebook)]
     if source.stem[:2].isdigit():
         assert any("bit-equal to the reference" in text for text in texts)
         # The checker got as far as judging the starter, rather than tripping over it.
@@ -46,6 +70,21 @@ def test_runs_in_a_real_kernel_and_its_starter_does_not_pass(source):
         assert "Error" not in texts[-1]
     else:
         assert any(text.startswith("<Picture") for text in texts)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "needs",
+    [
+        "step.but(store=lambda *args: None).ptx",
+        "step.with_ptx(step.ptx).sass",
+        "import cuda.bindings",
+    ],
+)
+def test_a_notebook_that_needs_the_compiler_early_would_be_caught(needs, tmp_path):
+    cell = nbformat.v4.new_code_cell(f"import ladder; step = ladder.load(0); {needs}")
+    with pytest.raises(CellExecutionError, match=r"building it needs nvidia|'cuda"):
+        execute(as_on_a_mac(nbformat.v4.new_notebook(cells=[cell])), tmp_path)
 
 
 def test_every_step_has_a_notebook(step):
