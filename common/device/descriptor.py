@@ -8,14 +8,21 @@ CORE_ROWS = 8
 """Tensor cores address shared memory in groups of this many rows."""
 
 
-def matrix(address: dsl.Int32, offset: int, row_bytes: int, mode_bits: int) -> dsl.Int64:
+def matrix(
+    address: dsl.Int32,
+    offset: int,
+    row_bytes: int,
+    mode_bits: int,
+    leading: dsl.Int32 | None = None,
+) -> dsl.Int64:
     """The fields that wgmma and tcgen05 share, each in units of 16 bytes, and their `mode_bits`.
 
     The tile starts at `address + offset`, which may be inside a swizzled row: the swizzle applies
     to the sum. The constant is added last, so that neighbouring descriptors cost one addition.
     """
-    start = (address & 0x3FFFF) >> 4
-    leading_offset = 1  # Unused when a row is one swizzle line, or one chunk.
+    start = _field(address)
+    # The leading field is otherwise unused, since a row is one swizzle line or one chunk.
+    leading_offset = 1 if leading is None else _field(leading)
     stride_offset = CORE_ROWS * row_bytes >> 4
     return dsl.ptx(
         "mov.b64 $out, $halves;",
@@ -23,3 +30,7 @@ def matrix(address: dsl.Int32, offset: int, row_bytes: int, mode_bits: int) -> d
         halves=[(start | leading_offset << 16) + (offset >> 4), stride_offset | mode_bits >> 32],
         pure=True,
     )
+
+
+def _field(address: dsl.Int32) -> dsl.Int32:
+    return (address & 0x3FFFF) >> 4

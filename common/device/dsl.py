@@ -44,6 +44,10 @@ def jit(function: Function) -> Function:
     return cast(Function, call)
 
 
+HOST_ONLY = {"host only": True}
+"""The metadata of a role's field that device code never reads, so changing it needs no build."""
+
+
 class Fixed:
     """An object that loops and branches leave unchanged, so its integers stay compile-time ones.
 

@@ -39,6 +39,15 @@ def load_shared_16_bytes(address: dsl.Int32) -> list[dsl.Int32]:
     return words
 
 
+def load_from_cluster(address: dsl.Int32) -> dsl.Int32:
+    """A word that may be another CTA's: see `in_cta`."""
+    return dsl.ptx("ld.shared::cluster.b32 $out, [$at];", out=dsl.Int32, at=address)
+
+
+def store_shared_word(address: dsl.Int32, word: dsl.Int32) -> None:
+    dsl.ptx("st.shared.b32 [$at], $word;", at=address, word=word)
+
+
 def store_shared_16_bytes(address: dsl.Int32, words: list[dsl.Int32]) -> None:
     dsl.ptx("st.shared.v4.b32 [$at], $words;", at=address, words=words)
 
@@ -61,8 +70,27 @@ def load_global_float(address: dsl.Int64) -> dsl.Float32:
     return dsl.ptx("ld.global.f32 $out, [$at];", out=dsl.Float32, at=address)
 
 
+def store_global_word(address: dsl.Int64, word: dsl.Int32) -> None:
+    dsl.ptx("st.relaxed.gpu.global.b32 [$at], $word;", at=address, word=word)
+
+
+def fetch_and_add(address: dsl.Int64, amount: dsl.Int32) -> dsl.Int32:
+    """atomicAdd on a global word. It returns the old value, and orders no other access."""
+    return dsl.ptx(
+        "atom.relaxed.gpu.global.add.s32 $out, [$at], $amount;",
+        out=dsl.Int32,
+        at=address,
+        amount=amount,
+    )
+
+
 def store_global_16_bytes(address: dsl.Int64, words: list[dsl.Int32]) -> None:
     dsl.ptx("st.global.v4.b32 [$at], $words;", at=address, words=words)
+
+
+def store_global_32_bytes(address: dsl.Int64, words: list[dsl.Int32], hints: str = "") -> None:
+    """Blackwell alone has this width. `hints` are cache modifiers, such as ".L2::evict_first"."""
+    dsl.ptx(f"st.global{hints}.v8.b32 [$at], $words;", at=address, words=words)
 
 
 def fence_for_async_readers() -> None:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from common.device import dsl, thread
 from common.device.cta import Cta
-from common.runtime.launch import Parameter
+from common.device.shared import Buffer
+from common.runtime.launch import Kernel, Parameter
+from common.runtime.operands import Problem, Tiling
 
 
 class Tile(NamedTuple):
@@ -32,6 +34,24 @@ class RowMajor(dsl.Fixed):
 
     def arguments(self, rows: int, columns: int) -> dict[str, Any]:
         return {"tile_rows": rows, "tile_columns": columns}
+
+    def arguments_for(self, problem: Problem, tiling: Tiling) -> dict[str, Any]:
+        return self.arguments(*problem.tiles(tiling))
+
+    def kernels(self) -> dict[str, Kernel]:
+        """Any that the host runs to make the arguments."""
+        return {}
+
+    def buffers(self) -> Mapping[str, Buffer]:
+        """Any shared memory that the schedule needs."""
+        return {}
+
+    def set_up(self, cta: Cta[Any]) -> None:
+        """One lane of each CTA runs this, before the cluster's first barrier."""
+
+    def for_whole_warp(self) -> RowMajor:
+        """The schedule for a role that all 32 lanes walk together."""
+        return self
 
     def place(self, turn: dsl.Int32, rows: dsl.Int32, columns: dsl.Int32) -> tuple[Any, Any]:
         """The row and column of tile number `turn`. Plots call this with Python integers."""

@@ -68,6 +68,10 @@ class SharedPlan:
     def bytes(self) -> int:
         return max(span.stop for span in self.spans.values())
 
+    def with_buffers(self, small: Mapping[str, Buffer]) -> SharedPlan:
+        """They go first, where the barriers leave room before the first aligned buffer."""
+        return SharedPlan(self.rings, {**small, **self.buffers})
+
     def rings_at(self, base: dsl.Int32) -> SimpleNamespace:
         return SimpleNamespace(**{name: self._ring(name, base) for name in self.rings})
 

@@ -15,6 +15,7 @@ COPY_COLUMNS = 4
 """The columns that one copy of 512 bytes of scales fills."""
 
 _DESCRIPTOR_VERSION = 1 << 46
+_ABSOLUTE = 1 << 52
 _SWIZZLE_128B = 2 << 61
 _E2M1 = 1
 
@@ -22,6 +23,12 @@ _E2M1 = 1
 def operand_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:
     """A tile of 128-byte rows under the 128-byte swizzle."""
     return descriptor.matrix(address, offset, 128, _DESCRIPTOR_VERSION | _SWIZZLE_128B)
+
+
+def absolute_descriptor(address: dsl.Int32, offset: int, rest: dsl.Int32) -> dsl.Int64:
+    """For K=96 alone: a row that runs off the end of its line goes on in the tile at `rest`."""
+    mode = _DESCRIPTOR_VERSION | _SWIZZLE_128B | _ABSOLUTE
+    return descriptor.matrix(address, offset, 128, mode, leading=rest)
 
 
 def scale_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:

@@ -23,6 +23,16 @@ def uniform(value: dsl.Int32) -> dsl.Int32:
     return dsl.cute.arch.make_warp_uniform(value)
 
 
+def smallest_in_warp(value: dsl.Int32) -> dsl.Int32:
+    """Every lane must take part. The result arrives in a uniform register."""
+    return dsl.ptx("redux.sync.min.s32 $out, $value, 0xffffffff;", out=dsl.Int32, value=value)
+
+
+def sm_index() -> dsl.Int32:
+    """%smid: where the hardware has put this CTA."""
+    return dsl.ptx("mov.u32 $out, %smid;", out=dsl.Int32)
+
+
 def elect() -> dsl.Boolean:
     """True in one lane of a converged warp, and always in the same one."""
     return dsl.ptx("elect.sync _|$out, 0xffffffff;", out=dsl.Boolean)

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from common.device.dsl import HOST_ONLY
 from common.paths import ROOT
 from common.runtime.launch import Kernel
 from common.runtime.targets import Target
@@ -83,7 +84,8 @@ def _describe(value: Any, modules: set[str]) -> str:
             _add_with_imports(value.__module__, modules)
             return f"{value.__module__}.{value.__qualname__}"
     elif dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        compiled = (field for field in dataclasses.fields(value) if field.metadata != HOST_ONLY)
+        fields = {field.name: getattr(value, field.name) for field in compiled}
         return _describe(type(value), modules) + _describe(fields, modules)
     raise _NotInPackageError
 

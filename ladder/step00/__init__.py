@@ -4,7 +4,7 @@ It follows the first kernel of Pranjal's "Outperforming cuBLAS on NVFP4".
 """
 
 from common.device.schedule import RowMajor
-from common.runtime.targets import SM103
+from common.runtime.targets import SM100, SM103
 from ladder.step import Step
 from ladder.step00.accumulators import OneAccumulator
 from ladder.step00.epilogue import drain, store
@@ -16,7 +16,7 @@ from ladder.step00.roles import Roles
 
 STEP = Step(
     title="A working tcgen05 kernel",
-    targets=(SM103,),
+    targets=(SM103, SM100),
     roles=Roles(
         skeleton=gemm,
         geometry=Geometry(),

@@ -35,9 +35,17 @@ def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.
 
 @dsl.jit
 def store(cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pairs: list[dsl.Int32]) -> None:
-    """Write a row's FP16 pairs from `column` on, 16 bytes at a time."""
+    """Write a row's FP16 pairs from `column` on."""
+    for first in dsl.range_constexpr(0, len(pairs), 4):
+        address, inside = place_in_c(cta, row, column, first)
+        if inside:
+            memory.store_global_16_bytes(address, pairs[first : first + 4])
+
+
+def place_in_c(
+    cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pair: int
+) -> tuple[dsl.Int64, dsl.Boolean]:
+    """The address of the pair that is `pair` pairs past `column`, and whether C reaches there."""
     # In 64 bits, because C can hold more than 2³¹ values.
     address = cta.args.c + (dsl.Int64(row) * cta.args.c_columns + column) * 2
-    for pair in dsl.range_constexpr(0, len(pairs), 4):
-        if row < cta.args.m and column + 2 * pair < cta.args.c_columns:
-            memory.store_global_16_bytes(address + 4 * pair, pairs[pair : pair + 4])
+    return address + 4 * pair, (row < cta.args.m) & (column + 2 * pair < cta.args.c_columns)

@@ -13,7 +13,7 @@ from ladder.step00.roles import Loader, Roles
 
 @dsl.jit
 def gemm(roles: Roles, args: Any) -> None:
-    cta = Cta(roles, args, roles.geometry.shared)
+    cta = Cta(roles, args, roles.shared)
     warp = thread.index() // thread.WARP
     tmem = set_up(cta, warp)
 
@@ -45,6 +45,8 @@ def set_up(cta: Cta[Roles], warp: dsl.Int32) -> dsl.Int32:
     """Make the barriers and allocate TMEM. Returns its address."""
     if warp == 0 and cta.roles.one_lane():
         cta.init_barriers()
+    if warp == 1 and cta.roles.one_lane():
+        cta.roles.schedule.set_up(cta)
     thread.sync_warp()
     thread.sync_cluster()  # The peer is running, and its barriers exist.
 
@@ -86,8 +88,8 @@ def run_mma(cta: Cta[Roles], tmem: dsl.Int32) -> None:
 def run_epilogue(cta: Cta[Roles], tmem: dsl.Int32) -> None:
     roles, ring = cta.roles, cta.rings.accumulator
     scale = cta.tensor_scale()
-    accumulator = Cursor.start()
-    tile = roles.schedule.first(cta)
+    accumulator, schedule = Cursor.start(), roles.schedule.for_whole_warp()
+    tile = schedule.first(cta)
     while tile.exists:
         ring.wait_ready(accumulator)
         thread.sync_warp()  # Lanes may leave a wait apart, and a load from TMEM needs them all.
@@ -95,4 +97,4 @@ def run_epilogue(cta: Cta[Roles], tmem: dsl.Int32) -> None:
         d = tmem + roles.accumulators.column(roles.geometry, accumulator.parity)
         roles.drain(cta, tile, d, accumulator, scale)
         accumulator = ring.next(accumulator)
-        tile = roles.schedule.next(cta, tile)
+        tile = schedule.next(cta, tile)

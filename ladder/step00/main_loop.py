@@ -40,15 +40,20 @@ def multiply(
 
 def copy_scales(cta: Cta[Roles], slot: dsl.Int32, scale_tmem: dsl.Int32) -> None:
     """Copy a stage's three atoms of A's scales and six of B's from shared memory to TMEM."""
-    geometry = cta.roles.geometry
+    for atom in range(cta.roles.geometry.atoms):
+        copy_atom(cta, slot, atom, *scale_columns(cta, scale_tmem, atom))
+
+
+def copy_atom(
+    cta: Cta[Roles], slot: dsl.Int32, atom: int, a_column: dsl.Int32, b_column: dsl.Int32
+) -> None:
     a_slot, b_slot = cta.shared.a_scales[slot], cta.shared.b_scales[slot]
-    for atom in range(geometry.atoms):
-        a_column, b_column = scale_columns(cta, scale_tmem, atom)
-        tcgen05.copy_scales(a_column, tcgen05.scale_descriptor(a_slot, atom * ATOM_BYTES))
-        # Shared memory holds B's first 128 rows and then the rest. TMEM wants them side by side.
-        for half in range(PAIR):
-            source = tcgen05.scale_descriptor(b_slot, (half * geometry.atoms + atom) * ATOM_BYTES)
-            tcgen05.copy_scales(b_column + half * tcgen05.COPY_COLUMNS, source)
+    tcgen05.copy_scales(a_column, tcgen05.scale_descriptor(a_slot, atom * ATOM_BYTES))
+    # Shared memory holds B's first 128 rows and then the rest. TMEM wants them side by side.
+    for half in range(PAIR):
+        offset = (half * cta.roles.geometry.atoms + atom) * ATOM_BYTES
+        source = tcgen05.scale_descriptor(b_slot, offset)
+        tcgen05.copy_scales(b_column + half * tcgen05.COPY_COLUMNS, source)
 
 
 def issue_mma(
@@ -59,14 +64,15 @@ def issue_mma(
     scale_tmem: dsl.Int32,
     offset: int,
     accumulate: dsl.Boolean,
+    k: int | None = None,
 ) -> None:
     """Issue the MMA that starts `offset` values into its stage of scales.
 
-    It takes six scales a row and an atom holds four, so the second MMA starts in mid-atom.
+    K=96 takes six scales a row and an atom holds four, so the second MMA starts in mid-atom.
     """
     geometry = cta.roles.geometry
     atom, first_byte = divmod(offset // BLOCK, ATOM_COLUMNS)
-    shape = (geometry.tile_m, geometry.tile_n, geometry.mma_k)
+    shape = (geometry.tile_m, geometry.tile_n, k or geometry.mma_k)
     instruction = tcgen05.instruction_descriptor(*shape, first_byte)
     a_scales, b_scales = scale_columns(cta, scale_tmem, atom)
     tcgen05.mma(d, a, b, instruction, a_scales, b_scales, accumulate)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from common.device import dsl, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.schedule import RowMajor, Tile
+from common.device.shared import SharedPlan
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem, code_map, scale_map
+from common.runtime.targets import Target
 from ladder.step00.accumulators import OneAccumulator
 from ladder.step00.geometry import LINE_BYTES, PAIR, WARPS, Geometry
 
@@ -34,6 +36,14 @@ class Roles(dsl.Fixed):
     exact_threads: bool
     output: str = "f16"
 
+    @property
+    def shared(self) -> SharedPlan:
+        return self.geometry.shared.with_buffers(self.schedule.buffers())
+
+    def on(self, target: Target) -> Roles:
+        """A B200 has no K=96. It walks the same stages in MMAs of K=64."""
+        return self if target.has_k96 else replace(self, geometry=replace(self.geometry, mma_k=64))
+
     def kernels(self) -> dict[str, Kernel]:
         parameters = {
             **dict.fromkeys(("a", "b", "a_scales", "b_scales"), Parameter.TENSOR_MAP),
@@ -48,11 +58,11 @@ class Roles(dsl.Fixed):
             self,
             parameters,
             threads=WARPS * thread.WARP,
-            shared_bytes=self.geometry.shared.bytes,
+            shared_bytes=self.shared.bytes,
             cluster=PAIR,
             exact_threads=self.exact_threads,
         )
-        return {"gemm": gemm}
+        return {**self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:
         geometry = self.geometry
@@ -66,6 +76,6 @@ class Roles(dsl.Fixed):
             "m": problem.m,
             "c_columns": problem.c.shape[1],
             "k": problem.k,
-            **self.schedule.arguments(*problem.tiles(geometry)),
+            **self.schedule.arguments_for(problem, geometry),
         }
         return [Launch("gemm", problem.persistent_ctas(geometry), args)]

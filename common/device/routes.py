@@ -1,0 +1,149 @@
+"""A schedule that follows a table from the host, in which each side of the L2 has its routes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import torch
+
+from common.bench import sides as probe
+from common.bench.sides import MOST_SMS, Sides
+from common.device import dsl, memory, orders, thread
+from common.device.cta import Cta
+from common.device.orders import Grid, Order
+from common.device.schedule import RowMajor, Tile
+from common.device.shared import Buffer
+from common.runtime import gpu, scratch
+from common.runtime.launch import Kernel, Parameter
+from common.runtime.operands import Problem, Tiling
+from common.sizes import Shape
+
+END = -1
+"""The table's entry after a route's last tile."""
+_SIDE_WORDS = [f"sides_{word}" for word in range(MOST_SMS // 64)]
+
+
+@dataclass(frozen=True)
+class Routed(RowMajor):
+    """Each cluster claims a route of its own side, and reads its tiles from the table."""
+
+    order: Order = field(default=orders.owned, metadata=dsl.HOST_ONLY)
+    per_shape: Mapping[Shape, Order] = field(default_factory=dict, metadata=dsl.HOST_ONLY)
+    """Other orders, for the shapes that prefer them."""
+    sides: Sides | None = field(default=None, metadata=dsl.HOST_ONLY)
+    """By default a GPU is probed, and an emulated one is split in half."""
+    whole_warp: bool = False
+
+    def for_whole_warp(self) -> Routed:
+        return replace(self, whole_warp=True)
+
+    def set_up(self, cta: Cta[Any]) -> None:
+        claim_route(cta)
+
+    def first(self, cta: Cta[Any]) -> Tile:
+        route = memory.load_from_cluster(memory.in_cta(cta.shared.route[0], 0))
+        return self._tile(cta, route * cta.args.route_length)
+
+    def next(self, cta: Cta[Any], tile: Tile) -> Tile:
+        return self._tile(cta, tile.turn + 1)
+
+    def _tile(self, cta: Cta[Any], turn: dsl.Int32) -> Tile:
+        entry = memory.load_global(cta.args.routes + turn * 4)
+        if self.whole_warp:
+            # To ptxas a loaded value may differ from lane to lane, until redux.sync says otherwise.
+            # A lane on its own needs no such hint, and one would hide from ptxas that it is alone.
+            entry = thread.smallest_in_warp(entry)
+        row = entry >> cta.args.column_bits
+        return Tile(turn, row, entry - (row << cta.args.column_bits), entry != END)
+
+    def kernels(self) -> dict[str, Kernel]:
+        return {probe.PROBE.name: probe.PROBE}
+
+    def buffers(self) -> Mapping[str, Buffer]:
+        return {"route": Buffer(4, align=4)}
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {
+            **dict.fromkeys(("routes", "claims"), Parameter.POINTER),
+            **dict.fromkeys(("route_length", "column_bits"), Parameter.INT32),
+            **dict.fromkeys(_SIDE_WORDS, Parameter.INT64),
+        }
+
+    def arguments_for(self, problem: Problem, tiling: Tiling) -> dict[str, Any]:
+        device, sides = problem.c.device, self._sides(problem, tiling)
+        clusters = problem.persistent_ctas(tiling) // tiling.cluster
+        second = round(clusters * sum(sides) / len(sides))
+        grid = Grid(*problem.tiles(tiling), split=(clusters - second, second))
+        order = self.per_shape.get((problem.m, problem.n, problem.k), self.order)
+        table = route_table(order, grid, device)
+        return {
+            "routes": table,
+            "claims": scratch.zeroed_word(device),
+            "route_length": table.shape[1],
+            "column_bits": _column_bits(grid),
+            **_as_words(sides),
+        }
+
+    def _sides(self, problem: Problem, tiling: Tiling) -> Sides:
+        if self.sides:
+            return self.sides
+        if problem.c.is_cuda:
+            return probe.sides_of(gpu.gpu_at(problem.c.device.index))
+        second = problem.sm_count // (2 * tiling.cluster) * tiling.cluster
+        return probe.split_at(problem.sm_count - second, second)
+
+
+@dsl.jit
+def claim_route(cta: Cta[Any]) -> None:
+    """Side 0 takes routes from the front of the table, and side 1 from the back.
+
+    There are as many claims as routes, so the two ends meet and each route is taken once, wherever
+    the clusters land. A side that gets more clusters than expected just reaches past the middle.
+    """
+    if cta.rank == 0:
+        side, last = side_of_this_sm(cta.args), thread.cluster_count() - 1
+        before = memory.fetch_and_add(cta.args.claims, 1 + side * 0xFFFF)  # Two 16-bit counts.
+        front, back = before & 0xFFFF, before >> 16
+        memory.store_shared_word(cta.shared.route[0], front + side * (last - back - front))
+        if front + back == last:
+            memory.store_global_word(cta.args.claims, 0)  # For the next launch.
+
+
+def side_of_this_sm(args: Any) -> dsl.Int32:
+    """The sides come as bits in the arguments, which costs no trip to memory."""
+    sm, bits = thread.sm_index(), dsl.Int64(0)
+    for word, name in enumerate(_SIDE_WORDS):
+        bits = dsl.Int64(dsl.select_(sm >> 6 == word, getattr(args, name), bits))
+    return dsl.Int32(bits >> (sm & 63)) & 1
+
+
+@functools.cache  # For good: a captured graph may refer to a table, and each is a few kilobytes.
+def route_table(order: Order, grid: Grid, device: torch.device) -> torch.Tensor:
+    """[route, turn]: each entry is a tile's row and column, packed, or END."""
+    routes = order(grid)
+    if len(routes) != grid.clusters or sorted(chain(*routes)) != grid.tiles:
+        raise ValueError(
+            f"an order must give {grid.clusters} routes that hold each of the {grid.rows}×"
+            f"{grid.columns} tiles once. It gave {len(routes)} routes, with "
+            f"{sum(map(len, routes))} tiles of which {len(set(chain(*routes)))} differ"
+        )
+    length, bits = max(map(len, routes)) + 1, _column_bits(grid)
+    entries = [[row << bits | column for row, column in route] for route in routes]
+    padded = [route + [END] * (length - len(route)) for route in entries]
+    with scratch.outside_capture(device):
+        return torch.tensor(padded, dtype=torch.int32, device=device)
+
+
+def _column_bits(grid: Grid) -> int:
+    return (grid.columns - 1).bit_length()
+
+
+@functools.cache
+def _as_words(sides: Sides) -> dict[str, int]:
+    bits = sum(side << sm for sm, side in enumerate(sides[:MOST_SMS]))
+    data = bits.to_bytes(MOST_SMS // 8, "little")
+    return dict(zip(_SIDE_WORDS, memoryview(data).cast("q"), strict=True))

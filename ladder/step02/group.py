@@ -1,0 +1,98 @@
+"""A stretch of K in which MMAs, operand stages and scale stages need not line up.
+
+Every `k` here counts from the start of the group and is known while compiling, so none of this
+arithmetic reaches the GPU. Only the slots and their parities are run-time values.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from common.device import dsl, tcgen05
+from common.device.cta import Cta
+from common.device.ring import Cursor, Ring
+from common.runtime.operands import ATOM_K
+from ladder.step00.main_loop import copy_atom, issue_mma, scale_columns
+from ladder.step00.roles import Roles
+
+
+class Mma(NamedTuple):
+    """One MMA covers K from `start` to `end`."""
+
+    start: int
+    end: int
+    window: int
+    """Where along K the scales that are in TMEM for it begin."""
+
+
+def even_mmas(length: int, mma_k: int, scale_k: int) -> list[Mma]:
+    """MMAs of one size, each with its whole stage of scales in TMEM."""
+    return [Mma(k, k + mma_k, k - k % scale_k) for k in range(0, length, mma_k)]
+
+
+@dataclass(frozen=True)
+class Stages(dsl.Fixed):
+    """A ring, addressed by K."""
+
+    ring: Ring
+    first: Cursor
+    stage_k: int
+
+    def at(self, k: int) -> Cursor:
+        cursor = self.first
+        for _ in range(k // self.stage_k):
+            cursor = self.ring.next(cursor)
+        return cursor
+
+    def wait_for(self, start: int, end: int) -> None:
+        """Wait for each stage that begins in this stretch."""
+        for k in range(start, end):
+            if k % self.stage_k == 0:
+                self.ring.wait_ready(self.at(k))
+                tcgen05.fence_after_wait()
+
+    def release(self, start: int, end: int) -> None:
+        """Free each stage that ends in this stretch, once the work issued so far is done."""
+        for k in range(start, end):
+            if (k + 1) % self.stage_k == 0:
+                tcgen05.commit(self.ring.free(self.at(k)))
+
+
+class Group(dsl.Fixed):
+    def __init__(
+        self,
+        cta: Cta[Roles],
+        d: dsl.Int32,
+        scale_tmem: dsl.Int32,
+        operands: Cursor,
+        scales: Cursor,
+        accumulate: dsl.Boolean,
+    ) -> None:
+        """Without `accumulate`, the group's first MMA overwrites the accumulator at `d`."""
+        self.cta, self.d, self.scale_tmem, self.accumulate = cta, d, scale_tmem, accumulate
+        self.operands = Stages(cta.rings.operands, operands, cta.roles.geometry.operand_k)
+        self.scales = Stages(cta.rings.scales, scales, cta.roles.geometry.scale_k)
+
+    def copy_scales(self, window: int) -> None:
+        """Fill TMEM's columns of scales with those from `window` on."""
+        end = window + self.scales.stage_k
+        self.scales.wait_for(window, end)
+        for place, k in enumerate(range(window, end, ATOM_K)):
+            columns = scale_columns(self.cta, self.scale_tmem, place)
+            copy_atom(self.cta, self.scales.at(k).slot, k % self.scales.stage_k // ATOM_K, *columns)
+
+    def multiply(self, mma: Mma) -> None:
+        self.operands.wait_for(mma.start, mma.end)
+        first, last = self.operands.at(mma.start).slot, self.operands.at(mma.end - 1).slot
+        byte, k = mma.start % self.operands.stage_k // 2, mma.end - mma.start
+        # The slot after the ring's last is its first, so the rest of a row is at no fixed
+        # distance: the descriptor gives its address. Where nothing is left over, that is unused.
+        a, b = (
+            tcgen05.absolute_descriptor(slots[first], byte, rest=slots[last])
+            if k == 96
+            else tcgen05.operand_descriptor(slots[first], byte)
+            for slots in (self.cta.shared.a, self.cta.shared.b)
+        )
+        accumulate = mma.start > 0 or self.accumulate
+        issue_mma(self.cta, self.d, a, b, self.scale_tmem, mma.start - mma.window, accumulate, k)
