@@ -17,14 +17,15 @@ def gemm(roles: Roles, args: Any) -> None:
     warp = thread.index() // thread.WARP
     tmem = set_up(cta, warp)
 
-    if warp == OPERAND_WARP and roles.one_lane():
-        run_loader(cta, roles.load_operands)
-    if warp == SCALE_WARP and roles.one_lane():
-        run_loader(cta, roles.load_scales)
-    if warp == MMA_WARP and cta.rank == LEADER and roles.one_lane():
-        run_mma(cta, tmem)
     if warp < EPILOGUE_WARPS:
         run_epilogue(cta, tmem)
+    elif roles.one_lane():  # A branch of its own: joined to others, it tells ptxas nothing.
+        if warp == OPERAND_WARP:
+            run_loader(cta, roles.load_operands)
+        elif warp == SCALE_WARP:
+            run_loader(cta, roles.load_scales)
+        elif cta.rank == LEADER:
+            run_mma(cta, tmem)
 
     # Neither CTA may leave, or free TMEM, while the other can still reach it.
     thread.sync_warp()

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from common.device import dsl
+from common.device import dsl, thread
 
 
 def lane_zero() -> dsl.Boolean:
-    """The same lane as before, in a form that ptxas recognises.
-
-    The comparison is PTX too. Left to the DSL, `lane == 0 and rank == 0` becomes
-    `(lane | rank) == 0`, in which ptxas no longer sees a single lane.
-    """
-    return dsl.ptx(
-        "{ .reg .b32 lane; mov.u32 lane, %laneid; setp.eq.u32 $out, lane, 0; }", out=dsl.Boolean
-    )
+    """The same lane as before, in a form that ptxas recognises."""
+    return thread.lane() == 0
