@@ -22,18 +22,23 @@ _E2M1 = 1
 
 def operand_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:
     """A tile of 128-byte rows under the 128-byte swizzle."""
-    return descriptor.matrix(address, offset, 128, _DESCRIPTOR_VERSION | _SWIZZLE_128B)
+    return _at(offset, descriptor.matrix(address, 0, 128, _DESCRIPTOR_VERSION | _SWIZZLE_128B))
 
 
 def absolute_descriptor(address: dsl.Int32, offset: int, rest: dsl.Int32) -> dsl.Int64:
     """For K=96 alone: a row that runs off the end of its line goes on in the tile at `rest`."""
     mode = _DESCRIPTOR_VERSION | _SWIZZLE_128B | _ABSOLUTE
-    return descriptor.matrix(address, offset, 128, mode, leading=rest)
+    return _at(offset, descriptor.matrix(address, 0, 128, mode, leading=rest))
 
 
 def scale_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:
     """One atom of scales: 32 rows of 16 bytes, with no swizzle."""
-    return descriptor.matrix(address, offset, 16, _DESCRIPTOR_VERSION)
+    return _at(offset, descriptor.matrix(address, 0, 16, _DESCRIPTOR_VERSION))
+
+
+def _at(offset: int, tile: dsl.Int64) -> dsl.Int64:
+    """Blackwell adds to a whole descriptor in one instruction, where building one takes two."""
+    return tile + (offset >> 4)
 
 
 def instruction_descriptor(m: int, n: int, k: int, first_scale_byte: int) -> int:
