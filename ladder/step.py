@@ -176,7 +176,7 @@ class Step:
         self,
         m: int = verification.DEFAULT_SHAPE[0],
         n: int = verification.DEFAULT_SHAPE[1],
-        k: int = verification.DEFAULT_SHAPE[2],
+        k: int | None = None,
         *,
         on: str | None = None,
         **options: Any,
@@ -185,11 +185,17 @@ class Step:
 
         `on` is "gpu" or "emulator". By default it is the GPU, if that can run this step.
         """
+        k = self._default_k() if k is None else k
         return verification.verify(self, (m, n, k), on, execution.Options(**options))
 
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         """The emulator's counters for one product of this shape."""
         return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
+
+    def _default_k(self) -> int:
+        """Long enough for an unrolled main loop to run once before its tail."""
+        k, group_k = verification.DEFAULT_SHAPE[2], getattr(self.roles.geometry, "group_k", 0)
+        return k + group_k if group_k > k else k
 
     def _adapted(self, target: Target, dtype: torch.dtype) -> Step:
         if target not in self.targets:

@@ -14,8 +14,18 @@ RAGGED_SHAPES = ((1, 1, 16), (129, 129, 464), (257, 31, 96))
 
 def sass_opcodes(step: Step, kernel: str = "gemm", target: Target | None = None) -> Counter[str]:
     """How often each instruction, with its modifiers, stands in the SASS."""
-    sass = step.build(kernel, target).sass
-    return Counter(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)", sass))
+    return Counter(opcodes_in(step.build(kernel, target).sass))
+
+
+def opcodes_in(sass: str) -> list[str]:
+    return re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)", sass)
+
+
+def tcgen05_main_loop(sass: str, mmas: int = 8) -> Counter[str]:
+    """The instructions, without modifiers, from the first scale copy to the `mmas`th MMA."""
+    names = [opcode.partition(".")[0] for opcode in opcodes_in(sass)]
+    last = [index for index, name in enumerate(names) if name == "UTCOMMA"][mmas - 1]
+    return Counter(names[names.index("UTCCP") : last + 1])
 
 
 def count_sass(step: Step, prefix: str, kernel: str = "gemm") -> int:

@@ -45,7 +45,8 @@ def test_steps_are_in_order_and_know_their_ladder():
 def test_compute_capabilities(capability, family, has_k96):
     target = target_for(capability)
     assert (target.family, target.has_k96) == (family, has_k96)
-    assert STEP.runs_on(pretend_gpu(capability)) == has_k96
+    assert STEP.runs_on(pretend_gpu(capability)) == (family == "tcgen05")
+    assert ladder.load(2).runs_on(pretend_gpu(capability)) == has_k96
 
 
 def test_an_older_gpu_gets_the_emulator_or_a_plain_message(monkeypatch):

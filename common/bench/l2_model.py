@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 NVFP4_BYTES = 9 / 16
@@ -68,6 +69,15 @@ class _Side:
         while self._free < 0 and self._blocks:
             self._free += self._blocks.popitem(last=False)[1]
         return False
+
+
+def waves_of(routes: Sequence[Sequence[tuple[int, int]]], first_side: int) -> list[list[Visit]]:
+    """The tiles at each turn of the clusters' routes. The first `first_side` are on side 0."""
+    visits = [
+        [Visit(*tile, side=int(cluster >= first_side)) for tile in route]
+        for cluster, route in enumerate(routes)
+    ]
+    return [[visit for visit in wave if visit] for wave in zip_longest(*visits)]
 
 
 def simulate(

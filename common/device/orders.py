@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
@@ -41,19 +42,24 @@ def deal(tiles: Sequence[Place], clusters: int) -> Routes:
     return [list(tiles[first::clusters]) for first in range(clusters)]
 
 
+def deal_to_both_sides(tiles: Sequence[Place], grid: Grid) -> Routes:
+    """As in a schedule that knows nothing of sides. Any regular pattern would own something."""
+    return random.Random(0).sample(deal(tiles, grid.clusters), grid.clusters)
+
+
 def row_major(grid: Grid) -> Routes:
-    return deal(grid.tiles, grid.clusters)
+    return deal_to_both_sides(grid.tiles, grid)
 
 
 def pockets(grid: Grid) -> Routes:
     """Finish each block of 8×8 tiles before starting the next."""
-    return deal(in_pockets(grid.tiles), grid.clusters)
+    return deal_to_both_sides(in_pockets(grid.tiles), grid)
 
 
 def hilbert(grid: Grid) -> Routes:
     """Follow a Hilbert curve, on which every stretch is a compact blob."""
     side = 1 << (max(grid.rows, grid.columns) - 1).bit_length()
-    return deal(sorted(grid.tiles, key=lambda tile: _along_curve(tile, side)), grid.clusters)
+    return deal_to_both_sides(sorted(grid.tiles, key=lambda tile: _along_curve(tile, side)), grid)
 
 
 def owned(grid: Grid) -> Routes:
@@ -76,8 +82,9 @@ ORDERS: tuple[Order, ...] = (row_major, pockets, hilbert, owned)
 
 
 def in_pockets(tiles: Sequence[Place]) -> list[Place]:
+    """Down the rows and then across, so that it is A's panels that are read again and again."""
     top = min((row for row, _ in tiles), default=0)
-    return sorted(tiles, key=lambda tile: ((tile[0] - top) // POCKET, tile[1] // POCKET, tile))
+    return sorted(tiles, key=lambda tile: (tile[1] // POCKET, (tile[0] - top) // POCKET, tile))
 
 
 def _share_of_first_side(grid: Grid) -> int:

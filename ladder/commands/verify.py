@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
-from ladder import verification
 from ladder.commands import arguments
 from ladder.commands.output import SUCCESS, WRONG, Output
 
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, output: Output) -> int:
-    shapes = args.shape or [verification.DEFAULT_SHAPE]
+    shapes = args.shape or [()]  # Each step has a shape of its own that reaches all its code.
     jobs = [(step, shape) for step in arguments.chosen_steps(args) for shape in shapes]
     status = SUCCESS
     for step, shape in tqdm(jobs, desc="Verifying", unit="step", leave=False):
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
             passed = step.verify(*shape, on=args.on, seed=args.seed, strict=args.strict)
         except (VerificationError, KernelFault) as error:
             text = f"{step.name} is WRONG. {error}"
-            output.result(text, step=step.name, shape=shape, right=False, cause=str(error))
+            output.result(text, step=step.name, shape=shape or None, right=False, cause=str(error))
             status = WRONG
         else:
             output.result(repr(passed), **dataclasses.asdict(passed), right=True)

@@ -1,0 +1,16 @@
+"""Half as many stores, and each fills the sectors that it touches."""
+
+from ladder.step04 import STEP
+from ladder.testing import count_sass
+
+
+def test_half_the_instructions_and_half_the_sectors():
+    before, after = (step.count(256, 256, 16) for step in (STEP.parent, STEP))
+    assert before["global_store_instructions"] == 2 * after["global_store_instructions"] == 256
+    assert before["global_store_sectors"] == 2 * after["global_store_sectors"]
+    assert after["global_store_sectors"] * 32 == 256 * 256 * 2
+
+
+def test_every_store_in_the_sass_has_256_bits():
+    assert count_sass(STEP, "STG.E.ENL2.256") == count_sass(STEP, "STG") == 16
+    assert count_sass(STEP.parent, "STG.E.128") == 32

@@ -1,0 +1,15 @@
+"""Both hints reach the PTX and the SASS, and nothing else changes."""
+
+from ladder.step05 import STEP
+from ladder.testing import sass_opcodes
+
+
+def test_every_store_in_the_ptx_has_both_hints():
+    hinted = STEP.ptx.count("st.global.L1::no_allocate.L2::evict_first.v8.b32")
+    assert hinted == STEP.ptx.count("st.global") == 16
+
+
+def test_the_sass_differs_only_in_its_stores():
+    before, after = sass_opcodes(STEP.parent), sass_opcodes(STEP)
+    assert after - before == {"STG.E.NA.EFL2.256": 16}
+    assert before - after == {"STG.E.ENL2.256": 16}

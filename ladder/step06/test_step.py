@@ -1,0 +1,18 @@
+"""An exact block size spares ptxas some guards. With this compiler it saves no registers."""
+
+from ladder.step06 import STEP
+from ladder.testing import count_sass
+
+BEFORE = STEP.parent
+
+
+def test_only_the_directive_changes():
+    assert ".maxntid 224" in BEFORE.ptx
+    assert ".reqntid 224" in STEP.ptx
+    assert ".maxntid" not in STEP.ptx
+
+
+def test_fewer_convergence_guards_and_as_many_registers():
+    for guard in ("BSSY", "WARPSYNC"):
+        assert count_sass(STEP, guard) < count_sass(BEFORE, guard)
+    assert STEP.build().registers == BEFORE.build().registers
