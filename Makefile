@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 WITNESSES := .witnesses/.installed
+# `make run CPU=1` installs torch without its 3 GB of CUDA.
+CPU_TORCH := https://download.pytorch.org/whl/cpu
 SOURCES := $(wildcard notebooks/src/*.py notebooks/src/guides/*.py)
 
 .PHONY: run test lint lab notebooks
@@ -29,6 +31,7 @@ notebooks: $(INSTALLED)  ## Execute notebooks/src into the committed notebooks
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+	$(if $(CPU),$(BIN)/pip install --quiet --constraint constraints.txt torch --index-url $(CPU_TORCH))
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@
 

@@ -6,13 +6,16 @@ import argparse
 import contextlib
 import importlib
 import io
+import os
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
 from ladder.commands.arguments import parse_shape
-from ladder.commands.output import CANNOT_RUN, INTERRUPTED, WRONG, Output
+from ladder.commands.output import CANNOT_RUN, INTERRUPTED, WRONG, Output, explain
 
 __all__ = ["CANNOT_RUN", "EXAMPLES", "INTERRUPTED", "WRONG", "main", "parse_shape"]
 
@@ -26,6 +29,8 @@ _COMMANDS = (
     "report",
     "plot",
 )
+
+_JSON_HELP = "print one JSON object, and send the text to stderr"
 
 EXAMPLES = """examples:
   ladder doctor                        what this machine can run, and how to mend the rest
@@ -49,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--json", action="store_true", help=_JSON_HELP)
     subparsers = parser.add_subparsers(required=True, metavar="command", dest="command")
     for name in _COMMANDS:
         module = importlib.import_module(f"ladder.commands.{name}")
@@ -61,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         module.add_arguments(command)
         command.add_argument(
-            "--json", action="store_true", help="print one JSON object, and send the text to stderr"
+            "--json", action="store_true", default=argparse.SUPPRESS, help=_JSON_HELP
         )
         command.set_defaults(run=module.run)
     return parser
@@ -72,20 +78,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A terminal without × or ³ must not cost a result, nor a pipe hold one back.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     args, output = _parser().parse_args(argv), Output()
-    with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
-        status = _run(args, output)
-    if args.json:
-        output.summary(command=args.command, exit_code=status)
-        print(output.as_json())
+    try:
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            status = _run(args, output)
+        if args.json:
+            output.summary(command=args.command, exit_code=status)
+            print(output.as_json())
+    except BrokenPipeError:  # As under `| head`. Python would complain again while it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INTERRUPTED
     return status
 
 
 def _run(args: argparse.Namespace, output: Output) -> int:
     try:
-        return int(args.run(args, output))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: output.warning(str(message))
+            return int(args.run(args, output))
+    except BrokenPipeError:
+        raise
     except (VerificationError, ValueError, LookupError, RuntimeError, OSError) as error:
-        cause = str(error)
+        cause = explain(error)
         status = WRONG if isinstance(error, VerificationError | KernelFault) else CANNOT_RUN
+    except Exception as error:  # Left to Python, it would exit with the code for a wrong kernel.
+        traceback.print_exc()
+        cause, status = f"{type(error).__name__}: {error}", CANNOT_RUN
     except KeyboardInterrupt:
         cause, status = "interrupted", INTERRUPTED
     print(f"ladder: {cause}", file=sys.stderr)

@@ -22,12 +22,12 @@ from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
 from common.runtime import gpu as runtime
 from common.sizes import Shape
-from ladder import benchmark, catalog, verification
+from ladder import benchmark, catalog
 
 STARTING, WAITING = "starting", "waiting for the GPU"
 
-_VERIFIED_SHAPES: tuple[Shape, ...] = (verification.DEFAULT_SHAPE, (4100, 4112, 1552))
-"""The one that the emulator has passed, and a ragged one that fills every SM."""
+_LARGE_SHAPE: Shape = (4100, 4112, 4112)
+"""Ragged, and too large for the emulator: it gives every SM several tiles."""
 
 
 @dataclass
@@ -79,9 +79,10 @@ def _verify_and_time(folder: Path, order: dict[str, Any], progress: Progress) ->
     progress.update(folder, stage=WAITING)
     assert gpu
     with contextlib.nullcontext(gpu):
-        for shape in _VERIFIED_SHAPES:
-            begin("verifying", [shape])
-            step.verify(*shape, on="gpu")
+        progress.update(folder, stage="verifying at its default shape")
+        step.verify(on="gpu")
+        begin("verifying", [_LARGE_SHAPE])
+        step.verify(*_LARGE_SHAPE, on="gpu")
         progress.verified = True
 
         shapes = [tuple(shape) for shape in order["shapes"]]

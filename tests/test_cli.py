@@ -1,8 +1,14 @@
 """The `ladder` command."""
 
+import json
+import re
+import shlex
+
 import pytest
 
 import ladder
+from common.bench import records
+from common.paths import ROOT
 from common.runtime import gpu
 from ladder import catalog, cli
 
@@ -13,6 +19,7 @@ from ladder import catalog, cli
         ("8192", (8192,) * 3),
         ("8K", (8192,) * 3),
         ("4096x4096x512", (4096, 4096, 512)),
+        ("4096,4096,512", (4096, 4096, 512)),
         ("1, 4k, 512", (1, 4096, 512)),
     ],
 )
@@ -71,3 +78,44 @@ def test_plot_draws_the_top_of_each_ladder(tmp_path):
 def test_the_emulators_benchmark(capsys):
     assert cli.main(["bench", "--emulator", "--shape", "256"]) == 0
     assert "torch.matmul in FP32" in capsys.readouterr().out
+
+
+def test_every_command_has_examples_that_parse_and_a_line_in_the_docs(capsys):
+    documented = (ROOT / "docs" / "api.md").read_text("utf-8")
+    for command in (None, *cli._COMMANDS):
+        with pytest.raises(SystemExit, match="0"):
+            cli.main([command, "--help"] if command else ["--help"])
+        examples = re.findall(r"^  (?:\S+=\S+ )?ladder ((?:\S+ ?)+)", capsys.readouterr().out, re.M)
+        assert examples
+        for example in (example for example in examples if "--help" not in example):
+            cli._parser().parse_args(shlex.split(example))
+        assert f"`ladder {command or ''}" in documented
+
+
+def as_json(command, capsys):
+    status = cli.main(command)
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["exit_code"] == status
+    return printed
+
+
+def test_json_and_the_three_names_of_a_step(capsys):
+    (listed,) = as_json(["--json", "list", "0", "00", "step00"], capsys)["results"]
+    assert listed["step"] == "step00"
+    (verified,) = as_json(["verify", "0", "--shape", "1,2,16", "--json"], capsys)["results"]
+    assert (verified["shape"], verified["right"]) == ([1, 2, 16], True)
+    assert "no step '77'" in as_json(["build", "77", "--json"], capsys)["error"]
+
+
+def test_a_fault_of_ours_is_not_a_wrong_kernel(monkeypatch, capsys):
+    monkeypatch.setattr(catalog, "load", None)
+    printed = as_json(["list", "0", "--json"], capsys)
+    assert (printed["exit_code"], printed["error"][:9]) == (cli.CANNOT_RUN, "TypeError")
+
+
+def test_a_damaged_record_is_named_and_the_plot_is_still_drawn(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("LADDER_RESULTS", str(tmp_path))
+    (tmp_path / "torn.json").write_bytes(next(records.SHIPPED.glob("*.json")).read_bytes()[:900])
+    printed = as_json(["plot", "0", "--json"], capsys)
+    assert "torn.json is cut short" in printed["warnings"][0]
+    assert [result["plot"] for result in printed["results"]] == [str(*tmp_path.glob("*.png"))]

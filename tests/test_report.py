@@ -59,7 +59,7 @@ def test_a_hang_or_a_crash_costs_one_row(plant, tmp_path, capsys):
     assert "3 s while timing at 2048×2048×2048" in hung.cause
     assert not alive(int((tmp_path / "pid").read_text()))
     assert (crashed.outcome, crashed.verified) == ("crashed", False)
-    assert all(part in crashed.cause for part in ("signal 9", "verifying at 300", "last words"))
+    assert all(part in crashed.cause for part in ("signal 9", "while verifying", "last words"))
     assert (timed.outcome, timed.warnings) == ("timed", ("the GPU is busy",))
     assert record.arms("step") == ["step22"]
 
@@ -170,6 +170,20 @@ def test_a_plot_leaves_out_the_steps_that_its_gpu_cannot_run(tmp_path, monkeypat
         drawn = words(show.throughput(top, live=False))
         assert "top (this step)" in drawn
         assert "elsewhere" not in drawn
+
+
+def test_a_report_survives_being_resaved_but_not_losing_a_baseline(tmp_path):
+    record = a_report(["step20", "step21"], timed=["step20"])
+    path = record.save(tmp_path)
+    text = path.read_text().replace("1024", "1024.0")
+    path.write_text(
+        text.replace("2026-01-01T00:00:00+00:00", "2025-12-31T19:00:00-05:00"), "utf-16"
+    )
+    assert records.load(path) == record
+
+    record.protocol["rows"][0]["baselines"].clear()
+    with pytest.raises(records.RecordError, match="step20 does not have its own baselines"):
+        records.load(record.save(tmp_path))
 
 
 def test_on_a_real_gpu(step, gpu, tmp_path):

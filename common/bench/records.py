@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import itertools
 import json
 import math
@@ -41,7 +42,9 @@ class Result:
     launches: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
+        # Some programs write 1024 back as 1024.0.
+        whole = (int(s) if isinstance(s, float) and s.is_integer() else s for s in self.shape)
+        object.__setattr__(self, "shape", tuple(whole))
         object.__setattr__(self, "microseconds", tuple(self.microseconds))
         if self.kind not in get_args(Kind):
             raise ValueError(
@@ -49,8 +52,11 @@ class Result:
             )
         if len(self.shape) != 3 or not all(isinstance(side, int) for side in self.shape):
             raise ValueError(f"the shape of {self.arm} is not three integers")
-        if not self.microseconds or not all(0 < time < math.inf for time in self.microseconds):
-            raise ValueError(f"the times of {self.arm} are missing, or not all positive")
+        valid = [
+            isinstance(time, int | float) and 0 < time < math.inf for time in self.microseconds
+        ]
+        if not valid or not all(valid):
+            raise ValueError(f"the times of {self.arm} are missing, or not all positive numbers")
 
     @property
     def median(self) -> float:
@@ -172,16 +178,32 @@ def load(path: Path | str) -> Record:
         if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
             raise ValueError(f'its "format" is not "{FORMAT}"')
         if (version := content.pop("version")) != VERSION:
-            raise ValueError(f"its format version is {version}. Upgrade nvfp4-ladder to read it")
+            newer = isinstance(version, int | float) and version > VERSION
+            advice = ". Upgrade nvfp4-ladder to read it" if newer else f", and not {VERSION}"
+            raise ValueError(f"its format version is {version!r}{advice}")
         content["results"] = [Result(**result) for result in content["results"]]
         record = Record(**content)
-        _ = record.provenance, record.file_name, record.gpu["target"]
+        _check_header(record)
         _check_complete(record)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise RecordError(f"{path} is cut short or is not valid JSON: {error}") from None
     except KeyError as error:
         raise RecordError(f"{path} is not a benchmark record: it has no {error}") from None
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise RecordError(f"{path} is not a readable benchmark record: {error}") from None
     return record
+
+
+def _check_header(record: Record) -> None:
+    texts = {"created": record.created, **{f"gpu.{k}": record.gpu[k] for k in ("name", "target")}}
+    for name, text in texts.items():
+        if not isinstance(text, str):
+            raise ValueError(f"its {name} is {text!r}, and not text")
+    # PowerShell writes a date back in local time, and records are ordered by this text.
+    created = datetime.datetime.fromisoformat(record.created)
+    if created.tzinfo:
+        record.created = created.astimezone(datetime.UTC).isoformat()
+    _ = record.provenance
 
 
 def _check_complete(record: Record) -> None:
@@ -195,6 +217,11 @@ def _check_complete(record: Record) -> None:
     found = [(result.arm, result.shape) for result in record.results]
     if len(set(found)) < len(found) or not needed <= set(found):
         raise ValueError("it does not have one result for each arm and shape")
+    for step, row in record.rows.items():
+        shapes = [shape for arm, shape in found if arm == step]
+        own = {(result.arm, result.shape) for result in row.baselines}
+        if own != set(itertools.product(record.arms("baseline"), shapes)):
+            raise ValueError(f"the row of {step} does not have its own baselines")
 
 
 def results_folder() -> Path:
@@ -211,7 +238,7 @@ def results_folder() -> Path:
 def load_all(folder: Path) -> list[Record]:
     """A folder's records, the oldest first. One that cannot be read is named and skipped."""
     records = []
-    for path in sorted(folder.glob("*.json")):
+    for path in sorted(folder.glob("[!.]*.json")):
         try:
             records.append(load(path))
         except RecordError as error:

@@ -36,7 +36,9 @@ def run(args: argparse.Namespace, output: Output) -> int:
     if paths:
         arguments.check_writable(cache_folder(), "Set LADDER_CACHE to another folder")
     jobs = [(s, kernel, target) for s in steps for kernel in s.kernels for target in s.targets]
-    for step, kernel, target in tqdm(jobs, desc="Building", unit="kernel", leave=False):
+    for step, kernel, target in tqdm(
+        jobs, desc="Building", unit="kernel", leave=False, disable=None
+    ):
         build = step.build(kernel, target)
         output.result(
             f"{step.name} {kernel:<6} for {target.name}: {build.registers} registers, "
@@ -48,7 +50,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
             spill_bytes=build.spill_bytes,
         )
     if paths:
-        for path in tqdm(paths, desc="Running", unit="notebook", leave=False):
+        for path in tqdm(paths, desc="Running", unit="notebook", leave=False, disable=None):
             notebooks.fill_cache(path)
             output.summary(f"Ran {path}")
         (cache_folder() / notebooks.NOTEBOOKS_STAMP).write_text(

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
 from tqdm import tqdm
 
 SUCCESS, WRONG, CANNOT_RUN, INTERRUPTED = 0, 1, 2, 130
+
+
+def explain(error: BaseException) -> str:
+    return "\n".join([str(error), *getattr(error, "__notes__", ())])
 
 
 class Output:
@@ -27,6 +32,10 @@ class Output:
         self._summary.update(facts)
         if text:
             tqdm.write(text)  # Unlike print, it steps round a progress bar.
+
+    def warning(self, text: str) -> None:
+        self._summary.setdefault("warnings", []).append(text)
+        tqdm.write(f"ladder: warning: {text}", file=sys.stderr)
 
     def as_json(self) -> str:
         return json.dumps({**self._summary, "results": self._results}, indent=1, default=str)

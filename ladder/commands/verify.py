@@ -10,7 +10,7 @@ from tqdm import tqdm
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
 from ladder.commands import arguments
-from ladder.commands.output import SUCCESS, WRONG, Output
+from ladder.commands.output import SUCCESS, WRONG, Output, explain
 
 EXAMPLES = """\
   ladder verify                        every step, on the GPU if it can, else emulated
@@ -34,12 +34,13 @@ def run(args: argparse.Namespace, output: Output) -> int:
     shapes = args.shape or [()]  # Each step has a shape of its own that reaches all its code.
     jobs = [(step, shape) for step in arguments.chosen_steps(args) for shape in shapes]
     status = SUCCESS
-    for step, shape in tqdm(jobs, desc="Verifying", unit="step", leave=False):
+    for step, shape in tqdm(jobs, desc="Verifying", unit="step", leave=False, disable=None):
         try:
             passed = step.verify(*shape, on=args.on, seed=args.seed, strict=args.strict)
         except (VerificationError, KernelFault) as error:
-            text = f"{step.name} is WRONG. {error}"
-            output.result(text, step=step.name, shape=shape or None, right=False, cause=str(error))
+            cause = explain(error)
+            text = f"{step.name} is WRONG. {cause}"
+            output.result(text, step=step.name, shape=shape or None, right=False, cause=cause)
             status = WRONG
         else:
             output.result(repr(passed), **dataclasses.asdict(passed), right=True)
