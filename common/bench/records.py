@@ -43,7 +43,7 @@ class Result:
 
     def __post_init__(self) -> None:
         # Some programs write 1024 back as 1024.0.
-        whole = (int(s) if isinstance(s, float) and s.is_integer() else s for s in self.shape)
+        whole = (int(s) if isinstance(s, float) and s % 1 == 0 else s for s in self.shape)
         object.__setattr__(self, "shape", tuple(whole))
         object.__setattr__(self, "microseconds", tuple(self.microseconds))
         if self.kind not in get_args(Kind):

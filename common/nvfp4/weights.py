@@ -11,6 +11,7 @@ from common.paths import DATA
 
 MODEL = "distilbert/distilgpt2"
 LAYER = "transformer.h.0.mlp.c_fc.weight"
+_FILE = "model.safetensors"
 SAMPLE = DATA / "distilgpt2-sample.safetensors"
 
 
@@ -27,11 +28,20 @@ def sample_weights() -> Weights:
 
 def real_weights() -> Weights:
     """Download the model (about 350 MB, once). With no network, say so and use the sample."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     try:
+        if not (cached := isinstance(try_to_load_from_cache(MODEL, _FILE), str)):
+            # With no network this fails at once, where a download would retry for half a minute.
+            get_hf_file_metadata(hf_hub_url(MODEL, _FILE), timeout=10)
+        path = hf_hub_download(MODEL, _FILE, local_files_only=cached)
         # GPT-2 stores its layers as [inputs, outputs].
-        matrix = _read(hf_hub_download(MODEL, "model.safetensors")).T.contiguous()
+        matrix = _read(path).T.contiguous()
     except Exception as error:  # Its HTTP client's errors share no base class with its own.
         matrix, origin = sample_weights()
         reason = f"{MODEL} could not be downloaded ({type(error).__name__})"
