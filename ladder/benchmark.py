@@ -6,16 +6,20 @@ import dataclasses
 import datetime
 import importlib.metadata
 import platform
+import warnings
 from collections.abc import Callable, Sequence
 
 import torch
 
 from common.bench import baselines
+from common.bench.monitor import Monitor
 from common.bench.protocol import STANDARD, Arm, Protocol, Work, time_arms
 from common.bench.records import Record, Result
+from common.bench.turns import gpu_turn
 from common.nvfp4.cases import gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import gpu as runtime
+from common.runtime.diagnosis import why_no_gpu
 from common.runtime.fingerprint import SOURCE_DIGEST
 from common.runtime.gpu import Gpu
 from common.runtime.targets import UnsupportedGPUError
@@ -26,6 +30,15 @@ from ladder.step import Step
 from ladder.verification import checked_shape
 
 DEFAULT_SHAPES: tuple[Shape, ...] = tuple((side, side, side) for side in (2048, 4096, 8192))
+SWEEP: tuple[Shape, ...] = (
+    *((side, side, side) for side in (1024, 2048, 4096, 6144, 8192, 16384)),
+    (256, 8192, 8192),  # Fewer tiles than SMs.
+    (16384, 2048, 8192),
+    (2048, 16384, 8192),
+    (8192, 8192, 1024),  # Mostly epilogue.
+    (2048, 14336, 4096),  # An 8B language model's two widest layers.
+    (2048, 4096, 14336),
+)
 _SEED = 0
 
 
@@ -35,14 +48,17 @@ def bench(
     protocol: Protocol = STANDARD,
     after_shape: Callable[[Record], object] = lambda record: None,
 ) -> Record:
-    """Verify and time `steps`, by default all that this GPU runs, and the GPU's baselines."""
+    """Verify and time `steps`, by default all that this GPU runs, and the GPU's baselines.
+
+    A shape that does not fit in the GPU's memory is skipped with a warning.
+    """
     shapes = list(dict.fromkeys(map(checked_shape, shapes)))
     if any(0 in shape for shape in shapes):
         raise ValueError("an empty product cannot be timed. Use sizes above 0")
     gpu = runtime.current_gpu()
     steps = steps or catalog.steps_for(gpu)
     if not gpu or not steps:
-        found = f"no step runs on {gpu}" if gpu else "torch finds no GPU"
+        found = f"no step runs on {gpu}" if gpu else why_no_gpu()
         raise UnsupportedGPUError(
             f"a benchmark needs a GPU that runs a step, and {found}. `ladder list` shows which "
             "GPU each step needs, and `ladder verify` checks them all in the emulator"
@@ -57,17 +73,36 @@ def bench(
         arms, tensor_scale = baselines.blackwell_arms(), 1.0
         for _, n, k in shapes:
             baselines.check_cublaslt_shape(n, k)
+    if protocol.from_article:  # They are slow, and have one rival.
+        arms = [arm for arm in arms if arm.kind == "baseline"][-1:]
     arms = [*map(step_arm, steps), *arms]
 
-    record = new_record(gpu, protocol, tensor_scale)
-    for shape in shapes:
+    with gpu_turn(gpu):
+        monitor, record = Monitor(gpu), new_record(gpu, protocol, tensor_scale)
+        monitor.warn_if_busy()
+        if protocol.locked_clock:
+            record.protocol["locked_mhz"] = monitor.locked_clock()
+        for shape in shapes:
+            if results := _time_shape(arms, shape, protocol, gpu, tensor_scale):
+                record.results += results
+                after_shape(record)
+    if not record.results:
+        raise ValueError(f"none of the shapes fits in the free memory of {gpu.name}")
+    return record
+
+
+def _time_shape(
+    arms: list[Arm], shape: Shape, protocol: Protocol, gpu: Gpu, tensor_scale: float | None
+) -> list[Result]:
+    try:
         case = gaussian_case(*shape, _SEED, gpu.device, tensor_scale)
         times, sets, launches = time_arms(arms, case, protocol, gpu.l2_bytes)
-        for arm in arms:
-            rounded = tuple(round(time, 2) for time in times[arm.name])
-            record.results.append(Result(arm.name, arm.kind, shape, rounded, sets, launches))
-        after_shape(record)
-    return record
+    except torch.OutOfMemoryError:
+        name = "×".join(map(str, shape))
+        warnings.warn(f"{name} was skipped: it does not fit in {gpu.name}'s memory", stacklevel=3)
+        return []
+    rounded = {name: tuple(round(time, 2) for time in rounds) for name, rounds in times.items()}
+    return [Result(arm.name, arm.kind, shape, rounded[arm.name], sets, launches) for arm in arms]
 
 
 def step_arm(step: Step) -> Arm:

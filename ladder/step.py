@@ -15,7 +15,7 @@ import torch
 from common.display.source import Source, describe_roles, diff_roles
 from common.emulator import Counters
 from common.nvfp4.tensor import NVFP4Tensor
-from common.runtime import cache, toolchain
+from common.runtime import cache, diagnosis, toolchain
 from common.runtime.gpu import Gpu
 from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem, Tiling
@@ -153,7 +153,7 @@ class Step:
             assert gpu.target
             return gpu.target
         needs = " or ".join(f"{target.gpus} ({target.name})" for target in self.targets)
-        found = f"this GPU is {gpu}" if gpu else "torch finds no GPU here"
+        found = f"this GPU is {gpu}" if gpu else diagnosis.why_no_gpu()
         raise UnsupportedGPUError(
             f"{self.name} needs this GPU: {needs}, and {found}. The emulator runs the same kernel "
             'on any CPU: pass tensors moved with .to("cpu"), or verify with on="emulator"'

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from common.bench.protocol import Kind
+from common.bench.protocol import ARTICLE, Kind
 from common.paths import DATA
 from common.sizes import Shape
 
@@ -149,9 +149,14 @@ class Record:
 
     @property
     def provenance(self) -> str:
+        rounds, name = self.protocol["rounds"], self.protocol.get("name")
+        method = f"the median of {rounds} rounds" if rounds > 1 else "one round"
+        if any(known.name == name for known in ARTICLE):
+            clock = self.protocol.get("locked_mhz")
+            method += f" of the {name} protocol" + (f" at {clock} MHz" if clock else "")
         return (
             f"Measured on {self.gpu['name']} with cuBLAS {self.versions['cublas']}, "
-            f"{self.created[:10]}: the median of {self.protocol['rounds']} rounds"
+            f"{self.created[:10]}: {method}"
         )
 
     @property

@@ -24,6 +24,8 @@ Sides: TypeAlias = tuple[int, ...]
 MOST_SMS = 256
 SEGMENT = 4096
 """The bytes that always share a home."""
+SLAB = 2 << 20
+"""A page. Within one, virtual and physical addresses have the same low bits."""
 
 _CHAIN, _ATTEMPTS = 4, 3
 _CLEAR_GAP = 0.15
@@ -78,9 +80,10 @@ def probe_launch(sm_count: int, segments: int, device: torch.device) -> Launch:
     def zeros(*shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.int32, device=device)
 
+    spare = zeros((SLAB + segments * SEGMENT) // 4)
     tensors = {
         "queue": zeros(2, SEGMENT // 4),
-        "zeros": zeros(segments, SEGMENT // 4),
+        "zeros": spare[-spare.data_ptr() % SLAB // 4 :],
         "cycles": zeros(MOST_SMS, segments),
     }
     return Launch(PROBE.name, sm_count, {**tensors, "segments": segments})

@@ -59,6 +59,10 @@ def gpu_obstacle(machine: Machine | None = None) -> Obstacle | None:
     return _hardware_obstacle(machine) or _software_obstacle(machine)
 
 
+def why_no_gpu() -> str:
+    return str(gpu_obstacle() or "torch finds no GPU")
+
+
 def _hardware_obstacle(machine: Machine) -> Obstacle | None:
     if machine.system not in ("Linux", "Windows"):
         return Obstacle(f"{machine.system.replace('Darwin', 'macOS')} has no CUDA")

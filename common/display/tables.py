@@ -1,0 +1,32 @@
+"""A small table that a notebook shows as Markdown, and a terminal as aligned text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+class Table:
+    def __init__(
+        self, headers: Sequence[str], rows: Iterable[Sequence[object]], note: str = ""
+    ) -> None:
+        """`note` says where the figures come from."""
+        self.cells = [[_text(cell) for cell in row] for row in (headers, *rows)]
+        self.note = note
+
+    def _repr_markdown_(self) -> str:
+        headers, *rows = self.cells
+        rule = ["---", *["---:"] * (len(headers) - 1)]
+        lines = ["| " + " | ".join(row) + " |" for row in (headers, rule, *rows)]
+        return "\n".join([*lines, "", self.note])
+
+    def __repr__(self) -> str:
+        first, *others = (max(map(len, column)) for column in zip(*self.cells, strict=True))
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, cells, others)])
+            for name, *cells in self.cells
+        ]
+        return "\n".join([*lines, self.note]).rstrip()
+
+
+def _text(cell: object) -> str:
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
