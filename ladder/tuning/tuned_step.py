@@ -58,11 +58,12 @@ class TunedStep(Step):
         self,
         m: int = DEFAULT_SHAPE[0],
         n: int = DEFAULT_SHAPE[1],
-        k: int = DEFAULT_SHAPE[2],
+        k: int | None = None,
         *,
         on: str | None = None,
         **options: Any,
     ) -> Verification:
+        k = self._default_k() if k is None else k
         step = self.for_shape(checked_shape((m, n, k)), current_gpu())
         return step.verify(m, n, k, on=on, **options)
 
