@@ -15,7 +15,7 @@ from common.display.diagrams import Part
 from common.display.style import Picture
 from common.runtime.fingerprint import SOURCE_DIGEST
 from common.runtime.gpu import current_gpu
-from ladder import benchmark, catalog
+from ladder import benchmark, catalog, show_sm120
 from ladder.step import Step
 
 _ARTICLES = {"tcgen05": "gb300"}
@@ -31,6 +31,8 @@ def throughput(step: Step, live: bool = True) -> Picture:
         shown = [rung.name for rung in _runnable(ladder, record.gpu["target"])]
         return plots.measured(record, shown, marked=step.name)
     family = step.targets[0].family
+    if family == "SM120":
+        return show_sm120.published_picture(step)
     if family not in _ARTICLES or step.name not in [rung.name for rung in catalog.steps()]:
         raise LookupError(
             f"there are no figures for {step.name}. Time it on {step.targets[0].gpus}"

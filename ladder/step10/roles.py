@@ -56,16 +56,16 @@ class Roles(dsl.Fixed):
     def __post_init__(self) -> None:
         if len(self.helpers) > HELPER_WARPS:
             raise ValueError(f"there are {len(self.helpers)} helpers for {HELPER_WARPS} warps")
-
-    @property
-    def a_layout(self) -> Layout:
-        layout, tile_m = self.a_scale_layout(self.geometry), self.geometry.tile_m
+        layout, tile_m = self.a_layout, self.geometry.tile_m
         if tile_m % layout.rows or layout.rows % 32:
             raise ValueError(
                 f"a tile of {tile_m} rows is not made of atoms of {layout.rows} rows of scales, or "
                 "those are no multiple of 32. Change a_scale_layout too, as step15 does"
             )
-        return layout
+
+    @property
+    def a_layout(self) -> Layout:
+        return self.a_scale_layout(self.geometry)
 
     @property
     def shared(self) -> SharedPlan:

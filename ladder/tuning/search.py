@@ -19,7 +19,6 @@ from ladder.benchmark import step_arm
 from ladder.step import Step
 from ladder.tuning import winners
 from ladder.tuning.space import (
-    Candidate,
     Round,
     Setting,
     candidates,
@@ -124,16 +123,17 @@ class _Search:
         self._start: Setting = {**varied, **published}
 
     def run(self) -> Tuning:
-        step, best = self._step, self._start
-        first = self._try(Candidate(best, configure(step, best)))
-        if first.microseconds is None:
-            raise ValueError(f"{step.name} cannot be tuned as it stands: {first.dropped}")
+        step = self._step
+        # If the step fails as it stands, that is an error and not a dropped setting.
+        self._trials[frozenset(self._start.items())] = self._measure(self._start)
+        if earlier := winners.recall(step, self._shape, self._gpu):
+            # It competes too, or a narrow search would replace it with something slower.
+            self._try({**self._start, **earlier.setting})
         for number, choices in enumerate(self._rounds, 1):
-            field = candidates(step, choices, best)
+            field = candidates(step, choices, self._ranking()[0])
             title = f"Tuning {step.name}, round {number} of {len(self._rounds)}"
             for candidate in tqdm(field, desc=title, unit="setting", leave=False):
-                self._try(candidate)
-            best = self._ranking()[0]
+                self._try(candidate.setting, candidate.dropped)
 
         # The least of many noisy times is too low, so the best few meet again, taking turns.
         finalists = [self._start, *(s for s in self._ranking()[:_FINALISTS] if s != self._start)]
@@ -160,27 +160,23 @@ class _Search:
         timed = [trial for trial in self._trials.values() if trial.microseconds is not None]
         return [trial.setting for trial in sorted(timed, key=lambda t: t.microseconds or 0.0)]
 
-    def _try(self, candidate: Candidate) -> Trial:
-        setting, key = candidate.setting, frozenset(candidate.setting.items())
-        if key not in self._trials:
-            try:
-                dropped = candidate.dropped or self._check(setting)
-                trial = Trial(setting, None if dropped else self._time([setting])[0], dropped)
-            except (BuildError, ValueError) as error:
-                trial = Trial(setting, None, f"it cannot be built or launched: {error}")
-            except (VerificationError, KernelFault) as error:
-                trial = Trial(setting, None, f"it is wrong: {error}")
-            self._trials[key] = trial
-        return self._trials[key]
+    def _try(self, setting: Setting, dropped: str = "") -> None:
+        if (key := frozenset(setting.items())) in self._trials:
+            return
+        try:
+            self._trials[key] = Trial(setting, None, dropped) if dropped else self._measure(setting)
+        except (BuildError, ValueError) as error:
+            self._trials[key] = Trial(setting, None, f"it cannot be built or launched: {error}")
+        except (VerificationError, KernelFault) as error:
+            self._trials[key] = Trial(setting, None, f"it is wrong: {error}")
 
-    def _check(self, setting: Setting) -> str:
-        """Why a setting is not worth timing, if it is not. It raises if the result is wrong."""
+    def _measure(self, setting: Setting) -> Trial:
         step = self._configure(setting)
         spilled = spills(step, step.target_on(self._gpu))
         if spilled and setting != self._start:
-            return f"it spills {spilled} bytes of registers"
+            return Trial(setting, None, f"it spills {spilled} bytes of registers")
         step.verify(on="gpu")
-        return ""
+        return Trial(setting, self._time([setting])[0])
 
     def _time(self, settings: list[Setting], final: bool = False) -> list[float]:
         """Each one's median. The very launches that are timed are checked first."""

@@ -1,0 +1,36 @@
+"""What a tile order asks of the L2 and of DRAM."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from common.bench import l2_model
+from common.bench.l2_model import Footprint, Traffic, Visit
+from common.device.schedule import RowMajor
+from common.runtime.operands import Tiling, count_tiles
+from common.sizes import Shape
+
+
+def waves(schedule: RowMajor, rows: int, columns: int, sm_count: int) -> Iterator[list[Visit]]:
+    """The tiles that run at the same time, if all take equally long."""
+    tiles = (Visit(*schedule.place(turn, rows, columns)) for turn in range(rows * columns))
+    while wave := list(itertools.islice(tiles, sm_count)):
+        yield wave
+
+
+def first_wave_panels(
+    schedule: RowMajor, rows: int, columns: int, sm_count: int
+) -> tuple[int, int]:
+    """The distinct panels of A and of B that it reads. A panel is a tile's rows over all of K."""
+    wave = next(waves(schedule, rows, columns, sm_count))
+    return len({tile.row for tile in wave}), len({tile.column for tile in wave})
+
+
+def simulate(
+    schedule: RowMajor, tiling: Tiling, shape: Shape, sm_count: int, l2_bytes: int
+) -> Traffic:
+    """The bytes of A and B that the SMs ask for, and those that an LRU cache fetches from DRAM."""
+    m, n, k = shape
+    order = waves(schedule, *count_tiles(m, n, tiling), sm_count)
+    return l2_model.simulate(order, Footprint.nvfp4(tiling.tile_m, tiling.tile_n, k), l2_bytes)
