@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -18,6 +17,7 @@ from typing import Any
 
 from common.bench.protocol import Protocol
 from common.bench.records import Outcome, Record
+from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
 from common.runtime import gpu as runtime
@@ -78,7 +78,7 @@ def _verify_and_time(folder: Path, order: dict[str, Any], progress: Progress) ->
 
     progress.update(folder, stage=WAITING)
     assert gpu
-    with contextlib.nullcontext(gpu):
+    with gpu_turn(gpu):
         progress.update(folder, stage="verifying at its default shape")
         step.verify(on="gpu")
         begin("verifying", [_LARGE_SHAPE])

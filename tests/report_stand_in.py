@@ -1,5 +1,6 @@
 """A report's worker on a pretend GPU, with the faults that the variable PLANTED asks for."""
 
+import contextlib
 import json
 import os
 import signal
@@ -46,6 +47,12 @@ def spring(step, stage):
             warnings.warn("the GPU is busy", stacklevel=1)
 
 
+@contextlib.contextmanager
+def turn(gpu):
+    time.sleep(json.loads(os.environ["PLANTED"]).get("wait", 0))
+    yield
+
+
 def bench(steps, shapes, protocol, after_shape):
     (step,), record = steps, new_record(GPU, protocol, None)
     for shape in shapes:
@@ -63,4 +70,5 @@ if __name__ == "__main__":
     Step.build = lambda *args: None
     Step.verify = lambda step, *shape, on: spring(step, "verify")
     benchmark.bench = bench
+    report_worker.gpu_turn = turn
     report_worker.main(Path(sys.argv[1]), json.loads(sys.argv[2]))

@@ -71,6 +71,11 @@ def test_a_hang_or_a_crash_costs_one_row(plant, tmp_path, capsys):
     assert all(part in drawn for part in ("NVIDIA Pretend", "hung", "crashed", "2.50×"))
 
 
+def test_waiting_for_the_gpu_is_not_hanging(plant):
+    plant({"wait": 4})
+    assert cli.main(["report", "20", "--time-limit", "3"]) == 0
+
+
 def test_each_step_is_compared_with_the_baseline_of_its_own_process(plant, tmp_path):
     plant({})
     assert cli.main(COMMAND) == 0
