@@ -57,18 +57,23 @@ def multiply(
 ) -> torch.Tensor:
     m, n, k = product_shape(a, b)
     if out is not None:
-        _check_out(out, (m, n), a.device)
+        _check_out(out, (m, n), a.device, step.dtype)
     _check_device(step, a.device, (m, n, k), options)
 
     columns = round_up(n, OUTPUT_COLUMNS)
-    if out is not None and columns == n and out.is_contiguous() and out.data_ptr() % 32 == 0:
+    if out is not None and columns == n and is_direct(out):
         c = out
     else:
-        c = torch.empty((m, columns), dtype=torch.float16, device=a.device)
+        c = torch.empty((m, columns), dtype=step.dtype, device=a.device)
     run(step, a, b, c, options)
     if out is None:
         return c if columns == n else c[:, :n].contiguous()
     return out if c is out else out.copy_(c[:, :n])
+
+
+def is_direct(out: torch.Tensor) -> bool:
+    """Whether a kernel can write there itself, given a whole number of OUTPUT_COLUMNS."""
+    return out.is_contiguous() and out.data_ptr() % 32 == 0
 
 
 def run(
@@ -127,7 +132,7 @@ def _emulate(
                 step.ptx_of(launch.kernel),
                 **kernel.bind(launch),
                 seed=options.seed,
-                sm_count=max(problem.sm_count, kernel.cluster),
+                sm_count=max(problem.sm_count, launch.cluster or kernel.cluster),
                 races=options.races,
                 strict=options.strict,
                 trace=options.trace,
@@ -150,9 +155,11 @@ def _check_device(step: Step, device: torch.device, shape: Shape, options: Optio
         raise ValueError(f'a step cannot run on {device}. Move both operands to "cpu" or "cuda"')
 
 
-def _check_out(out: torch.Tensor, shape: tuple[int, int], device: torch.device) -> None:
-    if not isinstance(out, torch.Tensor) or out.dtype != torch.float16:
-        raise TypeError(f"out must be a torch.float16 tensor, not {describe(out)}")
+def _check_out(
+    out: torch.Tensor, shape: tuple[int, int], device: torch.device, dtype: torch.dtype
+) -> None:
+    if not isinstance(out, torch.Tensor) or out.dtype != dtype:
+        raise TypeError(f"out must be a {dtype} tensor, not {describe(out)}")
     if out.shape != shape or out.device != device:
         raise ValueError(
             f"out must have shape {list(shape)} and be on {device}, but it has shape "

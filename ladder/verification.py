@@ -27,7 +27,7 @@ DEFAULT_SHAPE: Shape = (300, 520, 528)
 
 _TILES_A_CLUSTER = 3
 _GUARD_VALUES = 4096
-_POISON = 0x7DAD  # A NaN that no arithmetic produces.
+_POISON = 0x7FAD  # A NaN in FP16 and in BF16, which no arithmetic produces.
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,10 +100,10 @@ def _check(step: Step, case: Case, options: Options) -> tuple[float, Counters | 
     columns = round_up(n, OUTPUT_COLUMNS)
     size = m * columns + 2 * _GUARD_VALUES
     memory = torch.full((size,), _POISON, dtype=torch.int16, device=case.a.device)
-    c = memory[_GUARD_VALUES:-_GUARD_VALUES].view(torch.float16).view(m, columns)
+    c = memory[_GUARD_VALUES:-_GUARD_VALUES].view(step.dtype).view(m, columns)
 
     counters = execution.run(step, case.a, case.b, c, options)
     for side, guard in (("before", memory[:_GUARD_VALUES]), ("after", memory[-_GUARD_VALUES:])):
         if (guard != _POISON).any():
             raise VerificationError(f"{step.name} wrote to the memory {side} C")
-    return case.check(c[:, :n]), counters
+    return case.check(c[:, :n], step.dtype), counters

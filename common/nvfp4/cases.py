@@ -31,11 +31,12 @@ class Case:
     exact: bool = False
     unquantized: tuple[torch.Tensor, torch.Tensor] | None = None
 
-    def check(self, c: torch.Tensor) -> float:
-        """Raise unless `c` is a right FP16 product. Returns the share of the bound that it uses."""
+    def check(self, c: torch.Tensor, dtype: torch.dtype = torch.float16) -> float:
+        """Raise unless `c` is a right product. Returns the share of the bound that it uses."""
         m, n, k = product_shape(self.a, self.b)
-        if c.shape != (m, n) or c.dtype != torch.float16:
-            raise VerificationError(f"expected float16 {[m, n]}, got {c.dtype} {list(c.shape)}")
+        if c.shape != (m, n) or c.dtype != dtype:
+            name = str(dtype).removeprefix("torch.")
+            raise VerificationError(f"expected {name} {[m, n]}, got {c.dtype} {list(c.shape)}")
         if c.isnan().any():
             raise VerificationError(self._locate(c.isnan(), "are NaN, or were never written"))
         a, b = self.a.dequantize(), self.b.dequantize(torch.float64)
@@ -52,9 +53,9 @@ class Case:
     ) -> float:
         expected = a @ b.T
         if self.exact:
-            wrong, used = c != expected.half(), 0.0
+            wrong, used = c != expected.to(c.dtype), 0.0
         else:
-            share = (c - expected).abs() / _error_bound(expected, a, b)
+            share = (c - expected).abs() / _error_bound(expected, a, b, c.dtype)
             wrong, used = ~(share <= 1), share.max().item()
         if wrong.any():
             row, column = wrong.nonzero()[0].tolist()
@@ -114,15 +115,17 @@ def _longest_row(operand: NVFP4Tensor) -> float:
     return float(operand.dequantize().square().sum(dim=1).max().sqrt() / operand.tensor_scale)
 
 
-def _error_bound(expected: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """The worst case of Hopper's accumulation, the coarsest of our GPUs', then FP16's rounding.
+def _error_bound(
+    expected: torch.Tensor, a: torch.Tensor, b: torch.Tensor, dtype: torch.dtype = torch.float16
+) -> torch.Tensor:
+    """The worst case of Hopper's accumulation, the coarsest of our GPUs', then C's rounding.
 
     An MMA aligns 16 products and the accumulator to 25 bits and truncates their sum to FP32,
     which loses under 6 FP32 ulps of Σ|a·b|. Applying the tensor scales loses under 4 more.
     """
     ulps = 6 * a.shape[1] // BLOCK + 4
     accumulation = ulps * 2.0**-23 * (a.abs() @ b.abs().T)
-    return accumulation + 2.0**-11 * (expected.abs() + accumulation) + 2.0**-25
+    return accumulation + torch.finfo(dtype).eps / 2 * (expected.abs() + accumulation) + 2.0**-25
 
 
 def _check_against_unquantized(c: torch.Tensor, x: torch.Tensor, y: torch.Tensor) -> None:

@@ -53,7 +53,7 @@ class Derived:
         return self._buffer
 
     def _source_state(self) -> object:
-        if self._source.device.type == "cpu":
+        if self._source.is_cpu:
             # The bytes themselves, because an edit through NumPy has no version.
             return self._source.view(torch.uint8).numpy().tobytes()
         return self._source._version, self._exposures

@@ -56,7 +56,7 @@ class Kernel:
             "grid": launch.ctas,
             "block": self.threads,
             "args": ordered,
-            "cluster": self.cluster,
+            "cluster": launch.cluster or self.cluster,
             "shared_bytes": self.shared_bytes,
         }
 
@@ -70,3 +70,7 @@ class Launch:
     args: Mapping[str, Any]
     dependent: bool = False
     """May start while the launch before it still runs, so must use griddepcontrol.wait."""
+    cluster: int | None = None
+    """For a kernel that works with any size of cluster."""
+    scratch: tuple[torch.Tensor, ...] = ()
+    """The arguments that the plan has allocated, and left for its kernels to fill."""
