@@ -37,13 +37,25 @@ def decode(word: dsl.Int32, scale: dsl.Int32) -> list[dsl.Int32]:
 
 def decode_byte(word: dsl.Int32, byte: dsl.Int32, scale: dsl.Int32) -> dsl.Int32:
     """The two codes in one byte of a word, as an FP16 pair in their order, in 6 instructions."""
-    codes = dsl.ptx(
-        "prmt.b32 $out, $word, 0, $pick;", out=dsl.Int32, word=word, pick=0x4440 | byte, pure=True
-    )
+    codes = pick_bytes(word, byte, 4)  # Place 4 is a byte of zeros.
     # One product shifts the low code to the top of the low half, and the high code to the very top.
     spread = 1 << 12 | 1 << 24
     bits = _with_signs(signs=codes * spread, magnitudes=codes * (spread >> 3))
     return half.multiply(bits & _CODE_BITS, scale)
+
+
+def decode_pair(word: dsl.Int32, pair: dsl.Int32, scale: dsl.Int32) -> dsl.Int32:
+    """Just one of the four pairs that `decode` gives, chosen at run time."""
+    signs = word << 12 - 4 * pair
+    return half.multiply(_with_signs(signs, magnitudes=signs >> 3) & _CODE_BITS, scale)
+
+
+def pick_bytes(word: dsl.Int32, low: dsl.Int32, high: dsl.Int32) -> dsl.Int32:
+    """Two of a word's bytes, by their places, as its low 16 bits."""
+    pick = 0x4400 | high << 4 | low
+    return dsl.ptx(
+        "prmt.b32 $out, $word, 0, $pick;", out=dsl.Int32, word=word, pick=pick, pure=True
+    )
 
 
 def _with_signs(signs: dsl.Int32, magnitudes: dsl.Int32) -> dsl.Int32:

@@ -52,6 +52,30 @@ def store_shared_16_bytes(address: dsl.Int32, words: list[dsl.Int32]) -> None:
     dsl.ptx("st.shared.v4.b32 [$at], $words;", at=address, words=words)
 
 
+def load_shared_floats(address: dsl.Int32) -> list[dsl.Float32]:
+    values: list[dsl.Float32] = dsl.ptx(
+        "ld.shared.v4.f32 $out, [$at];", out=[dsl.Float32] * 4, at=address
+    )
+    return values
+
+
+def load_cluster_floats(address: dsl.Int32) -> list[dsl.Float32]:
+    """Four FP32 values, which may be another CTA's: see `in_cta`."""
+    values: list[dsl.Float32] = dsl.ptx(
+        "ld.shared::cluster.v4.f32 $out, [$at];", out=[dsl.Float32] * 4, at=address
+    )
+    return values
+
+
+def store_transposed_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]) -> None:
+    """As `store_matrices`, for two or four, but lane 8i + r places column r of the ith."""
+    dsl.ptx(
+        f"stmatrix.sync.aligned.m8n8.x{len(fragments)}.trans.shared.b16 [$at], $fragments;",
+        at=row_address,
+        fragments=fragments,
+    )
+
+
 def store_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]) -> None:
     """Store four 8×8 matrices of halves from MMA fragments. Lane 8i + r places row r of the ith."""
     dsl.ptx(
@@ -64,6 +88,19 @@ def store_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]) -> None:
 def load_global(address: dsl.Int64, kind: str = "b32") -> dsl.Int32:
     """One `kind` (u8, u16 or b32), zero-extended, from memory that this kernel does not write."""
     return dsl.ptx(f"ld.global.nc.{kind} $out, [$at];", out=dsl.Int32, at=address)
+
+
+def load_global_16_bytes(address: dsl.Int64) -> list[dsl.Int32]:
+    """From memory that this kernel does not write."""
+    words: list[dsl.Int32] = dsl.ptx(
+        "ld.global.nc.v4.b32 $out, [$at];", out=[dsl.Int32] * 4, at=address
+    )
+    return words
+
+
+def prefetch(address: dsl.Int64) -> None:
+    """Start bringing a line into the L2."""
+    dsl.ptx("prefetch.global.L2 [$at];", at=address)
 
 
 def load_global_float(address: dsl.Int64) -> dsl.Float32:
@@ -82,6 +119,11 @@ def fetch_and_add(address: dsl.Int64, amount: dsl.Int32) -> dsl.Int32:
         at=address,
         amount=amount,
     )
+
+
+def fence_global_for_async_readers() -> None:
+    """Make the global stores that this thread has seen visible to its later TMA loads."""
+    dsl.ptx("fence.proxy.async.global;")
 
 
 def store_global_16_bytes(address: dsl.Int64, words: list[dsl.Int32]) -> None:

@@ -55,6 +55,16 @@ def cluster_rank() -> dsl.Int32:
     return dsl.cute.arch.block_idx_in_cluster()
 
 
+def cluster_size() -> dsl.Int32:
+    return dsl.ptx("mov.u32 $out, %cluster_nctarank;", out=dsl.Int32, pure=True)
+
+
+def meet_cluster() -> None:
+    """As `sync_cluster`, but this thread publishes no stores, which spares it a fence."""
+    dsl.ptx("barrier.cluster.arrive.relaxed;")
+    dsl.ptx("barrier.cluster.wait;")
+
+
 def sync_warp() -> None:
     dsl.ptx("bar.warp.sync 0xffffffff;")
 

@@ -41,6 +41,20 @@ def load(
     )
 
 
+def prefetch(tensor_map: dsl.Int64, at: Sequence[dsl.Int32]) -> None:
+    """Start bringing a box into the L2. Nothing waits for it."""
+    dsl.ptx(
+        f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global [$tensor_map, $at];",
+        tensor_map=tensor_map,
+        at=list(at),
+    )
+
+
+def prefetch_map(tensor_map: dsl.Int64) -> None:
+    """Fetch the map itself, which a first copy would otherwise wait for."""
+    dsl.ptx("prefetch.tensormap [$tensor_map];", tensor_map=tensor_map)
+
+
 def store(tensor_map: dsl.Int64, at: Sequence[dsl.Int32], source: dsl.Int32) -> None:
     dsl.ptx(
         f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group "

@@ -92,5 +92,5 @@ def scale_map(operand: NVFP4Tensor, rows: int, k: int) -> TensorMap:
     """
     atoms = operand.repacked_scales()
     return TensorMap(
-        atoms.view(*atoms.shape[:2], 4, 128), box=(rows // ATOM_ROWS, k // ATOM_K, 4, 128)
+        atoms.view(*atoms.shape[:2], 4, 128), box=(ceil_div(rows, ATOM_ROWS), k // ATOM_K, 4, 128)
     )

@@ -21,19 +21,28 @@ def store_tile(
     cta: Cta[Roles[Any]], warp: dsl.Int32, tile: Tile, slabs: Slabs, scale: dsl.Float32
 ) -> None:
     geometry = cta.roles.geometry
-    first_row = tile.row * geometry.tile_m + cta.rank * geometry.cta_rows
-    first_row += warp // GROUP_WARPS * geometry.consumer_rows + warp % GROUP_WARPS * STORE_ROWS
+    boxes, row = geometry.tile_n // STORE_COLUMNS, first_row(cta, warp, tile)
+    if boxes % geometry.store_stages:  # Every slab starts with the first buffer.
+        raise ValueError(
+            f"store_stages is {geometry.store_stages}, and must divide the {boxes} boxes of a slab"
+        )
 
     for slab_index, slab in enumerate(slabs):
-        for box in range(geometry.tile_n // STORE_COLUMNS):
+        for box in range(boxes):
             values = slab[box * BOX_VALUES : (box + 1) * BOX_VALUES]
             pairs = half.pack(values, scale, cta.roles.output)
             buffer = cta.shared.staging[warp] + box % geometry.store_stages * STORE_BYTES
             column = tile.column * geometry.tile_n + box * STORE_COLUMNS
-            store_box(cta, buffer, pairs, first_row + slab_index * wgmma.M, column)
+            store_box(cta, buffer, pairs, row + slab_index * wgmma.M, column)
 
 
-@dsl.jit
+def first_row(cta: Cta[Roles[Any]], warp: dsl.Int32, tile: Tile) -> dsl.Int32:
+    """Of the product, in this warp's first slab."""
+    geometry = cta.roles.geometry
+    row = tile.row * geometry.tile_m + cta.rank % geometry.cluster * geometry.cta_rows
+    return row + warp // GROUP_WARPS * geometry.consumer_rows + warp % GROUP_WARPS * STORE_ROWS
+
+
 def store_box(
     cta: Cta[Roles[Any]],
     buffer: dsl.Int32,
@@ -49,7 +58,13 @@ def store_box(
     for block in dsl.range_constexpr(STORE_COLUMNS // 16):
         offset = memory.swizzled(lane % 16, 2 * block + lane // 16, wgmma.ROW_BYTES)
         memory.store_matrices(buffer + offset, pairs[4 * block : 4 * block + 4])
+    store_staged(cta, buffer, row, column)
 
+
+@dsl.jit
+def store_staged(
+    cta: Cta[Roles[Any]], buffer: dsl.Int32, row: dsl.Int32, column: dsl.Int32
+) -> None:
     memory.fence_for_async_readers()
     thread.sync_warp()
     if thread.elect():

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from common.device import dsl, thread, wgmma
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4.elements import BLOCK
+from common.nvfp4.scale_layout import ATOM_ROWS
+from common.sizes import round_up
 
 GROUP_WARPS = thread.WARPGROUP // thread.WARP
 CONSUMERS = 2
@@ -95,7 +97,12 @@ class DecodingGeometry(Geometry):
 
     @property
     def stage_bytes(self) -> int:
-        return (self.tile_m + self.tile_n) * (self.code_row_bytes + self.stage_k // BLOCK)
+        codes = (self.tile_m + self.tile_n) * self.code_row_bytes
+        return codes + self.scale_bytes(self.tile_m) + self.scale_bytes(self.tile_n)
+
+    def scale_bytes(self, rows: int) -> int:
+        """Of one stage, in whole atoms."""
+        return round_up(rows, ATOM_ROWS) * self.stage_k // BLOCK
 
     def decoded_offset(self, k: int) -> tuple[int, int]:
         """Where value `k` of decoded B lies: the start of its panel of lines, and its byte."""
@@ -112,8 +119,8 @@ class DecodingGeometry(Geometry):
             buffers={
                 "a": Buffer(self.tile_m * self.code_row_bytes, self.stages),
                 "b": Buffer(self.tile_n * self.code_row_bytes, self.stages),
-                "a_scales": Buffer(self.tile_m * self.stage_k // BLOCK, self.stages),
-                "b_scales": Buffer(self.tile_n * self.stage_k // BLOCK, self.stages),
+                "a_scales": Buffer(self.scale_bytes(self.tile_m), self.stages),
+                "b_scales": Buffer(self.scale_bytes(self.tile_n), self.stages),
                 "b_decoded": Buffer(self.tile_n * self.stage_k * 2, self.decoded_stages),
                 "staging": self.staging,
             },

@@ -14,11 +14,12 @@ from ladder.step20.roles import Roles
 @dsl.jit
 def gemm(roles: Roles[Any], args: Any) -> None:
     geometry = roles.geometry
-    cta = Cta(roles, args, geometry.shared)
+    cta = Cta(roles, args, roles.shared)
     warp = thread.uniform(thread.index() // thread.WARP)
 
     if thread.index() == 0:
         cta.init_barriers()
+        roles.schedule.set_up(cta)
     if dsl.const_expr(geometry.cluster > 1):
         thread.sync_cluster()
     else:

@@ -50,9 +50,13 @@ class Quarter:
         scales: dsl.Int32,
         row: dsl.Int32,
         quarter: dsl.Int32,
+        rows_before: dsl.Int32 = 0,
     ) -> None:
+        """`rows_before` counts the rows of scales that come before the tile's own."""
         code_offset = memory.swizzled(row, quarter, geometry.code_row_bytes)
-        scale_offset = scale_layout.offset(row, 2 * quarter, geometry.stage_k // BLOCK)
+        scale_offset = scale_layout.offset(
+            rows_before + row, 2 * quarter, geometry.stage_k // BLOCK
+        )
         self._words = memory.load_shared_16_bytes(codes + code_offset)
         self._scales = fp4.decode_scales(memory.load_shared(scales + scale_offset, "u16"))
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from common.device import dsl, fp4, mbarrier, memory, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
@@ -13,11 +16,16 @@ from ladder.step20.kernel import run_loader
 from ladder.step20.operands import QUARTER_WORDS, QUARTERS, Quarter
 from ladder.step20.roles import Roles
 
+Decode: TypeAlias = "Callable[[Cta[Roles[DecodingGeometry]], Tile, dsl.Int32, dsl.Int32], None]"
+"""Rewrites a tile's B as FP16, from a slot of the ring to an address."""
+
 
 @dsl.jit
-def load_and_decode_b(cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32) -> None:
+def load_and_decode_b(
+    cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32, decode: Decode | None = None
+) -> None:
     if warp < GROUP_WARPS:
-        decode_b(cta)
+        decode_b(cta, decode)
     elif warp == GROUP_WARPS and thread.elect():
         run_loader(cta)
 
@@ -35,7 +43,7 @@ def load_packed(
 
 
 @dsl.jit
-def decode_b(cta: Cta[Roles[DecodingGeometry]]) -> None:
+def decode_b(cta: Cta[Roles[DecodingGeometry]], decode: Decode | None = None) -> None:
     """wgmma reads B only from shared memory, so each thread rewrites one row there as FP16."""
     rings = cta.rings
     packed, decoded = Cursor.start(), Cursor.start()
@@ -44,7 +52,12 @@ def decode_b(cta: Cta[Roles[DecodingGeometry]]) -> None:
         for _ in range(0, cta.args.k, cta.roles.geometry.stage_k):
             rings.operands.wait_ready(packed)
             rings.decoded.wait_free(decoded)
-            decode_row(cta, packed.slot, cta.shared.b_decoded[decoded.slot])
+            destination = cta.shared.b_decoded[decoded.slot]
+            if dsl.const_expr(decode is None):
+                decode_row(cta, packed.slot, destination)
+            else:
+                assert decode
+                decode(cta, tile, packed.slot, destination)
             memory.fence_for_async_readers()
             mbarrier.arrive_for_warp(rings.decoded.ready(decoded))
             mbarrier.arrive_for_warp(rings.operands.free(packed))

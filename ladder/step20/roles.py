@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from common.device import dsl, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.schedule import RowMajor, Tile
+from common.device.shared import SharedPlan
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem
-from common.runtime.tensor_map import TensorMap
-from ladder.step20.geometry import STORE_COLUMNS, STORE_ROWS, Geometry
+from ladder.step20.geometry import Geometry
+from ladder.step20.host import Persistent, Upright
 
 Shape = TypeVar("Shape", bound=Geometry)
 Slabs: TypeAlias = list[wgmma.Accumulator]
@@ -48,6 +49,12 @@ class Roles(dsl.Fixed, Generic[Shape]):
     store: Callable[[Cta[Roles[Shape]], dsl.Int32, Tile, Slabs, dsl.Float32], None]
     schedule: RowMajor
     output: str = "f16"
+    orientation: Upright = field(default_factory=Upright)
+    grid: Persistent = field(default_factory=Persistent)
+
+    @property
+    def shared(self) -> SharedPlan:
+        return self.geometry.shared.with_buffers(self.schedule.buffers())
 
     def kernels(self) -> dict[str, Kernel]:
         parameters = {
@@ -63,19 +70,18 @@ class Roles(dsl.Fixed, Generic[Shape]):
             self,
             parameters,
             threads=self.geometry.threads,
-            shared_bytes=self.geometry.shared.bytes,
+            shared_bytes=self.shared.bytes,
             cluster=self.geometry.cluster,
         )
-        return {**self.operands.kernels(), "gemm": gemm}
+        return {**self.operands.kernels(), **self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:
+        problem = self.orientation.orient(problem)
         before, operands = self.operands.prepare(problem, self.geometry)
         args = {
             **operands,
-            "c": TensorMap(problem.c, box=(STORE_ROWS, STORE_COLUMNS), swizzle=wgmma.ROW_BYTES),
+            "c": self.orientation.output_map(problem.c),
             **problem.tensor_scales(),
-            "k": problem.k,
-            **self.schedule.arguments(*problem.tiles(self.geometry)),
+            **self.schedule.arguments_for(problem, self.geometry),
         }
-        ctas = problem.persistent_ctas(self.geometry)
-        return [*before, Launch("gemm", ctas, args, dependent=bool(before))]
+        return [*before, self.grid.launch(problem, self.geometry, args, dependent=bool(before))]

@@ -52,27 +52,36 @@ class ExpandedOperands(dsl.Fixed):
 
     def expansion(self, *operands: NVFP4Tensor) -> tuple[Launch, list[torch.Tensor]]:
         """One launch for one or two operands, and the matrices that it will fill."""
-        matrices = [_describe(operand) for operand in operands]
+        matrices = [_describe(*self.flatten(operand)) for operand in operands]
         ctas = [ceil_div(matrix["words"], self.threads * self.thread_words) for matrix in matrices]
         args = {
             f"{name}_{part}": value
             for name, matrix in zip(_MATRICES, (matrices[0], matrices[-1]), strict=True)
             for part, value in matrix.items()
         }
-        launch = Launch("expand", sum(ctas), {**args, "first_ctas": ctas[0]})
-        return launch, [matrix["values"] for matrix in matrices]
+        values = [matrix["values"] for matrix in matrices]
+        launch = Launch("expand", sum(ctas), {**args, "first_ctas": ctas[0]}, scratch=(*values,))
+        return launch, values
+
+    def flatten(self, operand: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The codes and the scales, as `read` needs them."""
+        codes = operand.codes
+        if not codes.is_contiguous() or codes.data_ptr() % 4:
+            codes = codes.clone(memory_format=torch.contiguous_format)
+        return codes, operand.repacked_scales(torch.Tensor.contiguous)
+
+    def read(self, codes: dsl.Int64, scales: dsl.Int64, index: dsl.Int64) -> list[dsl.Int32]:
+        """What goes into the matrix's 8 values number `index`."""
+        word = memory.load_global(codes + 4 * index)
+        return [word, memory.load_global(scales + index // BLOCK_WORDS, "u8")]
+
+    def decode(self, index: dsl.Int64, packed: list[dsl.Int32]) -> list[dsl.Int32]:
+        return true_values(*packed)
 
 
-def _describe(operand: NVFP4Tensor) -> dict[str, Any]:
-    codes = operand.codes
-    if not codes.is_contiguous() or codes.data_ptr() % 4:
-        codes = codes.clone(memory_format=torch.contiguous_format)
-    return {
-        "words": codes.numel() // 4,
-        "codes": codes,
-        "scales": operand.repacked_scales(torch.Tensor.contiguous),
-        "values": codes.new_empty(operand.shape, dtype=torch.float16),
-    }
+def _describe(codes: torch.Tensor, scales: torch.Tensor) -> dict[str, Any]:
+    values = codes.new_empty((len(codes), 2 * codes.shape[1]), dtype=torch.float16)
+    return {"words": codes.numel() // 4, "codes": codes, "scales": scales, "values": values}
 
 
 @dsl.jit
@@ -90,7 +99,6 @@ def expand(sizes: ExpandedOperands, args: Any) -> None:
         )
 
 
-@dsl.jit
 def expand_words(
     sizes: ExpandedOperands,
     cta: dsl.Int32,
@@ -102,14 +110,26 @@ def expand_words(
     """Neighbouring threads read neighbouring words of 8 codes, and write 16 bytes for each."""
     first = dsl.Uint64(cta) * (sizes.threads * sizes.thread_words) + dsl.Uint64(thread.index())
     indices = [first + turn * sizes.threads for turn in range(sizes.thread_words)]
+    expand_at(sizes, indices, count, codes, scales, values)
+
+
+@dsl.jit
+def expand_at(
+    sizes: ExpandedOperands,
+    indices: list[dsl.Int64],
+    count: dsl.Int64,
+    codes: dsl.Int64,
+    scales: dsl.Int64,
+    values: dsl.Int64,
+) -> None:
+    """Expand the words at those `indices` that are below `count`."""
     # Threads past the end read the last word, so that no branch stands between the loads.
     readable = [dsl.min(index, dsl.Uint64(count - 1)) for index in indices]
-    words = [memory.load_global(codes + 4 * index) for index in readable]
-    scale_bytes = [memory.load_global(scales + index // BLOCK_WORDS, "u8") for index in readable]
+    packed = [sizes.read(codes, scales, index) for index in readable]
 
-    for turn in dsl.range_constexpr(sizes.thread_words):
+    for turn in dsl.range_constexpr(len(indices)):
         if indices[turn] < count:
-            pairs = true_values(words[turn], scale_bytes[turn])
+            pairs = sizes.decode(indices[turn], packed[turn])
             memory.store_global_16_bytes(values + 16 * indices[turn], pairs)
 
 

@@ -1,0 +1,37 @@
+"""The host's two roles: which way round the product is computed, and on how many CTAs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from common.device import dsl, wgmma
+from common.runtime.launch import Launch
+from common.runtime.operands import Problem
+from common.runtime.tensor_map import TensorMap
+from ladder.step20.geometry import STORE_COLUMNS, STORE_ROWS, Geometry
+
+
+@dataclass(frozen=True)
+class Upright(dsl.Fixed):
+    """The kernel's A and B are the caller's."""
+
+    def orient(self, problem: Problem) -> Problem:
+        return problem
+
+    def output_map(self, c: torch.Tensor) -> TensorMap:
+        return TensorMap(c, box=(STORE_ROWS, STORE_COLUMNS), swizzle=wgmma.ROW_BYTES)
+
+
+@dataclass(frozen=True)
+class Persistent(dsl.Fixed):
+    """One CTA on each SM, which walks all of K for each of its tiles."""
+
+    def launch(
+        self, problem: Problem, geometry: Geometry, args: Mapping[str, Any], dependent: bool
+    ) -> Launch:
+        ctas = problem.persistent_ctas(geometry)
+        return Launch("gemm", ctas, {**args, "k": problem.k}, dependent)
