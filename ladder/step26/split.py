@@ -1,0 +1,52 @@
+"""One cluster for each tile. Its CTAs take equal stretches of K, in the order of their ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from common.device import dsl
+from common.device.cta import Cta
+from common.device.ring import Cursor
+from common.device.schedule import Tile
+from common.runtime.launch import Launch
+from common.runtime.operands import Problem
+from common.sizes import ceil_div
+from ladder.step20.geometry import DecodingGeometry, Geometry
+from ladder.step20.host import Persistent
+from ladder.step20.producers import load_packed
+from ladder.step20.roles import Roles
+
+
+@dataclass(frozen=True)
+class SplitK(Persistent):
+    """The cluster's size is an attribute of the launch, so one build serves every split."""
+
+    most: int = 8
+    """The largest cluster that every Hopper GPU can launch."""
+    dependent: bool = False
+    """Start while the launch before, whoever's it is, still runs."""
+
+    def split(self, tiles: int, stages: int, sm_count: int) -> int:
+        """As many CTAs for a tile as there are SMs to spare, and none left with nothing to do."""
+        # A cluster must fit in one GPC. Pairs fill any, but larger ones leave up to a quarter idle.
+        pair, more = min(2, sm_count // tiles), sm_count * 3 // 4 // tiles
+        wanted = min(self.most, max(1, pair, more))
+        return ceil_div(stages, ceil_div(stages, wanted))
+
+    def launch(
+        self, problem: Problem, geometry: Geometry, args: Mapping[str, Any], dependent: bool
+    ) -> Launch:
+        (rows, columns), stages = problem.tiles(geometry), ceil_div(problem.k, geometry.stage_k)
+        split = self.split(rows * columns, stages, problem.sm_count)
+        # To the kernel, K is one stretch. The last may run past the end, where TMA reads zeros.
+        k = ceil_div(stages, split) * geometry.stage_k
+        ctas, dependent = rows * columns * split, dependent or self.dependent
+        return Launch("gemm", ctas, {**args, "k": k}, dependent, cluster=split)
+
+
+def load_own_stretch(
+    cta: Cta[Roles[DecodingGeometry]], tile: Tile, k: dsl.Int32, cursor: Cursor
+) -> None:
+    load_packed(cta, tile, cta.rank * cta.args.k + k, cursor)
