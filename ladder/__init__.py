@@ -19,6 +19,7 @@ from common.runtime.targets import UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
 from ladder.benchmark import bench
 from ladder.catalog import load, steps
+from ladder.dispatch import best_step, gemm
 from ladder.step import Step
 from ladder.tuning.search import tune
 
@@ -32,9 +33,11 @@ __all__ = [
     "UnsupportedGPUError",
     "VerificationError",
     "bench",
+    "best_step",
     "emulate",
     "emulate_cute",
     "from_torchao",
+    "gemm",
     "load",
     "load_checkpoint",
     "quantize",

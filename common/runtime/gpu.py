@@ -14,6 +14,9 @@ from common.runtime.launch import Argument, Kernel, Launch
 from common.runtime.targets import Target, UnsupportedGPUError, target_for
 from common.runtime.tensor_map import SWIZZLES, TensorMap
 from common.runtime.toolchain import Build
+from common.sizes import round_up
+
+_MAP_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Gpu:
     capability: tuple[int, int]
     sm_count: int
     l2_bytes: int
+    shared_bytes: int = 0
+    """The most shared memory that one CTA may ask for, or 0 if that is not known."""
 
     @property
     def target(self) -> Target | None:
@@ -42,9 +47,10 @@ def current_gpu() -> Gpu | None:
 
 @functools.cache
 def gpu_at(index: int) -> Gpu:
-    found = torch.cuda.get_device_properties(index)
+    found: Any = torch.cuda.get_device_properties(index)
     capability = (found.major, found.minor)
-    return Gpu(index, found.name, capability, found.multi_processor_count, found.L2_cache_size)
+    sizes = found.L2_cache_size, found.shared_memory_per_block_optin
+    return Gpu(index, found.name, capability, found.multi_processor_count, *sizes)
 
 
 @functools.cache
@@ -69,39 +75,95 @@ def driver_version() -> tuple[int, int]:
     return version // 1000, version % 1000 // 10
 
 
+class Call:
+    """One launch, encoded for the driver. It may be repeated, with its tensors moved."""
+
+    def __init__(
+        self,
+        image: bytes,
+        entry: str,
+        gpu: Gpu,
+        *,
+        grid: int,
+        block: int,
+        args: Sequence[Argument],
+        cluster: int = 1,
+        shared_bytes: int = 0,
+        dependent: bool = False,
+    ) -> None:
+        if 0 < gpu.shared_bytes < shared_bytes:
+            raise UnsupportedGPUError(
+                f"kernel {entry} needs {shared_bytes:,} bytes of shared memory, and {gpu} allows "
+                f"{gpu.shared_bytes:,}. Use a smaller tile or fewer stages"
+            )
+        self._cuda = cuda = driver()
+        with torch.cuda.device(gpu.index):
+            checked(cuda.cuCtxSetCurrent(_context(gpu.index)))
+            self._function = _load(image, entry, shared_bytes, gpu.index)
+            encoded = [_encode(arg) for arg in args]
+
+        self._config = config = cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
+        config.sharedMemBytes = shared_bytes
+        if attributes := _attributes(cluster, dependent):
+            config.attrs, config.numAttrs = attributes, len(attributes)
+
+        # Each argument gets the size and the alignment of the largest, a tensor map.
+        self._values = ctypes.create_string_buffer((len(args) + 1) * _MAP_BYTES)
+        first = round_up(ctypes.addressof(self._values), _MAP_BYTES)
+        places = [first + index * _MAP_BYTES for index in range(len(args))]
+        for place, value in zip(places, encoded, strict=True):
+            ctypes.memmove(place, value, len(value))
+        self._places = (ctypes.c_void_p * len(args))(*places)
+
+        self.addresses: dict[int, int] = {}
+        """Where each argument that is a tensor, or a map of one, lay when it was encoded."""
+        self._maps, self._pointers = {}, {}
+        for index, arg in enumerate(args):
+            if isinstance(arg, TensorMap):
+                self.addresses[index] = arg.tensor.data_ptr()
+                self._maps[index] = cuda.CUtensorMap(_ptr=places[index])
+            elif isinstance(arg, torch.Tensor):
+                self.addresses[index] = arg.data_ptr()
+                self._pointers[index] = ctypes.c_uint64.from_address(places[index])
+
+    def move(self, index: int, address: int) -> None:
+        """Point an argument at another tensor of the same layout."""
+        if index in self._pointers:
+            self._pointers[index].value = address
+        elif (result := self._cuda.cuTensorMapReplaceAddress(self._maps[index], address))[0]:
+            checked(result)
+
+    def start(self, stream: int) -> None:
+        self._config.hStream = stream
+        places = ctypes.addressof(self._places)
+        if (result := self._cuda.cuLaunchKernelEx(self._config, self._function, places, 0))[0]:
+            checked(result)
+
+
+def encode(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> Call:
+    return Call(build.cubin, build.entry, gpu, **kernel.bind(launch), dependent=launch.dependent)
+
+
 def run(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> None:
     execute(build.cubin, build.entry, gpu, **kernel.bind(launch), dependent=launch.dependent)
 
 
-def execute(
-    image: bytes,
-    entry: str,
-    gpu: Gpu,
-    *,
-    grid: int,
-    block: int,
-    args: Sequence[Argument],
-    cluster: int = 1,
-    shared_bytes: int = 0,
-    dependent: bool = False,
-) -> None:
-    """Launch a kernel of a cubin, or of PTX that the driver can compile, as `emulate` would."""
-    cuda = driver()
+def execute(image: bytes, entry: str, gpu: Gpu, **settings: Any) -> None:
+    """Launch a kernel of a cubin, or of PTX that the driver can compile, as `emulate` would.
+
+    The settings are those of `Call`.
+    """
     with torch.cuda.device(gpu.index):
-        checked(cuda.cuCtxSetCurrent(_context(gpu.index)))  # A new thread starts with none.
-        function = _load(image, entry, shared_bytes, gpu.index)
+        Call(image, entry, gpu, **settings).start(current_stream(gpu.index))
 
-        config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
-        config.sharedMemBytes = shared_bytes
-        config.hStream = torch.cuda.current_stream(gpu.index).cuda_stream
-        if attributes := _attributes(cluster, dependent):
-            config.attrs, config.numAttrs = attributes, len(attributes)
 
-        values = [ctypes.create_string_buffer(_encode(arg)) for arg in args]
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        checked(cuda.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0))
+def current_stream(index: int) -> int:
+    """torch's stream on the current device, `index`, with the driver made ready to launch there."""
+    checked(driver().cuCtxSetCurrent(_context(index)))  # A new thread starts with none.
+    # torch.cuda.current_stream takes as long as a launch does.
+    return torch._C._cuda_getCurrentRawStream(index)
 
 
 @functools.cache
@@ -181,4 +243,4 @@ def encode_tensor_map(
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
-    return ctypes.string_at(encoded.getPtr(), 128)
+    return ctypes.string_at(encoded.getPtr(), _MAP_BYTES)

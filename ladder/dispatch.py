@@ -1,0 +1,85 @@
+"""`ladder.gemm`: the best step for a GPU and a shape, at little cost to the host."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
+from common.runtime import gpu as runtime
+from common.runtime.gpu import Gpu
+from common.runtime.targets import TARGETS, Target, UnsupportedGPUError
+from common.sizes import Shape
+from ladder import catalog, plans, step16
+from ladder.hopper import choice
+from ladder.step import OUTPUTS, Step
+from ladder.verification import checked_shape
+
+
+def gemm(
+    a: NVFP4Tensor,
+    b: NVFP4Tensor,
+    *,
+    out: torch.Tensor | None = None,
+    dtype: torch.dtype = torch.float16,
+) -> torch.Tensor:
+    """`a @ b.T` in FP16 or BF16, by the best step for the operands' GPU and for the shape.
+
+    It runs on torch's current stream, and may be captured in a CUDA graph. CPU tensors go to the
+    emulator. `out` must have the type `dtype`.
+    """
+    key = plans.key(a, b, dtype)
+    if (plan := plans.kept.get(key)) and (out is None or plan.writes_to(out)):
+        return plan.run(a, b, out)
+
+    shape = product_shape(a, b)
+    gpu = runtime.gpu_at(a.device.index) if a.codes.is_cuda else None
+    step = best_step(shape, gpu).variant(gpu.target if gpu else None, dtype)
+    if isinstance(out, torch.Tensor) and out.dtype in OUTPUTS and out.dtype != dtype:
+        raise TypeError(
+            f"out is {out.dtype} and dtype is {dtype}. To fill it, pass dtype=out.dtype"
+        )
+    c = step(a, b, out=out, races=False)
+    if gpu and key and key not in plans.kept:
+        plans.keep(key, step, a, b, c, gpu)
+    return c
+
+
+def best_step(shape: Shape, gpu: Gpu | None = None) -> Step:
+    """The step, with its tile, that `gemm` runs for (M, N, K) on `gpu`, or else in the emulator."""
+    shape = checked_shape(shape)
+    if gpu is None:
+        return catalog.load("step00")  # It emulates fastest, since no operand enters a register.
+    if gpu.target is None:
+        known = ", ".join(target.gpus for target in TARGETS)
+        raise UnsupportedGPUError(
+            f"no step runs on {gpu}. The ladders are for {known}. The emulator runs the same "
+            'kernels on any CPU: pass tensors moved with .to("cpu")'
+        )
+    if gpu.target.family == "Hopper":
+        return choice.best_step(shape, gpu.sm_count)
+    if gpu.target.family == "SM120":
+        return step16.best_step(shape, gpu)
+    return _highest_step(gpu.target)
+
+
+def steps_on(target: Target) -> list[Step]:
+    """All that `gemm` may run on a Hopper or tcgen05 GPU, in both types of output."""
+    if target.family == "Hopper":
+        steps = [candidate.step for candidate in choice.CANDIDATES]
+    elif target.family == "tcgen05":
+        steps = [_highest_step(target)]
+    else:
+        steps = []  # SM120's tile is tuned, so it is built when it is first used.
+    return [step.variant(target, dtype) for step in steps for dtype in OUTPUTS]
+
+
+def forget_plans() -> None:
+    """Make `gemm` choose its steps afresh."""
+    plans.kept.clear()
+
+
+@functools.cache
+def _highest_step(target: Target) -> Step:
+    return [step for step in catalog.steps() if target in step.targets][-1]

@@ -1,0 +1,1 @@
+"""What spans the Hopper steps: the choice between them, the ideas that lost, and our records."""

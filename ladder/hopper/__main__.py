@@ -1,0 +1,56 @@
+"""Take the Hopper measurements, or write the tables that quote them."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from common.bench import records
+from common.runtime.gpu import current_gpu
+from common.runtime.targets import UnsupportedGPUError
+from ladder import step24
+from ladder.hopper import measurements, tables, traffic
+
+_NAMES = [*measurements.MEASUREMENTS, "traffic", "host"]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m ladder.hopper", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    taking = commands.add_parser("measure", help="on an H100 or H200")
+    taking.add_argument("names", nargs="+", choices=_NAMES)
+    taking.add_argument("--out", type=Path, default=records.results_folder())
+    writing = commands.add_parser("tables", help="from the records in data/measured")
+    writing.add_argument("files", nargs="*", type=Path, default=["README.md", "docs/hopper.md"])
+    args = parser.parse_args(argv)
+
+    for item in args.names if args.command == "measure" else args.files:
+        try:
+            print(measure(item, args.out) if args.command == "measure" else write(Path(item)))
+        except (OSError, ValueError, UnsupportedGPUError) as error:
+            parser.exit(1, f"{item}: {error}\n")
+
+
+def measure(name: str, folder: Path) -> str:
+    step24.STEP.target_on(gpu := current_gpu())
+    assert gpu
+    if name == "host":
+        shapes = (measurements.THIN[1], measurements.THIN[2], measurements.CUBES[1])
+        return "\n".join(f"{s}: {measurements.host_microseconds(s):.1f} µs a call" for s in shapes)
+    if name == "traffic":
+        path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(traffic.measure(gpu), indent=1) + "\n", encoding="utf-8")
+    else:
+        path = measurements.MEASUREMENTS[name].take().save(folder)
+    return f"Saved {name} in {path}"
+
+
+def write(path: Path) -> str:
+    tables.write(path)
+    return f"Wrote the tables of {path}"
+
+
+if __name__ == "__main__":
+    main()

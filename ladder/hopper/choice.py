@@ -1,0 +1,80 @@
+"""Which Hopper step, with which tile, is fastest for a shape.
+
+Tiles run in waves, so the winner is mostly the tile that fills its last wave best. Each candidate
+has three costs, fitted to its measured times on an H100.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from common.runtime.operands import count_tiles
+from common.sizes import Shape, ceil_div
+from ladder import step24, step25, step26, step27
+from ladder.step import Step
+from ladder.step25.orientation import Swapped
+from ladder.step26.split import SplitK
+
+_MICROSECONDS_A_BYTE = 1 / 2.9e6
+_PACKED_BYTES, _PASS_BYTES = 9 / 16, 41 / 16
+"""What memory moves for each value: to read it, and to expand it."""
+
+
+class Candidate(NamedTuple):
+    """A step, and its costs in µs."""
+
+    step: Step
+    launch: float
+    wave: float
+    per_1024_k: float
+
+    def microseconds(self, shape: Shape, sm_count: int) -> float:
+        roles: Any = self.step.roles
+        (m, n, k), geometry = shape, roles.geometry
+        if isinstance(roles.orientation, Swapped):
+            m, n = n, m
+        tiles = math.prod(count_tiles(m, n, geometry))
+        waves = ceil_div(tiles, max(1, sm_count // geometry.cluster))
+        if isinstance(roles.grid, SplitK):
+            split, before = roles.grid.split(tiles, ceil_div(k, geometry.stage_k), sm_count), 0.0
+        else:
+            head = roles.operands.first_wave_rows(m, n, geometry, sm_count)
+            split, before = 1, head * k * _PASS_BYTES * _MICROSECONDS_A_BYTE
+        work = waves * (self.wave + k / split / 1024 * self.per_1024_k)
+        return self.launch + before + max(work, (m + n) * k * _PACKED_BYTES * _MICROSECONDS_A_BYTE)
+
+
+def resized(step: Step, **sizes: int) -> Step:
+    """A step with another tile. The tests verify those below, so they need no rehearsal."""
+    roles: Any = step.roles
+    tile = replace(roles.geometry, **sizes)
+    name = f"{step.name} {tile.tile_m}×{tile.tile_n}"
+    return replace(step, name=name, roles=replace(roles, geometry=tile))
+
+
+CANDIDATES = (
+    Candidate(step24.STEP, 2.6, 3.9, 9.0),
+    Candidate(step25.STEP, 2.6, 4.5, 9.0),
+    Candidate(resized(step25.STEP, tile_n=224), 3.2, 3.7, 8.03),
+    Candidate(resized(step25.STEP, tile_n=192, stages=6), 3.5, 3.2, 6.9),
+    Candidate(resized(step25.STEP, tile_n=160, stages=7), 3.2, 2.8, 5.91),
+    Candidate(resized(step25.STEP, tile_n=128, stages=8), 3.9, 2.1, 5.38),
+    Candidate(step26.STEP, 3.7, 2.7, 6.8),
+    Candidate(resized(step26.STEP, tile_n=64, stages=8), 3.4, 1.8, 4.62),
+    Candidate(step27.STEP, 0.8, 2.0, 1.41),
+    Candidate(resized(step27.STEP, tile_n=32), 1.2, 2.2, 1.85),
+    Candidate(resized(step27.STEP, tile_m=32), 0.2, 1.8, 0.99),
+    Candidate(resized(step27.STEP, tile_m=32, tile_n=32), 0.6, 1.9, 1.21),
+)
+
+THIN_ROWS = 128
+"""Up to this M nothing is expanded, so a product needs no memory but C."""
+
+
+def best_step(shape: Shape, sm_count: int) -> Step:
+    if 0 in shape:
+        return step27.STEP  # Nothing is launched.
+    allowed = [c for c in CANDIDATES if shape[0] > THIN_ROWS or len(c.step.kernels) == 1]
+    return min(allowed, key=lambda candidate: candidate.microseconds(shape, sm_count)).step
