@@ -46,10 +46,8 @@ def fill(record: Record, steps: Sequence[str], job: Job, after_row: Callable[[Ro
             record.add_row(Row(step, "interrupted"))
             raise
         if timed:
-            row = dataclasses.replace(
-                row, baselines=tuple(r for r in timed.results if r.kind == "baseline")
-            )
-            record.data = timed.data
+            beside = tuple(result for result in timed.results if result.kind == "baseline")
+            row, record.data = dataclasses.replace(row, baselines=beside), timed.data
         record.add_row(row, timed.results if timed else ())
         after_row(row)
 

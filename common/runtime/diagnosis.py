@@ -112,7 +112,7 @@ def _software_obstacle(machine: Machine) -> Obstacle | None:
 
 
 def torch_advice(machine: Machine) -> Obstacle | None:
-    """For a GPU that works: a torch whose cuBLAS is no fair rival, or lacks the GPU altogether."""
+    """For a GPU that works: a torch whose cuBLAS is no fair rival."""
     if machine.torch_cuda and int(machine.torch_cuda.partition(".")[0]) < _NEEDED_CUDA[0]:
         return Obstacle(
             f"torch is built for CUDA {machine.torch_cuda}, so the baseline is an older cuBLAS",

@@ -66,16 +66,17 @@ def run(args: argparse.Namespace, output: Output) -> int:
     job = report.Job(shapes, protocol.QUICK if args.quick else protocol.STANDARD, args.time_limit)
     record = benchmark.new_record(gpu, job.protocol, None)
     output.summary(f"Verifying and timing {len(steps)} steps on {gpu}", gpu=record.gpu)
+    if advice := diagnosis.torch_advice(diagnosis.inspect_machine()):
+        output.warning(str(advice))
+    bar = tqdm(total=len(steps), desc="Reporting", unit="step", leave=False, disable=None)
+
+    def keep(row: Row) -> None:
+        record.save(args.out)
+        output.summary(_describe(row))
+        bar.update()
+
     try:
-        with tqdm(
-            total=len(steps), desc="Reporting", unit="step", leave=False, disable=None
-        ) as bar:
-
-            def keep(row: Row) -> None:
-                record.save(args.out)
-                output.summary(_describe(row))
-                bar.update()
-
+        with bar:
             report.fill(record, [step.name for step in steps], job, keep)
     finally:
         _conclude(record, args.out, output)
@@ -98,11 +99,13 @@ def _checked_shapes(shapes: Sequence[Shape], steps: list[Step], gpu: runtime.Gpu
 
 
 def _describe(row: Row) -> str:
-    verdict = {"timed": "is right, and was timed", "wrong": "is WRONG"}.get(
-        row.outcome, row.outcome
-    )
-    cause = f": {row.cause}" if row.cause else ""
-    return "\n  warning: ".join([f"{row.step} {verdict}{cause}", *row.warnings])
+    if row.outcome == "timed":
+        verdict = "is right, and was timed"
+    elif row.outcome == "wrong":
+        verdict = f"is WRONG: {row.cause}"
+    else:
+        verdict = f"{'passed verify, and then ' * row.verified}{row.outcome}: {row.cause}"
+    return "\n  warning: ".join([f"{row.step} {verdict}", *row.warnings])
 
 
 def _conclude(record: Record, folder: Path, output: Output) -> None:
@@ -120,7 +123,7 @@ def _conclude(record: Record, folder: Path, output: Output) -> None:
         output.result(**dataclasses.asdict(row), timings=timings)
     output.summary(
         f"\n{throughput.table(record)}\n\nThe record is {path}, and the plot is {plot}\n"
-        f"Notebooks plot it when LADDER_RESULTS is {folder.resolve()}",
+        "The notebooks plot it from results/ beside their folder, or from LADDER_RESULTS",
         record=path,
         plot=plot,
     )
