@@ -24,3 +24,14 @@ def blocks(x: torch.Tensor, quantized: NVFP4Tensor, row: int = 0, count: int = 3
     axes.set(xlabel="position along K", ylabel="value")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
     return picture
+
+
+def row_errors(exact: torch.Tensor, outputs: dict[str, torch.Tensor]) -> Picture:
+    """How far each token's outputs are from the exact ones, for two ways of computing them."""
+    picture, axes = canvas("The error of each token's output", 3.4)
+    for (name, output), colour, marker in zip(outputs.items(), (BLUE, ORANGE), "os", strict=False):
+        errors = 100 * (output - exact).norm(dim=1) / exact.norm(dim=1)
+        axes.plot(errors, marker, color=colour, markersize=4, label=name)
+    axes.set(xlabel="token", ylabel="error, % of the output's norm", ylim=(0, None))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+    return picture
