@@ -33,6 +33,8 @@ def execute(notebook: Any, folder: Path, **environment: str) -> Any:
     manager = client.create_kernel_manager()
     manager.kernel_spec_manager.kernel_dirs = []
     with tempfile.TemporaryDirectory() as no_records:
+        if os.name == "posix":  # No ports, for which kernels started together would race.
+            manager.transport, manager.ip = "ipc", str(Path(no_records, "kernel"))
         settings = {"LADDER_CACHE": str(cache_folder().resolve()), "LADDER_RESULTS": no_records}
         return client.execute(env={**os.environ, **settings, **environment})
 

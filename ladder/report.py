@@ -18,7 +18,7 @@ from common.bench import records
 from common.bench.protocol import Protocol
 from common.bench.records import Record, Row
 from common.sizes import Shape
-from ladder.report_worker import STARTING, WAITING, Progress
+from ladder.report_worker import LOG, STARTING, WAITING, Progress
 
 _WORKER = ("-m", "ladder.report_worker")
 _START_SECONDS = 120
@@ -55,7 +55,7 @@ def fill(record: Record, steps: Sequence[str], job: Job, after_row: Callable[[Ro
 def _run_step(step: str, job: Job) -> tuple[Row, Record | None]:
     with tempfile.TemporaryDirectory(prefix="ladder-report-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        with (folder / "log").open("wb") as log:
+        with (folder / LOG).open("wb") as log:
             process = _start(step, job, folder, log.fileno())
         try:
             overran = _wait(process, folder, job.time_limit)
@@ -72,7 +72,8 @@ def _run_step(step: str, job: Job) -> tuple[Row, Record | None]:
             cause = f"it was stopped at the limit of {job.time_limit:g} s while {progress.stage}"
             return dataclasses.replace(row, outcome="hung", cause=cause), None
         cause = f"its process {_ending(process.returncode)} while {progress.stage}"
-        if last_words := (folder / "log").read_text("utf-8", "replace").strip().splitlines():
+        said = (folder / LOG).read_bytes()[progress.logged :].decode(errors="replace")
+        if last_words := said.strip().splitlines():
             cause += f". It last said: {last_words[-1][:300]}"
         return dataclasses.replace(row, outcome="crashed", cause=cause), None
 

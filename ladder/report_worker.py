@@ -24,6 +24,7 @@ from common.runtime import gpu as runtime
 from common.sizes import Shape
 from ladder import benchmark, catalog
 
+LOG = "log"
 STARTING, WAITING = "starting", "waiting for the GPU"
 
 _LARGE_SHAPE: Shape = (4100, 4112, 4112)
@@ -39,6 +40,8 @@ class Progress:
     outcome: Outcome = "not run"
     cause: str = ""
     warnings: list[str] = field(default_factory=list)
+    logged: int = 0
+    """The bytes that the process had printed when this stage began."""
 
     @staticmethod
     def read(folder: Path) -> Progress:
@@ -47,7 +50,7 @@ class Progress:
         return Progress(**json.loads(lines[-1])) if lines else Progress()
 
     def update(self, folder: Path, **changes: Any) -> None:
-        vars(self).update(changes)
+        vars(self).update(changes, logged=(folder / LOG).stat().st_size)
         with (folder / "progress").open("ab") as file:
             file.write(json.dumps(dataclasses.asdict(self)).encode() + b"\n")
 

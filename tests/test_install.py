@@ -75,9 +75,13 @@ def test_a_handed_out_cache_serves_a_machine_with_no_compiler(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("LADDER_CACHE", "handout")
-    monkeypatch.setattr(catalog, "steps", lambda: [ladder.load(0).but()])  # It has no builds yet.
-    assert cli.main(["build", "--notebooks"]) == 0
+    monkeypatch.setattr(catalog, "load", lambda name: ladder.load(0).but())  # With no builds yet.
+    assert cli.main(["build", "0", "--notebooks"]) == 0
     shutil.copytree(tmp_path / "handout", tmp_path / "copy")
     assert student(variant).returncode == 0
     can = doctor()
     assert (can["notebooks"], can["compile"]) == (True, False)
+
+    (tmp_path / "copy" / "notebooks.txt").unlink()  # As if plain `ladder build` had made it.
+    can = doctor()
+    assert (can["emulate"], can["notebooks"]) == (True, False)

@@ -8,9 +8,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from common.runtime.cache import cache_folder
-from ladder import notebooks
+from common.runtime.targets import TARGETS
+from ladder import dispatch, notebooks
 from ladder.commands import arguments
 from ladder.commands.output import SUCCESS, Output
+from ladder.step import OUTPUTS
 
 EXAMPLES = """\
   ladder build
@@ -35,17 +37,21 @@ def run(args: argparse.Namespace, output: Output) -> int:
     paths = notebooks.find(args.notebooks) if args.notebooks else []
     if paths:
         arguments.check_writable(cache_folder(), "Set LADDER_CACHE to another folder")
-    jobs = [(s, kernel, target) for s in steps for kernel in s.kernels for target in s.targets]
+    variants = [step.variant(target) for step in steps for target in step.targets]
+    if not args.steps:  # Also the other tiles and types that ladder.gemm may choose.
+        variants += [step for target in TARGETS for step in dispatch.steps_on(target)]
+    jobs = [(s, kernel, s.targets[0]) for s in dict.fromkeys(variants) for kernel in s.kernels]
     for step, kernel, target in tqdm(
         jobs, desc="Building", unit="kernel", leave=False, disable=None
     ):
-        build = step.build(kernel, target)
+        build, output_type = step.build(kernel, target), OUTPUTS[step.dtype]
         output.result(
-            f"{step.name} {kernel:<6} for {target.name}: {build.registers} registers, "
-            f"{build.spill_bytes} bytes of spills",
+            f"{step.name} {kernel:<6} for {target.name}{' in BF16' * (output_type == 'bf16')}: "
+            f"{build.registers} registers, {build.spill_bytes} bytes of spills",
             step=step.name,
             kernel=kernel,
             target=target.name,
+            output=output_type,
             registers=build.registers,
             spill_bytes=build.spill_bytes,
         )

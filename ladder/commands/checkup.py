@@ -47,6 +47,8 @@ def examine() -> Iterator[Finding]:
     yield (compiler := _guarded("Compiler", _compiler, "limited"))
     can_compile = compiler.state == "ok"
     yield _guarded("Build cache", lambda: _cache(can_compile), "broken")
+    if not can_compile:
+        yield _guarded("Variants", _variants, "broken")
     yield _guarded("Emulator", _emulator, "broken")
     yield _guarded("Jupyter", _jupyter, "broken")
     yield _guarded("GPU", _gpu, "limited")
@@ -110,12 +112,18 @@ def _cache(can_compile: bool) -> Finding:
     found = f"{folder} holds {held} of {len(steps)} steps"
     if held < len(steps):
         return Finding("Build cache", "broken", f"{found}, and nothing can compile", _HANDED_OUT)
+    return Finding("Build cache", "ok", found)
+
+
+def _variants() -> Finding:
+    """Notebooks build variants of the steps, so with no compiler the cache needs those too."""
+    folder = cache.cache_folder()
     if not (folder / NOTEBOOKS_STAMP).exists():
-        return Finding("Build cache", "broken", f"{found}, but not their variants", _HANDED_OUT)
+        return Finding("Variants", "broken", "the cache lacks the notebooks' own", _HANDED_OUT)
     if not folder.is_absolute():
-        remedy = f"Set LADDER_CACHE to {folder.resolve()}"
-        return Finding("Build cache", "broken", f"{found}, but not from another folder", remedy)
-    return Finding("Build cache", "ok", f"{found}, and the notebooks' variants")
+        found = "a notebook runs in its own folder, and would not find the cache"
+        return Finding("Variants", "broken", found, f"Set LADDER_CACHE to {folder.resolve()}")
+    return Finding("Variants", "ok", "the cache was filled for the notebooks")
 
 
 def _builds(step: Step) -> bool:
