@@ -1,5 +1,6 @@
 """The tuner: its search on a pretend GPU with a made-up clock, and for real on a Hopper GPU."""
 
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,6 +43,7 @@ def timed(monkeypatch):
         return [10 + len(FASTEST.items() - setting.items()) for setting in batch]
 
     monkeypatch.setattr(search, "current_gpu", lambda: GPU)
+    monkeypatch.setattr(search, "gpu_turn", contextlib.nullcontext)
     monkeypatch.setattr(search, "gaussian_case", lambda *shape, device: None)
     monkeypatch.setattr(search, "spills", lambda step, target: 0)
     monkeypatch.setattr(search._Search, "_time", clock)

@@ -28,6 +28,7 @@ def load_tile(cta: Cta[Roles], tile: Tile, cursor: Cursor) -> Cursor:
     for k in range(0, args.k, geometry.stage_k):
         ring.wait_free(cursor)
         # The slot's readers used ordinary loads, and TMA, on its own path, must not overtake them.
+        # Here the fence is nearly free. In the MMA warps it would stall them on their newest loads.
         memory.fence_for_async_readers()
         if thread.elect():
             slot, ready = cursor.slot, ring.ready(cursor)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-_INSTRUCTION = r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)"
+from ladder.testing import opcodes_in
+
 _LOOP = r"(?m)^(\.L_x_\d+):(?=((?s:.)*?BRA[^\n]*\(\1\)))"
 
 
 def main_loop(sass: str) -> Counter[str]:
     """The opcodes of the shortest loop that holds an MMA."""
     loops = [body for _, body in re.findall(_LOOP, sass) if "OMMA" in body]
-    return Counter(re.findall(_INSTRUCTION, min(loops, key=len)))
+    return Counter(opcodes_in(min(loops, key=len)))
 
 
 def mma_warps(sass: str) -> Counter[str]:
     """The opcodes from where the MMA warps claim their registers to where the helpers begin."""
     start, helpers = sass.index("USETMAXREG.TRY_ALLOC"), sass.index("USETMAXREG.DEALLOC")
-    return Counter(re.findall(_INSTRUCTION, sass[start : helpers if helpers > start else None]))
+    return Counter(opcodes_in(sass[start : helpers if helpers > start else None]))
 
 
 def total(opcodes: Counter[str], prefix: str) -> int:

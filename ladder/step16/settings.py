@@ -10,7 +10,11 @@ from ladder.tuning.space import Round, Setting
 
 # All combinations would be thousands of builds. So knobs that compete for something share a round.
 SPACE: tuple[Round, ...] = (
-    {"geometry.tile_m": (128, 192), "geometry.mma_warps": (8, 12), "geometry.stages": (2, 3, 4)},
+    {
+        "geometry.tile_m": (128, 192, 256),
+        "geometry.mma_warps": (8, 12),
+        "geometry.stages": (2, 3, 4),
+    },
     {"schedule.width": (4, 8, 16, 32, 64)},
     {
         "geometry.stages": (3, 4),

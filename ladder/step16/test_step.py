@@ -41,9 +41,9 @@ def test_its_own_kernel_is_the_one_that_small_shapes_run():
     assert STEP.for_shape((300, 520, 528)).roles == STEP.roles
 
 
-def test_the_search_covers_both_tiles_and_drops_what_does_not_fit():
+def test_the_search_covers_every_tile_and_drops_what_does_not_fit():
     field = candidates(STEP, SPACE[0])
-    assert {c.setting["geometry.tile_m"] for c in field if c.step} == {128, 192}
+    assert {c.setting["geometry.tile_m"] for c in field if c.step} == {128, 192, 256}
     reasons = [c.dropped for c in field if not c.step]
     assert any("shared memory" in why for why in reasons) and any("bands" in why for why in reasons)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from common.bench.protocol import QUICK, STANDARD, Arm, time_arms
+from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError, gaussian_case
 from common.runtime.gpu import Gpu, current_gpu
@@ -101,7 +102,8 @@ def tune(
         why = f"Remembered: it took {winner.microseconds:.1f} µs on {gpu.name}."
         best = _verified(step, winner.setting)
         return Tuning(best, shape, winner.setting, "remembered", why, winner.microseconds)
-    return _Search(step, shape, gpu, rounds, trusted=space is None).run()
+    with gpu_turn(gpu):
+        return _Search(step, shape, gpu, rounds, trusted=space is None).run()
 
 
 def _verified(step: Step, setting: Setting) -> Step:
