@@ -1,14 +1,16 @@
 """The tuner: its search on a pretend GPU with a made-up clock, and for real on a Hopper GPU."""
 
 import contextlib
+import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import ladder
 from common.runtime.gpu import Gpu, current_gpu
-from ladder import cli
+from ladder import cli, dispatch, plans
 from ladder.step import Step
 from ladder.step11.schedule import Strips
 from ladder.tuning import search, space, winners
@@ -68,6 +70,23 @@ def test_the_winner_is_remembered_for_that_shape_step_and_gpu_alone(timed):
     assert STEP.for_shape(SHAPE, Gpu(0, "GB10", (12, 1), 48, 1)).roles.geometry.tile_m == 192
     assert ladder.load(17).for_shape(SHAPE, GPU).roles.geometry.tile_m == 192
     assert ladder.tune(STEP, *SHAPE, again=True).source == "measured"
+
+
+def test_gemm_and_the_bf16_form_take_up_a_new_winner(timed, monkeypatch):
+    monkeypatch.setattr(plans, "kept", {"an earlier product": None})
+    ladder.tune(STEP, *SHAPE)
+    assert not plans.kept
+    assert space.knobs(dispatch.best_step(SHAPE, GPU)).items() >= FASTEST.items()
+    bf16 = STEP.variant(dtype=torch.bfloat16).for_shape(SHAPE, GPU)
+    assert bf16.dtype == torch.bfloat16 and space.knobs(bf16).items() >= FASTEST.items()
+
+
+def test_the_limit_on_shared_memory_is_the_gpus_own(timed, monkeypatch):
+    monkeypatch.setattr(
+        search, "current_gpu", lambda: dataclasses.replace(GPU, shared_bytes=70_000)
+    )
+    trials = ladder.tune(STEP, *SHAPE, space={"geometry.stages": [2]}).trials
+    assert "70,000 fit" in trials[-1].dropped
 
 
 def test_a_narrow_search_does_not_lose_a_better_winner(timed):

@@ -1,4 +1,4 @@
-"""mma.sync: a warp multiplies fragments that it holds in registers, and waits for the result.
+"""SM120's block-scaled mma.sync: a warp multiplies FP4 fragments that it holds in registers.
 
 Lane 4g + t holds rows g and g + 8 of A, and row g of B. Of each half of K it holds the tth
 quarter. Of the 16×8 result it holds columns 2t and 2t + 1, in the order: upper row's, lower row's.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-from common.device import dsl, fp4, thread
+from common.device import dsl, fp4, thread, warp_mma
 
 M, N, K = 16, 8, 64
 QUAD = 4
@@ -64,12 +64,8 @@ def block_scaled_in_software(d: Accumulator, a: Fragment, b: Fragment) -> Accumu
     columns = _decode(b.codes, b.scales, supplier=0)
     product = zeros()
     for left in range(0, len(columns), 2):
-        product = dsl.ptx(
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 $inout, $a, $b, $inout;",
-            inout=product,
-            a=[upper[left], lower[left], upper[left + 1], lower[left + 1]],
-            b=columns[left : left + 2],
-        )
+        rows = [upper[left], lower[left], upper[left + 1], lower[left + 1]]
+        product = warp_mma.mma(product, rows, columns[left : left + 2])
     return [total + part * fp4.SHORTFALL**2 for total, part in zip(d, product, strict=True)]
 
 

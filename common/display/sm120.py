@@ -60,7 +60,9 @@ def from_article(figures: dict[str, Any], ceilings: Mapping[int, Ceilings], mark
 
 def cache_traffic(traffic: Mapping[str, Mapping[int, Traffic]], l2_bytes: int) -> Picture:
     note = f"Simulated: an LRU cache of {l2_bytes >> 20} MB, with the tiles of a wave in step."
-    picture, axes = _panels("What each order of tiles asks of DRAM", 3.6, note, "hd")
+    picture, axes = _panels(
+        "What each order of tiles asks of DRAM", 3.6, note, "hd", width_ratios=(2, 3)
+    )
     width = 0.8 / len(traffic)
     for index, (name, by_side) in enumerate(traffic.items()):
         places = np.arange(len(by_side)) + (index + 0.5) * width - 0.4
@@ -120,7 +122,9 @@ def _ceilings(
     for point, each in zip(points, figures["throughputs"], strict=True):
         text = f"version {each['version']}\n{each['throughput']}"
         axes.annotate(text, point, (0, -24), **_below(INK))
-    axes.axhline(peak, color=GREY, linestyle="--", linewidth=1, label=f"peak, {peak:.0f}")
+    axes.axhline(
+        peak, color=GREY, linestyle="--", linewidth=1, label=f"peak, {peak:.0f} {figures['unit']}"
+    )
     axes.set(xlabel="M = N = K", ylabel=figures["unit"], ylim=(0, 1.05 * peak))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=9)
 

@@ -45,8 +45,7 @@ def test_scales_are_in_cublaslts_layout_and_made_once():
 
 def test_writes_bf16():
     case, step = exact_case(20, 24, 64), STEP.variant(dtype=torch.bfloat16)
-    got = step(case.a, case.b).view(torch.bfloat16)
-    assert torch.equal(got, reference(case.a, case.b).bfloat16())
+    assert torch.equal(step(case.a, case.b), reference(case.a, case.b).bfloat16())
 
 
 @pytest.mark.parametrize(

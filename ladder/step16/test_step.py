@@ -19,6 +19,9 @@ def test_each_published_setting_is_chosen_builds_and_is_right(side):
     step = STEP.for_shape((side, side, side))
     assert knobs(step).items() >= PUBLISHED[side].items()
     assert build_problems(step) == []
+    # setmaxnreg would wait for ever for registers that the launch did not bring.
+    geometry = step.roles.geometry
+    assert 3 * geometry.mma_registers + geometry.helper_registers <= 4 * step.build().registers
     assert step.count(200, 130, 144, sm_count=1, races=True, strict=True)["tma_stores"] >= 16
 
 

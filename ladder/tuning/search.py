@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from tqdm import tqdm
 
-from common.bench.protocol import QUICK, STANDARD, Arm, time_arms
+from common.bench.baselines import empty_product
+from common.bench.protocol import QUICK, STANDARD, Arm, Work, time_arms
 from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError, gaussian_case
+from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.toolchain import BuildError
 from common.sizes import Shape
-from ladder.benchmark import step_arm
+from ladder import dispatch
 from ladder.step import Step
 from ladder.tuning import winners
 from ladder.tuning.space import (
@@ -86,6 +90,8 @@ def tune(
         raise ValueError("an empty product cannot be timed. Use sizes above 0")
     if step.edited_ptx:
         raise ValueError(f"{step.name} runs edited PTX, which no setting would change")
+    if step.dtype != torch.float16:
+        raise ValueError(f"tune the FP16 form of {step.name}. Its winner serves BF16 too")
     own = step.space if isinstance(step, TunedStep) else [neighbours(step)]
     rounds = own if space is None else [space] if isinstance(space, Mapping) else list(space)
     for choices in rounds:
@@ -132,7 +138,7 @@ class _Search:
             # It competes too, or a narrow search would replace it with something slower.
             self._try({**self._start, **earlier.setting})
         for number, choices in enumerate(self._rounds, 1):
-            field = candidates(step, choices, self._ranking()[0])
+            field = candidates(step, choices, self._ranking()[0], self._gpu.shared_bytes)
             title = f"Tuning {step.name}, round {number} of {len(self._rounds)}"
             for candidate in tqdm(field, desc=title, unit="setting", leave=False):
                 self._try(candidate.setting, candidate.dropped)
@@ -143,6 +149,7 @@ class _Search:
         microseconds = min(times)
         best = finalists[times.index(microseconds)]
         kept = winners.remember(step, self._shape, self._gpu, winners.Winner(best, microseconds))
+        dispatch.forget_plans()
 
         trials = list(self._trials.values())
         timed = len(self._ranking())
@@ -182,7 +189,13 @@ class _Search:
 
     def _time(self, settings: list[Setting], final: bool = False) -> list[float]:
         """Each one's median. The very launches that are timed are checked first."""
+        # The arms share their outputs, so that the final needs no more memory than a trial.
+        output = functools.cache(empty_product)
+
+        def bind(step: Step, a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
+            return functools.partial(step, a, b, out=output(a, b))
+
         steps = map(self._configure, settings)
-        arms = [Arm(str(i), "step", step_arm(step).bind) for i, step in enumerate(steps)]
+        arms = [Arm(str(i), "step", functools.partial(bind, step)) for i, step in enumerate(steps)]
         timings = time_arms(arms, self._case, STANDARD if final else QUICK, self._gpu.l2_bytes)
         return [statistics.median(timings.microseconds[arm.name]) for arm in arms]

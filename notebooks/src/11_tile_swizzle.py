@@ -22,7 +22,8 @@ show.waves(before.roles.schedule, rows=64, columns=64, clusters=188)
 
 # %% [markdown]
 # That is at 8k. At 32k a row has 256 tiles, so a wave does not even finish one. Of all shapes with
-# a given area, a square has the shortest border, so cut C into strips and walk down each.
+# a given area, a square has the shortest border, so cut C into strips and walk down each. Here C is
+# only 24 tiles high, to show the turn into the second strip.
 
 # %%
 show.waves(step.roles.schedule, rows=24, columns=64, clusters=188)
@@ -61,9 +62,9 @@ show_sm120.cache_traffic({"step10": before, "step11": step})
 # that, row order sweeps through all of B before it returns to any of it, which is the worst case
 # for a cache that drops its oldest line.
 #
-# Take the left-hand bars as a ranking. Nsight Compute gave Colfax 76% for version 1 at 32k, where
-# our model gives 50%: a real L2 is not strictly LRU, and it counts requests rather than bytes.
-# Their verdict is the same, though. This is the largest gain of the whole ladder.
+# Take the left-hand bars as a ranking. Colfax's profile of version 1 at 32k shows 76% where our
+# model gives 50%: a real L2 is not strictly LRU, and real SMs drift apart. The verdict is the same,
+# though. This is the largest gain of the whole ladder.
 
 # %%
 show.throughput(step)

@@ -12,6 +12,7 @@
 # %%
 import ladder
 from common.display import diagrams
+from common.display.source import source_of
 from ladder import show
 from ladder.step12 import waits
 
@@ -34,7 +35,7 @@ diagrams.timeline("step11: three short tiles on one SM", old.trace, units)
 # stores that must stay is the one before the CTA exits and its shared memory vanishes.
 
 # %%
-step.diff("store")
+source_of(type(before.roles.store), type(step.roles.store))
 
 # %% [markdown]
 # `wait_stores_read(pending=2)` means "all but my two newest stores have read their source". With
@@ -66,8 +67,8 @@ for each, run in ((before, old), (step, new)):
 # ## Does it show?
 #
 # Hardly, and it is worth seeing why. Our tiles above had K = 512. At K = 8192 a tile is 64 stages
-# of about 1,000 cycles each, and the few hundred cycles saved are under 1% of it. Colfax could not
-# tell the gain from noise. The change pays where K is short, and it prepares the next step.
+# of about 1,000 cycles each, and the few hundred cycles saved are 1% of it at best. Colfax could
+# not tell the gain from noise. The change pays where K is short, and it prepares the next step.
 
 # %%
 show.throughput(step)

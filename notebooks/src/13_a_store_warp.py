@@ -10,8 +10,10 @@
 # %%
 import ladder
 from common.display import diagrams
+from common.display.source import source_of
 from ladder import show
 from ladder.step10 import sass
+from ladder.step13.store import run_store_warp, send_tile
 
 before, step = ladder.load("step12"), ladder.load("step13")
 
@@ -52,9 +54,6 @@ step.source("store")
 # and takes the buffers in the same order.
 
 # %%
-from common.display.source import source_of
-from ladder.step13.store import run_store_warp, send_tile
-
 source_of(run_store_warp, send_tile)
 
 # %%

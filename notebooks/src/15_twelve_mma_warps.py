@@ -31,8 +31,8 @@ show_sm120.occupancy(2048, 2048, tiles, name, sm_count)
 # We grow the tile by adding warps, six down instead of four, so that each does exactly the work
 # that it did before. Three budgets have to give.
 #
-# - **Registers.** Sixteen warps share the SM's 65,536. With 32 for each helper thread, an MMA thread
-#   gets 160 where it had 232. The loop turns out to need no more.
+# - **Registers.** Sixteen warps share the SM's 65,536. With 32 for each helper thread, an MMA
+#   thread gets 160 where it had 232. The loop turns out to need no more.
 # - **Shared memory.** Stages and boxes both grow, so there is one fewer of each.
 # - **A's scales.** A tile of 192 rows would start in the middle of every other 128-row atom. Atoms
 #   of 96 rows fit, and put neighbouring rows three banks apart, which is free of conflicts too.

@@ -68,7 +68,7 @@ ladder.tune(step, 2048, 2048, 2048)
 # %% [markdown]
 # Where it knows no winner, the step borrows one of the five that Colfax's tuner found, by the size
 # of the product. Their kernel is not ours, so these are a starting point. Notice how little pattern
-# they have: the best settings are so close that noise picks among them.
+# they have: nobody would have argued their way to them.
 
 # %%
 Table(

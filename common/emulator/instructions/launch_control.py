@@ -17,7 +17,7 @@ from common.emulator.numerics import PRED, TYPES, U32, Array
 from common.emulator.warp import Run, Warp
 
 _LATENCY = 400
-_REFUSALS = 0.1
+_REFUSALS = 0.2
 _REFUSED = "has seen a try_cancel fail"
 # The response is opaque. Ours is four words: the first CTA's x, y and z, and whether there is one.
 _RESPONSE = TYPES["b128"]
