@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import ladder
+from common.bench.protocol import Timings
+from common.nvfp4.cases import gaussian_case
 from common.runtime.gpu import Gpu, current_gpu
 from ladder import cli, dispatch, plans
 from ladder.step import Step
@@ -105,6 +107,23 @@ def test_a_wrong_or_spilling_candidate_is_dropped_and_never_timed(timed, monkeyp
     assert [setting["schedule.width"] for setting in timed] == [64, 16]
     reasons = [trial.dropped for trial in tuning.trials if trial.dropped]
     assert reasons == ["it spills 8 bytes of registers", "it is wrong: C[0, 0] is off"]
+
+
+def test_the_timed_arms_are_right_and_share_one_output(monkeypatch):
+    outputs = []
+
+    def emulate_arms(arms, case, protocol, l2_bytes):
+        for arm in arms:
+            outputs.append(arm.bind(case.a, case.b)())
+            arm.check(case, outputs[-1])
+            outputs[-1].fill_(torch.nan)
+        return Timings({arm.name: [9, 2 + i, 1] for i, arm in enumerate(arms)}, 1, 1)
+
+    monkeypatch.setattr(search, "time_arms", emulate_arms)
+    monkeypatch.setattr(search, "gaussian_case", lambda *shape, device: gaussian_case(*shape))
+    timer = search._Search(STEP, SHAPE, GPU, STEP.space, trusted=True)
+    assert timer._time([STEP.published(SHAPE), STEP.published((8192,) * 3)]) == [2, 3]
+    assert outputs[0] is outputs[1]
 
 
 def test_a_winner_for_a_readers_own_role_is_not_remembered(timed, tuned_file):
