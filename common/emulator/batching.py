@@ -65,11 +65,24 @@ def _batches(code: list[Instruction], stretch: dict[int, Elementwise]) -> Iterat
 def _together(operations: list[Elementwise]) -> Run:
     function, writers = operations[0].function, [operation.write for operation in operations]
     columns = list(zip(*(operation.readers for operation in operations), strict=True))
+    slots = [op.destination for op in operations if op.destination is not None]
+    stored, *other_types = {operation.stored for operation in operations}
 
     def run(warp: Warp, lanes: Lanes) -> None:
         inputs = [np.concatenate([read(warp) for read in column]) for column in columns]
-        for write, values in zip(writers, function(*inputs).reshape(-1, WARP), strict=True):
-            write(warp, lanes, values)
+        rows = function(*inputs).reshape(-1, WARP)
+        if (
+            lanes.full
+            and not other_types
+            and stored is not None
+            and stored.itemsize == rows.itemsize
+        ):
+            # The usual case, with nothing to convert or to mask register by register.
+            for slot, values in zip(slots, rows.view(stored), strict=True):
+                warp.regs[slot] = values
+        else:
+            for write, values in zip(writers, rows, strict=True):
+                write(warp, lanes, values)
 
     return run
 

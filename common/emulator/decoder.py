@@ -51,6 +51,8 @@ class Elementwise(NamedTuple):
     readers: list[Reader]
     write: Writer
     destination: int | None
+    stored: DType | None
+    """The type in which the destination is kept."""
 
 
 def nothing(warp: Warp, lanes: Lanes) -> None:
@@ -213,7 +215,8 @@ class Op:
         # A move must keep its very array, which a wgmma in flight may still fill.
         kind = self.site if self.name == "mov" else (self.site.opcode, *operands[len(sources) :])
         slot = self.destination(destination) if self.variable(destination) else None
-        self.arithmetic = Elementwise(kind, function, readers, write, slot)
+        stored = None if slot is None else self.program.registers.dtype(slot)
+        self.arithmetic = Elementwise(kind, function, readers, write, slot, stored)
         if len(readers) == 1:
             (a,) = readers
             return lambda warp, lanes: write(warp, lanes, function(a(warp)))

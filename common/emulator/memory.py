@@ -178,7 +178,7 @@ class TensorMemory:
     ) -> Array:
         """Some columns, of one quarter of the lanes or of them all, to read or to write."""
         columns = slice(column, column + width)
-        if column + width > TMEM_COLUMNS or not self.allocated[columns].all():
+        if column + width > TMEM_COLUMNS or 0 in self.allocated[columns].tobytes():
             raise KernelFault(
                 "out of bounds",
                 f"columns {column} to {column + width - 1} of {self._name} are not all allocated",

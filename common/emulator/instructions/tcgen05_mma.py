@@ -145,11 +145,11 @@ def _scales(
     width, first = -(-rows // QUARTER), shape.first_bytes[side]
     last = first + shape.k // _BLOCK
     starts = [column + word * max(4, width) for word in range(-(-last // 4))]
-    words = np.stack(
-        [cta.tmem.view(start, width, access, writes=False) for start in starts], axis=2
-    )
-    by_row = words.reshape(_QUARTERS, QUARTER, width, -1).transpose(0, 2, 1, 3)
-    return by_row.ravel().view(U8).reshape(_QUARTERS, width * QUARTER, -1)[:, :rows, first:last]
+    by_row = np.empty((_QUARTERS, width, QUARTER, len(starts)), U32)
+    for word, start in enumerate(starts):
+        words = cta.tmem.view(start, width, access, writes=False)
+        by_row[..., word] = words.reshape(_QUARTERS, QUARTER, width).transpose(0, 2, 1)
+    return by_row.view(U8).reshape(_QUARTERS, width * QUARTER, -1)[:, :rows, first:last]
 
 
 def _product(
@@ -171,11 +171,11 @@ def _product(
     a_copies = _scales(cta, columns[0], TMEM_LANES, 0, shape, access)
     a_scales = [a_copies[q, q * QUARTER : (q + 1) * QUARTER] for q in range(_QUARTERS)]
     left = tensor_core.decode_fp4(a, table.take(np.concatenate(a_scales)))
-    b_copies = _scales(cta, columns[1], shape.n, 1, shape, access)
-    if (b_copies == b_copies[0]).all():
+    b_copies = np.ascontiguousarray(_scales(cta, columns[1], shape.n, 1, shape, access))
+    if b_copies.tobytes() == b_copies[0].tobytes() * _QUARTERS:
         b_copies = b_copies[:1]
     parts = []
-    for rows, scales in zip(np.split(left, len(b_copies)), b_copies, strict=True):
+    for rows, scales in zip(left.reshape(len(b_copies), -1, shape.k), b_copies, strict=True):
         if (key := scales.tobytes()) not in decoded:
             decoded[key] = tensor_core.decode_fp4(b, table.take(scales))
         parts.append(rows @ decoded[key].T)
