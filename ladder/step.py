@@ -222,5 +222,9 @@ class Step:
     def _edited_name(self) -> str:
         return self.name.removesuffix(" (edited)") + " (edited)"
 
+    def _repr_markdown_(self) -> str:
+        gpus = ", ".join(f"{target.gpus} (`{target.name}`)" for target in self.targets)
+        return f"**{self.name}: {self.title}**, for {gpus}"
+
     def __repr__(self) -> str:
         return f"<{self.name}: {self.title}, for {', '.join(t.name for t in self.targets)}>"

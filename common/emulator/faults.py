@@ -79,6 +79,10 @@ class KernelFault(RuntimeError):
     def sites(self) -> list[Site]:
         return [party.site for party in self.parties]
 
+    def _render_traceback_(self) -> list[str]:
+        """For notebooks. The fault names the kernel's lines, and the emulator's stack is noise."""
+        return [f"KernelFault: {self}", *getattr(self, "__notes__", ())]
+
     def __str__(self) -> str:
         lines = [f"{self.kind}: {self.detail}"]
         for doing, site in self.parties:

@@ -1,0 +1,23 @@
+"""The exercise of notebook 01: find a third way to choose one lane."""
+
+from collections.abc import Callable
+
+from common.device import dsl
+from ladder.exercise import NotYetError, checker
+from ladder.step01 import STEP
+from ladder.testing import tcgen05_main_loop
+
+
+@checker
+def check(one_lane: Callable[[], dsl.Boolean]) -> str:
+    step = STEP.but(one_lane=one_lane)
+    step.count(256, 512, 384, sm_count=2, races=True, strict=True)
+    if "%laneid" in step.ptx:
+        raise NotYetError("The result is right, but the PTX reads %laneid. Do without it.")
+    loop = tcgen05_main_loop(step.sass, mmas=2)
+    if loop["ELECT"]:
+        raise NotYetError(
+            f"The result is right, but ptxas does not see a single lane: the main loop has "
+            f"{loop.total()} instructions, and {loop['ELECT']} of them are ELECT."
+        )
+    return f"The result is right, and the main loop has {loop.total()} instructions and no ELECT."
