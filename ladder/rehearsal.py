@@ -15,7 +15,7 @@ from common.runtime.cache import cache_folder
 if TYPE_CHECKING:
     from ladder.step import Step
 
-SHIPPED = frozenset(f"step{number:02}" for number in (*range(18), *range(20, 30)))
+SHIPPED = frozenset(f"step{number:02}" for number in (*range(18), *range(20, 28)))
 """The project's tests have rehearsed these, so a user need not wait for it."""
 
 

@@ -21,6 +21,7 @@ from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem, Tiling
 from common.runtime.targets import Target, UnsupportedGPUError
 from common.runtime.toolchain import Build
+from common.sizes import Shape
 from ladder import execution, rehearsal, verification
 
 OUTPUTS = {torch.float16: "f16", torch.bfloat16: "bf16"}
@@ -174,8 +175,8 @@ class Step:
 
     def verify(
         self,
-        m: int = verification.DEFAULT_SHAPE[0],
-        n: int = verification.DEFAULT_SHAPE[1],
+        m: int | None = None,
+        n: int | None = None,
         k: int | None = None,
         *,
         on: str | None = None,
@@ -184,18 +185,20 @@ class Step:
         """Check the result on exact and on Gaussian data, and raise if it is wrong.
 
         `on` is "gpu" or "emulator". By default it is the GPU, if that can run this step.
+        The default shape is ragged, and large enough to reach all of the step's code.
         """
-        k = self._default_k() if k is None else k
-        return verification.verify(self, (m, n, k), on, execution.Options(**options))
+        return verification.verify(self, self._shape(m, n, k), on, execution.Options(**options))
 
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         """The emulator's counters for one product of this shape."""
         return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
 
-    def _default_k(self) -> int:
-        """Long enough for an unrolled main loop to run once before its tail."""
-        k, group_k = verification.DEFAULT_SHAPE[2], getattr(self.roles.geometry, "group_k", 0)
-        return k + group_k if group_k > k else k
+    def _shape(self, *given: int | None) -> Shape:
+        default = getattr(self.roles.geometry, "default_shape", verification.DEFAULT_SHAPE)
+        m, n, k = (
+            side if side is not None else usual for side, usual in zip(given, default, strict=True)
+        )
+        return verification.checked_shape((m, n, k))
 
     def _adapted(self, target: Target, dtype: torch.dtype) -> Step:
         if target not in self.targets:

@@ -36,7 +36,8 @@ def draw(
         for start, end, label, colour in stretches:
             box = Rectangle((start, y - 0.4), end - start, 0.8, fc=tint(colour, 0.45), ec=colour)
             axes.add_patch(box)
-            axes.text((start + end) / 2, y, label, ha="center", va="center", fontsize=8.5)
+            text = axes.text((start + end) / 2, y, label, ha="center", va="center", fontsize=8.5)
+            text.set_bbox({"fc": box.get_facecolor(), "ec": "none", "pad": 1})  # Over the line.
     edges = [edge for stretches in rows.values() for part in stretches for edge in part[:2]]
     if line:
         axes.axvline(line[0], color=INK, linestyle="--", linewidth=1.2)

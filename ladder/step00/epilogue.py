@@ -8,6 +8,7 @@ from common.device.ring import Cursor
 from common.device.schedule import Tile
 from ladder.step00.accumulators import BAND
 from ladder.step00.geometry import LEADER
+from ladder.step00.output import place_in_c
 from ladder.step00.roles import Roles
 
 
@@ -40,12 +41,3 @@ def store(cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pairs: list[dsl.In
         address, inside = place_in_c(cta, row, column, first)
         if inside:
             memory.store_global_16_bytes(address, pairs[first : first + 4])
-
-
-def place_in_c(
-    cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pair: int
-) -> tuple[dsl.Int64, dsl.Boolean]:
-    """The address of the pair that is `pair` pairs past `column`, and whether C reaches there."""
-    # In 64 bits, because C can hold more than 2³¹ values.
-    address = cta.args.c + (dsl.Int64(row) * cta.args.c_columns + column) * 2
-    return address + 4 * pair, (row < cta.args.m) & (column + 2 * pair < cta.args.c_columns)

@@ -9,7 +9,7 @@ from common.device import dsl, tcgen05
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_ROWS
 from common.runtime.operands import ATOM_K
-from common.sizes import round_up
+from common.sizes import Shape, round_up
 
 PAIR = 2
 LEADER = 0
@@ -45,6 +45,11 @@ class Geometry(dsl.Fixed):
     def group_k(self) -> int:
         """The stretch of K after which MMAs, operand stages and scale stages line up again."""
         return math.lcm(self.mma_k, self.operand_k, self.scale_k)
+
+    @property
+    def default_shape(self) -> Shape:
+        """For `verify`. K holds whole groups and a tail, and three tiles wrap both rings."""
+        return 300, 520, self.group_k + 336
 
     @property
     def a_rows(self) -> int:

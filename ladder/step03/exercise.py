@@ -25,7 +25,8 @@ class OneBandSooner(TwoAccumulators):
 
 def read(d: dsl.Int32, first: int, count: int) -> list[dsl.Float32]:
     """This thread's row of `count` columns of the accumulator at `d`, and wait for them."""
-    at, values = d + (thread.index() // thread.WARP * thread.WARP << 16) + first, []
+    at = d + (thread.index() // thread.WARP * thread.WARP << 16) + first
+    values: list[dsl.Float32] = []
     for width in (32, 16, 8, 4, 2, 1):  # A load's width is a power of two.
         while count - len(values) >= width:
             values += tcgen05.load(at + len(values), width)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from common.device import dsl, memory
 from common.device.cta import Cta
-from ladder.step00.epilogue import place_in_c
+from ladder.step00.output import place_in_c
 from ladder.step00.roles import Roles
 
 

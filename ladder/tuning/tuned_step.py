@@ -16,7 +16,7 @@ from common.sizes import Shape
 from ladder.step import Step
 from ladder.tuning import winners
 from ladder.tuning.space import Round, Setting, configure
-from ladder.verification import DEFAULT_SHAPE, Verification, checked_shape
+from ladder.verification import Verification, checked_shape
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,16 +56,15 @@ class TunedStep(Step):
 
     def verify(
         self,
-        m: int = DEFAULT_SHAPE[0],
-        n: int = DEFAULT_SHAPE[1],
+        m: int | None = None,
+        n: int | None = None,
         k: int | None = None,
         *,
         on: str | None = None,
         **options: Any,
     ) -> Verification:
-        k = self._default_k() if k is None else k
-        step = self.for_shape(checked_shape((m, n, k)), current_gpu())
-        return step.verify(m, n, k, on=on, **options)
+        shape = self._shape(m, n, k)
+        return self.for_shape(shape, current_gpu()).verify(*shape, on=on, **options)
 
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         return self.for_shape(checked_shape((m, n, k))).count(m, n, k, **options)

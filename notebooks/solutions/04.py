@@ -1,5 +1,5 @@
 from common.device import dsl, memory, thread
-from ladder.step00.epilogue import place_in_c
+from ladder.step00.output import place_in_c
 
 
 def from_neighbour(word):

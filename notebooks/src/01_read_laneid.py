@@ -2,8 +2,8 @@
 # # 01 · Read `%laneid`
 #
 # Three of step00's warps do their work in a single lane, and it chose that lane as anyone would:
-# `threadIdx.x % 32 == 0`. Asking the hardware for the lane's number picks the very same thread.
-# Yet in Pranjal's article that one substitution takes the kernel from 3.271 to 5.806 PFLOP/s, by far
+# `threadIdx.x % 32 == 0`. Asking the hardware for the lane's number picks the very same thread. Yet
+# in Pranjal's article that one substitution takes the kernel from 3.271 to 5.806 PFLOP/s, by far
 # the largest gain of the ladder. Nothing in the algorithm can explain it, so we read the SASS.
 
 # %%
@@ -22,23 +22,22 @@ step.diff()
 # since one instruction starts one copy or one MMA.
 #
 # PTX makes a different promise: *every* thread that reaches `tcgen05.mma` issues an MMA, with its
-# own operands. If ptxas cannot prove that only one lane is running, it has to keep that promise with
-# a loop. Elect a lane, move its operands across, issue, and go round again while lanes remain.
+# own operands. If ptxas cannot prove that only one lane is running, it has to keep that promise
+# with a loop. Elect a lane, issue its MMA, and go round again while lanes remain.
 
 # %%
 diagrams.grid(
     "What the warp executes for one MMA",
-    [[1, 1, 1, 1, 0, 1], [-1, 2, -1, -1, 0, -1]],
+    [[2, 1, 0, 1, 1], [2, -1, 0, -1, -1]],
     [
         [
-            "elect\na lane",
-            "broadcast\nits operands",
-            "strike it\noff",
-            "any lanes\nleft?",
+            "move the\noperands",
+            "elect a lane",
             "MMA",
-            "branch\nback",
+            "strike it off",
+            "branch back\nif any is left",
         ],
-        ["", "move\noperands", "", "", "MMA", ""],
+        ["move the\noperands", "", "MMA", "", ""],
     ],
     across="in order of issue",
     rows=["any number of lanes", "provably one lane"],
@@ -47,10 +46,10 @@ diagrams.grid(
 
 # %% [markdown]
 # Here is that loop around step00's first MMA, which `UTCOMMA` is. It always runs exactly once, but
-# the branch at its foot waits for everything above it.
+# each one costs an election and a branch, and nothing can be moved across it.
 
 # %%
-evidence.sass_around(before, "UTCOMMA", before=8, after=1)
+evidence.sass_around(before, "UTCOMMA", before=2, after=3)
 
 # %% [markdown]
 # `threadIdx.x % 32 == 0` does not prove that the lane is alone. In a block of 4×56 threads it holds

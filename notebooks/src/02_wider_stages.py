@@ -24,8 +24,9 @@ before, step = ladder.load("step01"), ladder.load("step02")
 # %% [markdown]
 # ## Three rulers
 #
-# Codes now come in 256s, scales still in 192s, and MMAs in 96s. All three meet again at K=768, which
-# we call a *group*. Two of a group's eight MMAs begin in one stage of codes and end in the next.
+# Codes now come in 256s, scales still in 192s, and MMAs in 96s. All three meet again at K=768,
+# which we call a *group*. Two of a group's eight MMAs begin in one stage of codes and end in the
+# next.
 
 # %%
 mmas = [
@@ -40,10 +41,10 @@ rows = {
 stretches.draw("One group: MMAs 2 and 5 straddle", rows, "K", ticks=range(0, 769, 96))
 
 # %% [markdown]
-# An MMA finds its operand through a descriptor with one start address. MMA 2 needs the last 32 bytes
-# of each row of stage 0, and then the first 16 of stage 1, which may be anywhere: after the ring's
-# last slot comes its first. The GB300 has a mode for just this. With bit 52 set, a field of the
-# descriptor that is otherwise idle holds the *absolute address* at which a row goes on.
+# An MMA finds its operand through a descriptor with one start address. MMA 2 needs the last 32
+# bytes of each row of stage 0, and then the first 16 of stage 1, which may be anywhere: after the
+# ring's last slot comes its first. The GB300 has a mode for just this. With bit 52 set, a field of
+# the descriptor that is otherwise idle holds the *absolute address* at which a row goes on.
 #
 # We set it on all eight MMAs, as NVIDIA's own kernel does. For six of them it names their own stage
 # and is never used.

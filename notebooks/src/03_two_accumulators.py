@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 03 · Two accumulators
 #
-# Within a tile the tensor cores are now well fed. Between tiles they stop. The next tile's first MMA
-# would overwrite the accumulator, so it waits until four warps have read all 256 columns, and they
-# pause to store each band before reading the next.
+# Within a tile the tensor cores are now well fed. Between tiles they stop. The next tile's first
+# MMA would overwrite the accumulator, so it waits until four warps have read all 256 columns, and
+# they pause to store each band before reading the next.
 
 # %%
 import ladder
@@ -26,12 +26,12 @@ three_tiles(before)
 # %% [markdown]
 # ## Thirty-six columns short
 #
-# The cure is a second accumulator, to fill while the first is drained. But 2 × 256 columns and 36 of
-# scales make 548, and TMEM has 512.
+# The cure is a second accumulator, to fill while the first is drained. But 2 × 256 columns and 36
+# of scales make 548, and TMEM has 512.
 #
 # So let the two **overlap** by the missing 36. The next tile must still wait, but only until those
-# shared columns have been read. The drain starts with them: an even tile is read from right to left,
-# and an odd one from left to right. The numbers below give the order of the 32-column bands.
+# shared columns have been read. The drain starts with them: an even tile is read from right to
+# left, and an odd one from left to right. The numbers below give the order of the 32-column bands.
 
 # %%
 geometry, accumulators = step.roles.geometry, step.roles.accumulators
@@ -57,9 +57,9 @@ stretches.draw(title, rows, "column", ticks=[0, 220, 256, 476, 512])
 
 # %% [markdown]
 # The drain and the MMA warp already ask the `accumulators` role where and when, so that role is the
-# whole change. No barrier is added. One might fear for the tile after next, which reuses the *whole*
-# of this accumulator. But it waits for the next tile's release, and each warp gives that only after
-# it has finished with this one.
+# whole change. No barrier is added. One might fear for the tile after next, which reuses the
+# *whole* of this accumulator. But it waits for the next tile's release, and each warp gives that
+# only after it has finished with this one.
 
 # %%
 step.diff()
@@ -68,7 +68,7 @@ step.diff()
 step.verify()
 
 # %% [markdown]
-# Now the next tile's MMAs begin a quarter of the way into the drain:
+# Now the next tile's MMAs begin while most of the drain is still to do:
 
 # %%
 three_tiles(step)
@@ -94,8 +94,8 @@ show.throughput(step)
 # %% [markdown]
 # ## Exercise: find the race
 #
-# The drain below tries to release after exactly 36 columns. It has a race. Run it, read which two
-# lines the emulator names, and mend it without releasing any later. `read` takes any number of
+# The drain below tries to release after exactly 36 columns. It has a race. Run it, see which column
+# the emulator names, and mend it without releasing any later. `read` takes any number of
 # columns and returns a list, and `write` takes a whole number of 8s.
 #
 # The article tried this too, and it was **0.5% slower**. When yours passes, the checker will hint

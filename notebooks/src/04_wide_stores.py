@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 04 · 256-bit stores
 #
-# With two accumulators, the drain's time is hidden, so it is surprising that its stores matter. They
-# do, because they share the road to the L2 with the loads that feed the tensor cores. At 8192³ the
-# kernel writes 134 MB of C, and step03 writes it in the worst way.
+# With two accumulators, the drain's time is hidden, so it is surprising that its stores matter.
+# They do, because they share the road to the L2 with the loads that feed the tensor cores. At 8192³
+# the kernel writes 128 MB of C, and step03 writes it in the worst way.
 #
 # TMEM hands each thread one *row* of the tile. So the 32 lanes of a store are in 32 different rows,
 # kilobytes apart, and nothing can be merged between them. Memory moves in *sectors* of 32 bytes. A
@@ -38,9 +38,9 @@ diagrams.grid(
 step.diff()
 
 # %% [markdown]
-# The address must be a multiple of 32. The host sees to that by padding C's rows to 16 values, which
-# also means that a store is either wholly inside C or wholly outside. `verify` runs with guard bytes
-# around C, and with an N that is no multiple of 16.
+# The address must be a multiple of 32. The host sees to that by padding C's rows to 16 values,
+# which also means that a store is either wholly inside C or wholly outside. `verify` runs with
+# guard bytes around C, and with an N that is no multiple of 16.
 
 # %%
 step.verify()
@@ -74,14 +74,15 @@ show.throughput(step)
 # of row 2i+1. You will want:
 #
 # - `dsl.ptx("shfl.sync.bfly.b32 $out, $word, 1, 31, 0xffffffff;", out=dsl.Int32, word=word)`, which
-#   gives your neighbour's `word`. All lanes must reach it, so put `thread.sync_warp()` after an `if`.
+#   gives your neighbour's `word`. All lanes must reach it, so put `thread.sync_warp()` after an
+#   `if`.
 # - `dsl.Int32(dsl.select_(condition, a, b))`, since `a if condition else b` runs while compiling.
 #
 # `pairs` holds 16 words, and a lane is odd if `thread.lane() & 1`.
 
 # %%
 from common.device import dsl, memory
-from ladder.step00.epilogue import place_in_c
+from ladder.step00.output import place_in_c
 from ladder.step04.exercise import check
 
 

@@ -29,8 +29,8 @@ stretches.draw(
 # %% [markdown]
 # A store can say what it thinks of its own data, to each level of cache.
 #
-# - **`L1::no_allocate`**: do not keep a line for this in the L1. That cache is whatever shared memory
-#   leaves over, and we have left very little.
+# - **`L1::no_allocate`**: do not keep a line for this in the L1. That cache is whatever shared
+#   memory leaves over, and we have left very little.
 # - **`L2::evict_first`**: every store goes through the L2, so this cannot keep it out. It puts the
 #   line at the front of the queue to leave, ahead of any part of A or B.
 #
@@ -83,9 +83,10 @@ Table(
 )
 
 # %% [markdown]
-# The hint matters in a narrow range of sizes: where the operands that are in use would just fit, were
-# it not for C. Below it everything fits, and above it nothing does. In the article it is worth 1.2%
-# at 8192³.
+# The hint matters in a narrow range of sizes: where the operands that are in use would just fit,
+# were it not for C. Below it everything fits, and above it nothing does. The article finds 1.2%
+# already at 8192³, so its real cache is tighter than this ideal one, or the L1's hint does the
+# work.
 
 # %%
 show.throughput(step)
@@ -94,13 +95,13 @@ show.throughput(step)
 # ## Exercise: the same hint on a narrower store
 #
 # ptxas accepts `.L2::evict_first` on a store only at 256 bits, so Hopper cannot write it that way.
-# There the priority travels in a 64-bit *policy*. `createpolicy.fractional.L2::evict_first.b64 $out;`
-# makes one, and a store with `.L2::cache_hint` before its `.v4.b32` takes it as a third operand.
-# Give these 16-byte stores such a policy.
+# There the priority travels in a 64-bit *policy*.
+# `createpolicy.fractional.L2::evict_first.b64 $out;` makes one, and a store with `.L2::cache_hint`
+# before its `.v4.b32` takes it as a third operand. Give these 16-byte stores such a policy.
 
 # %%
 from common.device import dsl
-from ladder.step00.epilogue import place_in_c
+from ladder.step00.output import place_in_c
 from ladder.step05.exercise import check
 
 

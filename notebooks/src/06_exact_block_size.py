@@ -2,8 +2,8 @@
 # # 06 · An exact block size
 #
 # Every launch of our kernel has 224 threads in a row. ptxas does not know that. So far it has been
-# told only `.maxntid 224`, which is what CUDA's `__launch_bounds__(224)` means: *at most* that many,
-# in any shape. It must make code that is right for all of these:
+# told only `.maxntid 224`, which is what CUDA's `__launch_bounds__(224)` means: *at most* that
+# many, in any shape. It must make code that is right for all of these:
 
 # %%
 import numpy as np
@@ -34,9 +34,9 @@ diagrams.grid(
 # whole warp, such as a load from TMEM, ptxas may have to gather the lanes: `BSSY` and `BSYNC` mark
 # where lanes that parted must meet again, and `WARPSYNC` waits for them.
 #
-# `.reqntid 224, 1, 1` says *exactly this block*, and the driver refuses any other launch. In CUDA it
-# is `__block_size__`. CuTe DSL emits it by default; the earlier steps switched it off in order to
-# follow the article.
+# `.reqntid 224, 1, 1` says *exactly this block*, and the driver refuses any other launch. In CUDA
+# it is `__block_size__`. CuTe DSL emits it by default; the earlier steps switched it off in order
+# to follow the article.
 
 # %%
 step.diff()
@@ -56,9 +56,9 @@ evidence.sass_counts([before, step], "BSSY", "BSYNC", "WARPSYNC")
 
 # %% [markdown]
 # A few guards go. **The registers do not move**, where the article's fell from 62 to 52: this
-# compiler was already near that figure with the weaker promise. Even in the article the gain in speed
-# is only 0.3%. It is worth having because it is free, and because what is true is worth telling to
-# a compiler.
+# compiler was already near that figure with the weaker promise. Even in the article the gain in
+# speed is only 0.3%. It is worth having because it is free, and because what is true is worth
+# telling to a compiler.
 
 # %%
 show.throughput(step)

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 07 · Skip the dead tail
 #
-# The main loop knows only whole groups of K=768, and 8192 is ten of those and 512 more. So it runs an
-# eleventh. The answer is right because TMA fills whatever lies past the end of a matrix with zeros,
-# but the tensor cores take as long over zeros as over anything else.
+# The main loop knows only whole groups of K=768, and 8192 is ten of those and 512 more. So it runs
+# an eleventh. The answer is right because TMA fills whatever lies past the end of a matrix with
+# zeros, but the tensor cores take as long over zeros as over anything else.
 #
 # *This notebook and the next are about a K that 96 does not divide. A B200's K=64 MMAs divide 8192,
 # so these two steps have no B200 build and are emulated there. Its step09 does skip the dead tail.*
@@ -35,25 +35,26 @@ stretches.draw("The eleventh group of K=8192", rows, "K", ticks, line=(8192, "th
 
 # %% [markdown]
 # MMAs 6 and 7 multiply nothing but zeros. To drop them sounds like one `if` in the MMA warp. It is
-# not, because three warps walk K, each for itself, and they agree only by counting. Let the MMA warp
-# skip the last stage of scales while the loader still loads it, and the *next* tile begins with
-# that stale stage. Let a loader skip a stage that the MMA warp waits for, and the kernel hangs.
+# not, because three warps walk K, each for itself, and they agree only by counting. Let the MMA
+# warp skip the last stage of scales while the loader still loads it, and the *next* tile begins
+# with that stale stage. Let a loader skip a stage that the MMA warp waits for, and the kernel
+# hangs.
 #
-# Notice stage 2 of the codes. It lies wholly past the end, and it must be loaded all the same, since
-# MMA 5 straddles into it.
+# Notice stage 2 of the codes. It lies wholly past the end, and it must be loaded all the same,
+# since MMA 5 straddles into it.
 #
 # ## One plan, three readers
 #
-# So the decision is made in one place. Both loaders have always asked the `k_extent` role how far to
-# go. It used to round K up to a group, and now it rounds up to an MMA.
+# So the decision is made in one place. Both loaders have always asked the `k_extent` role how far
+# to go. It used to round K up to a group, and now it rounds up to an MMA.
 
 # %%
 step.diff("k_extent")
 
 # %% [markdown]
-# The loop over whole groups is left alone, with no test added to it. The tail is unrolled code of its
-# own in which every MMA is optional. K is known only at run time, so each MMA has a mask of the tails
-# that it belongs to, and costs one test of a bit.
+# The loop over whole groups is left alone, with no test added to it. The tail is unrolled code of
+# its own in which every MMA is optional. K is known only at run time, so each MMA has a mask of the
+# tails that it belongs to, and costs one test of a bit.
 
 # %%
 step.source("multiply")
@@ -81,8 +82,8 @@ show.throughput(step)
 #
 # This loader of codes looks more sensible than ours: it stops where the matrix stops. It works at
 # K=768, and at K=512 it would hang a GPU. Run it and read the emulator's report, which lists what
-# every warp is waiting for. Most of them are only waiting for each other. Find the one that waits for
-# something that nobody will send, and mend the loader.
+# every warp is waiting for. Most of them are only waiting for each other. Find the one that waits
+# for something that nobody will send, and mend the loader.
 
 # %%
 from common.device import dsl, mbarrier, memory, tma

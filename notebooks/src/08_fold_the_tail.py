@@ -38,8 +38,8 @@ stretches.draw(
 # %% [markdown]
 # Count the MMAs: six in both rows. By the article's own table a short MMA takes the same 128 cycles
 # as a long one, so the tensor cores gain nothing. The gain is in the top row. The folded tail ends
-# exactly where stage 1 does, so stage 2, all zeros, is no longer loaded, waited for or given a slot in
-# the ring. The next tile's first stage gets that slot sooner.
+# exactly where stage 1 does, so stage 2, all zeros, is no longer loaded, waited for or given a slot
+# in the ring. The next tile's first stage gets that slot sooner.
 
 # %%
 evidence.emulated_counts(
@@ -52,8 +52,8 @@ evidence.emulated_counts(
 # The article folds this one shape by hand. To fold them all, we need the rules for where an MMA may
 # start.
 #
-# - A **short** MMA takes one whole atom of scales, and has no descriptor that can straddle two stages.
-#   Both are satisfied if it starts on a multiple of 64.
+# - A **short** MMA takes one whole atom of scales, and has no descriptor that can straddle two
+#   stages. Both are satisfied if it starts on a multiple of 64.
 # - A **long** MMA may begin at an atom or half-way through one, which is any multiple of 32.
 #
 # So 160 cannot be 96 + 64, which would start the short one at 96. It can be 64 + 96. With the short
@@ -67,7 +67,8 @@ stretches.draw("Seven tails", rows, "K", range(0, 385, 32))
 # %% [markdown]
 # In the tail of 224, the last MMA needs the last atom of one stage of scales and the first of the
 # next. They must be neighbours in TMEM, so the plan gives that MMA a `window` of its own, and the
-# scales are copied again from there. The main loop and the loaders are step07's. Only the plan is new:
+# scales are copied again from there. The main loop and the loaders are step07's. Only the plan is
+# new:
 
 # %%
 step.source("k_extent")
@@ -86,9 +87,9 @@ show.throughput(step)
 # %% [markdown]
 # ## Exercise: exact is not the same as fast
 #
-# 512 is also 8 × 64, which is simpler and just as exact. Write that plan: round K up to 64, and fill
-# the tail with short MMAs only. `even_mmas(length, mma_k, scale_k)` lays out MMAs of one size. Before
-# you run it, work out what it will cost.
+# 512 is also 8 × 64, which is simpler and just as exact. Write that plan: round K up to 64, and
+# fill the tail with short MMAs only. `even_mmas(length, mma_k, scale_k)` lays out MMAs of one size.
+# Before you run it, work out what it will cost.
 
 # %%
 from common.sizes import round_up

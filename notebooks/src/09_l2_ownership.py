@@ -1,12 +1,13 @@
 # %% [markdown]
 # # 09 · L2 ownership
 #
-# Little is left to do inside an SM. What remains is between them: *which* tiles run at the same time,
-# and *where*. Tile (m, n) reads panel m of A and panel n of B, so at 8192³ each panel is wanted by 32
-# tiles, and the L2 decides how many of those reads go further.
+# Little is left to do inside an SM. What remains is between them: *which* tiles run at the same
+# time, and *where*. Tile (m, n) reads panel m of A and panel n of B, so at 8192³ each panel is
+# wanted by 32 tiles, and the L2 decides how many of those reads go further.
 #
-# The textbook move is to run compact *pockets* of tiles together, since a block of 8×8 needs only 16
-# panels. The article tried it, and a Hilbert curve too, and both **lost** to plain row-major order:
+# The textbook move is to run compact *pockets* of tiles together, since a block of 8×8 needs only
+# 16 panels. The article tried it, and a Hilbert curve too, and both **lost** to plain row-major
+# order:
 
 # %%
 import ladder
@@ -31,8 +32,9 @@ Table(["order", figures["unit"]], speeds, published.provenance(figures))
 # [The guide to the L2's two sides](guides/l2_sides.ipynb) measures this. A schedule that ignores it
 # scatters every panel's readers over both sides, so each half must hold everything.
 #
-# **Ownership** gives each row of tiles to one side. That row's panel of A is then wanted on one side
-# only, and inside each side the pockets keep its uses close together. B is still read by everyone.
+# **Ownership** gives each row of tiles to one side. That row's panel of A is then wanted on one
+# side only, and inside each side the pockets keep its uses close together. B is still read by
+# everyone.
 
 # %%
 grid = orders.Grid(rows=32, columns=32, split=(36, 40))
@@ -63,19 +65,21 @@ Table(
 )
 
 # %% [markdown]
-# At 8192³ the simulation ranks them as the article measured them. Row-major is already good, since all
-# of B just fits in a side and each panel of A is used up in one go. Pockets come back to A's panels
-# after C has pushed them out. Ownership halves what a side must keep of A, and sends the least across.
+# At 8192³ the simulation ranks them as the article measured them. Row-major is already good, since
+# all of B just fits in a side and each panel of A is used up in one go. Pockets come back to A's
+# panels after C has pushed them out. Ownership halves what a side must keep of A, and sends the
+# least across.
 #
-# At 16384³ nothing fits, row-major collapses, and a Hilbert curve reads the least from DRAM. No order
-# is best everywhere, so the order is data and not code.
+# At 16384³ nothing fits, row-major collapses, and a Hilbert curve reads the least from DRAM. No
+# order is best everywhere, so the order is data and not code.
 #
 # ## A table of routes
 #
-# The host writes each cluster's tiles into a table: side 0's routes first, then side 1's. How does a
-# cluster find its route? The obvious index is the SM's number, but nothing promises one cluster on
-# each pair of SMs. On a GPU that is shared or partitioned, two may land on the same pair in turn, and
-# one route would run twice and another never. So a cluster *claims* a route with one atomic:
+# The host writes each cluster's tiles into a table: side 0's routes first, then side 1's. How does
+# a cluster find its route? The obvious index is the SM's number, but nothing promises one cluster
+# on each pair of SMs. On a GPU that is shared or partitioned, two may land on the same pair in
+# turn, and one route would run twice and another never. So a cluster *claims* a route with one
+# atomic:
 
 # %%
 source_of(routes.claim_route)
@@ -88,8 +92,9 @@ source_of(routes.claim_route)
 source_of(routes.Routed.first, routes.Routed.next, routes.Routed._tile)
 
 # %% [markdown]
-# `redux.sync` takes the minimum of 32 equal numbers, which is useless, except that its result arrives
-# in a uniform register. It is the nearest that PTX has to a hint that a value is the same in all lanes.
+# `redux.sync` takes the minimum of 32 equal numbers, which is useless, except that its result
+# arrives in a uniform register. It is the nearest that PTX has to a hint that a value is the same
+# in all lanes.
 
 # %%
 evidence.sass_around(step, "CREDUX", before=1)
@@ -98,8 +103,8 @@ evidence.sass_around(step, "CREDUX", before=1)
 step.verify()
 
 # %% [markdown]
-# Every order runs in the same build, and each shape can have its own. On a GB300, give each variant a
-# `name` and pass them to `ladder.bench` with `ladder.benchmark.SWEEP` to see which wins where.
+# Every order runs in the same build, and each shape can have its own. On a GB300, give each variant
+# a `name` and pass them to `ladder.bench` with `ladder.benchmark.SWEEP` to see which wins where.
 
 # %%
 schedule = routes.Routed(orders.owned, per_shape={(600, 800, 96): orders.hilbert})
@@ -108,9 +113,10 @@ step.but(schedule=schedule).verify(600, 800, 96)
 # %% [markdown]
 # ## The top of the ladder
 #
-# The article ends 4.7% ahead of cuBLASLt, by one of [four ways to measure](guides/benchmarking.ipynb),
-# and behind it on some other shapes. **Our kernels have never run on a GB300**, so if you have one,
-# the plot below is news to us: `ladder report` makes a record that you can send.
+# The article ends 4.7% ahead of cuBLASLt, by one of
+# [four ways to measure](guides/benchmarking.ipynb), and behind it on some other shapes. **Our
+# kernels have never run on a GB300**, so if you have one, the plot below is news to us:
+# `ladder report` makes a record that you can send.
 
 # %%
 show.throughput(step)
@@ -119,8 +125,8 @@ show.throughput(step)
 # ## Exercise: a wide product
 #
 # In a language model, A is a few thousand tokens and B is a large matrix of weights. Take 8 rows of
-# tiles and 64 columns. Owning rows now saves little, because both sides still read all of B. Write an
-# order that sends at most 70% as much across. It takes a `Grid` and returns one list of
+# tiles and 64 columns. Owning rows now saves little, because both sides still read all of B. Write
+# an order that sends at most 70% as much across. It takes a `Grid` and returns one list of
 # `(row, column)` for each cluster, side 0's first.
 
 # %%
