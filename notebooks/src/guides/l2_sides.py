@@ -1,0 +1,142 @@
+# %% [markdown]
+# # The L2's two sides
+#
+# Diagrams draw the L2 as one box that all SMs share. On a large GPU it is two boxes, with a link
+# between them. A GB300 is two dies, so there it is no surprise, but an H100 is built the same way
+# on one. That lets us measure on Hopper what the GB300 article describes for Blackwell.
+#
+# "Side" means two separate things, and it pays to keep them apart.
+#
+# - Every **SM** sits on one side, next to half of the cache.
+# - Every **address** has its *home* on one side, the half that is wired to its DRAM.
+#
+# ## Finding the sides
+#
+# An atomic is carried out at its address's home, so no nearer copy can speed it up. Our probe lets
+# one SM at a time run a chain of them, in which each result is added to the next address so that
+# nothing overlaps.
+
+# %%
+from common.bench import published, sides
+from common.bench.survey import Survey
+from common.display import l2
+from common.display.source import source_of
+from common.display.tables import Table
+from common.runtime.gpu import current_gpu
+
+source_of(sides.time_atomics)
+
+# %% [markdown]
+# With a Hopper or Blackwell GPU the next cell probes it. Otherwise it loads our H100's survey,
+# which `ladder bench --sides` made.
+
+# %%
+gpu = current_gpu()
+survey = Survey.take(gpu) if gpu and gpu.target else Survey.load()
+l2.latencies(survey)
+
+# %% [markdown]
+# On our H100 there are only two kinds of column, and one is the negative of the other: what is near
+# for one group of SMs is far for the rest. The groups are not the first and the second half of the
+# SMs' numbers, so they cannot be guessed. The two SMs of a pair always agree.
+
+# %%
+survey
+
+# %%
+figures = published.load("gb300")
+article = figures["l2"]
+Table(
+    ["", "the article's GB300s"],
+    [
+        ["SMs on each side", ", ".join(article["splits"])],
+        ["a near atomic", f"{article['near_ns']} ns"],
+        ["a far atomic", f"{article['far_ns']} ns"],
+        ["address bits that choose the home", article["mask"]],
+    ],
+    f"Published by {figures['source']['author']} in “{figures['source']['title']}”.",
+)
+
+# %% [markdown]
+# Crossing between dies costs 2.3 times a near trip, and crossing an H100 about 1.7 times. The split
+# differs between chips of one model, because each has had different faulty SMs switched off.
+#
+# ## The address hash
+#
+# Which addresses live where? Not the lower half of memory on one side: a single matrix would then
+# use half of the bandwidth. The homes are shuffled finely.
+
+# %%
+l2.homes(survey)
+
+# %% [markdown]
+# The rule is a parity. Take certain bits of the *physical* address, and XOR them together:
+#
+#     home = parity(address & mask) ^ phase
+#
+# The lowest bit of the mask is bit 12, so the 4 KB within a segment stay together, and of each
+# aligned 8 KB one half is on each side. Higher bits stop a regular stride, such as a matrix's rows,
+# from landing on one side every time. We see only virtual addresses, which agree with physical ones
+# within a 2 MB page. All that lies above is folded into `phase`, which is why each slab above shows
+# either the same pattern or its negative.
+#
+# The mask can be read off by flipping one bit of the address at a time, and then tested on every
+# segment. That is the last line of the survey above. The article credits its own mask to Aroun
+# Demeure's QuickRunCUDA.
+#
+# ## Ownership moves readers, not data
+#
+# It is tempting to conclude that we should put each matrix on the side that reads it. We cannot. A
+# panel of A is over a megabyte, so its home is half on each side whoever reads it:
+
+# %%
+panel_segments = 256 * 8192 // 2 // sides.SEGMENT
+on_second = survey.homes[0, :panel_segments].sum()
+print(f"Of a panel's {panel_segments} segments of codes, {on_second} have their home on side 1.")
+
+# %% [markdown]
+# Nor is the slower trip what hurts, since TMA keeps enough loads in flight to hide it. What hurts
+# is **capacity**. An SM's ordinary read looks on its own side first, and what it fetches from the
+# far home is kept on its own side too. Data that both sides read is stored twice, and the cache is
+# in effect half its size.
+#
+# [step09](../09_l2_ownership.ipynb) therefore leaves every byte where it is and moves the
+# *readers*. All the tiles that need one panel of A run on one side. Half of that panel still
+# crosses the link, once. But the other side never asks for it, and has that much more room.
+#
+# ## Is the simulation right?
+#
+# Our model of all this is a hundred lines: two caches that drop what was used least recently, and
+# clusters that walk along K in step. On Hopper we can hold it against Nsight Compute, by giving
+# step23 the route table of step09.
+
+# %%
+from IPython.display import Markdown
+
+from ladder.hopper import figures as hopper
+from ladder.hopper import tables
+
+hopper.dram_reads(8192)
+
+# %%
+Markdown(tables.dram())
+
+# %% [markdown]
+# At 8192³ it is within 2% for every order, and at 4096³ within 11%. With a single cache of the full
+# size, the same model is up to 70% too low, which is good evidence for the two copies.
+#
+# At 16384³ it is right for row-major, and sees only **half** of the traffic of the other orders.
+# Those depend on the tiles of a wave reading a panel at the same moment, and over so long a K real
+# clusters probably drift apart. Read the simulation as a ranking, and distrust it where sharing
+# within a wave is all that an order has.
+#
+# ## Does it pay on Hopper?
+
+# %%
+hopper.bars("tile-orders", marked="owned")
+
+# %% [markdown]
+# No. Nsight Compute does show less traffic on the link, but a Hopper multiplies in FP16, at about a
+# ninth of a GB300's NVFP4 rate, and the link is not what it waits for. Any compact order beats
+# row-major here, and ownership adds nothing to that. An idea that is worth 1% on one GPU has to be
+# measured again on the next.
