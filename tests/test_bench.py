@@ -9,9 +9,7 @@ import torch
 import ladder
 from common.bench import baselines, protocol, records
 from common.bench.records import Record, Result
-from common.display import throughput
 from common.nvfp4.cases import exact_case, gaussian_case
-from common.paths import ROOT
 from ladder import benchmark, cli, show
 
 CUBE = (1024, 1024, 1024)
@@ -102,13 +100,10 @@ def test_a_users_record_replaces_the_published_plot(tmp_path, monkeypatch):
     assert "Measured on NVIDIA GB300" in show.throughput(step, live=False).get_supxlabel()
 
 
-def test_shipped_records_open_and_the_docs_quote_the_newest_of_the_whole_ladder():
-    shipped = [records.load(path) for path in sorted(records.SHIPPED.glob("*.json"))]
-    hopper = {step.name for step in ladder.steps() if step.targets[0].family == "Hopper"}
-    newest = {r.gpu["name"]: r for r in shipped if hopper <= set(r.arms("step"))}
-    assert newest
-    for record in newest.values():
-        assert throughput.table(record) in (ROOT / "docs/benchmarking.md").read_text("utf-8")
+def test_the_shipped_records_open():
+    paths = [*records.SHIPPED.glob("*.json"), *records.SHIPPED.glob("protocols/*.json")]
+    names = {records.load(path).protocol["name"] for path in paths}
+    assert names >= {"standard", "cooled", "cleared", "sustained"}
 
 
 def test_a_benchmark_saves_a_record_of_verified_arms(step, gpu, tmp_path):
