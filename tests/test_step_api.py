@@ -140,6 +140,7 @@ def test_a_role_that_stores_nothing_fails_and_a_new_definition_takes_effect():
     edited = STEP.but(store=store)
     assert edited.verify(8, 8, 16, on="emulator").step == "step00 (edited)"
     assert "+    STEP.roles.store(cta, row, column, pairs)" in edited.diff()
+    assert edited.source("store").startswith("@dsl.jit\n")  # Also once it has been compiled.
 
 
 def test_edited_ptx_is_what_runs_and_what_is_assembled():

@@ -12,6 +12,7 @@ import inspect
 import string
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
 if TYPE_CHECKING:
@@ -35,13 +36,23 @@ def __getattr__(name: str) -> Any:
 def jit(function: Function) -> Function:
     @functools.cache
     def traced() -> Any:
-        return importlib.import_module("cutlass.cute").jit(function)
+        return importlib.import_module("cutlass.cute").jit(_copy_of(function))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         return traced()(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def _copy_of(function: Any) -> FunctionType:
+    """The DSL rewrites a function's code in place, after which its source lacks the decorator."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__"):
+        setattr(copy, name, getattr(function, name))
+    return copy
 
 
 HOST_ONLY = {"host only": True}

@@ -113,6 +113,11 @@ step.but(schedule=schedule).verify(600, 800, 96)
 # %% [markdown]
 # ## The top of the ladder
 #
+# Would this kernel be competitive? With no GPU to ask, we hold its main loop against that of
+# NVIDIA's own K=96 example. Counted in the SASS of one group, both have 8 MMAs and 36 scale copies,
+# and neither spills. Ours has 298 instructions to their 254, to be issued in the 1024 cycles that
+# the MMAs take. It has 49 `R2UR`s to their 58, and 56 registers to their 66.
+#
 # The article ends 4.7% ahead of cuBLASLt, by one of
 # [four ways to measure](guides/benchmarking.ipynb), and behind it on some other shapes. **Our
 # kernels have never run on a GB300**, so if you have one, the plot below is news to us:

@@ -12,9 +12,8 @@ import ladder
 from common.display import diagrams
 from ladder import catalog, evidence
 
-top = ladder.load("step09")
-rungs = catalog.lineage(top)
-roles = [role.name for role in dataclasses.fields(top.roles)]
+rungs = catalog.lineage(ladder.load("step09"))
+roles = [role.name for role in dataclasses.fields(rungs[0].roles)]
 
 
 def changed(step, role):
@@ -28,10 +27,11 @@ diagrams.grid("The roles that each step defines", marks, across="step", rows=rol
 # ## An idea
 #
 # The store asks, for every 32 bytes, whether they lie inside C. For nearly every tile the answer is
-# always yes. Could we ask less often? Start from the role as it stands:
+# always yes. Could we ask less often? We start from step05, whose store adds hints to this one:
 
 # %%
-ladder.load("step04").source("store")
+base = ladder.load("step05")
+base.parent.source("store")
 
 # %% [markdown]
 # ## A role in a cell
@@ -53,7 +53,7 @@ def store(cta, row, column, pairs):
 
 
 try:
-    top.but(store=store).verify()
+    base.but(store=store).verify()
 except (ladder.KernelFault, ladder.VerificationError) as fault:
     print(str(fault).splitlines()[0])
 
@@ -82,7 +82,7 @@ def store(cta, row, column, pairs):
         store_streaming(cta, row, column, pairs)
 
 
-mine = top.but(name="mine", store=store)
+mine = base.but(name="mine", store=store)
 mine.verify()
 
 # %% [markdown]
@@ -91,14 +91,14 @@ mine.verify()
 # With no GPU there is no clock, but there are counts.
 
 # %%
-evidence.emulated_counts([top, mine], (256, 256, 96), "instructions", "global_store_instructions")
+evidence.emulated_counts([base, mine], (256, 256, 96), "instructions", "global_store_instructions")
 
 # %%
-evidence.sass_counts([top, mine], "STG", "BRA")
+evidence.sass_counts([base, mine], "STG", "BRA")
 
 # %% [markdown]
 # Fewer instructions run, and more code is stored. Whether that is a gain is a question for
-# `ladder.bench([top, mine])` on a GB300. Most ideas lose, and a ladder is the ones that did not.
+# `ladder.bench([base, mine])` on a GB300. Most ideas lose, and a ladder is the ones that did not.
 #
 # ## A folder of its own
 #
@@ -116,8 +116,9 @@ from common.paths import ROOT
 
 copy = tempfile.TemporaryDirectory()
 root = Path(copy.name)
-for package in ("common", "ladder"):
-    shutil.copytree(ROOT / package, root / package)
+for folder in ("common", "ladder", "data"):
+    if (ROOT / folder).is_dir():
+        shutil.copytree(ROOT / folder, root / folder)
 
 files = {
     "store.py": f"""
@@ -130,10 +131,10 @@ HINTS = {HINTS!r}
 
 {source_of(store)}""",
     "__init__.py": """
-from ladder import step09
+from ladder import step05
 from ladder.step40.store import store
 
-STEP = step09.STEP.but(title="One bounds check a band", store=store)
+STEP = step05.STEP.but(title="One bounds check a band", store=store)
 """,
     "test_step.py": """
 from ladder.step40 import STEP
@@ -157,10 +158,9 @@ import re
 import subprocess
 import sys
 
-command = ["-m", "pytest", "ladder", "-v", "--import-mode=importlib", "-k", "step40", "-m"]
-done = subprocess.run(
-    [sys.executable, *command, "not full"], cwd=root, capture_output=True, text=True
-)
+command = [sys.executable, "-m", "pytest", "ladder", "-k", "step40", "-m", "not full"]
+options = ["-v", "--color=no", "--import-mode=importlib"]
+done = subprocess.run([*command, *options], cwd=root, capture_output=True, text=True)
 print(*re.findall(r"::(.* (?:PASSED|FAILED|ERROR))", done.stdout), sep="\n")
 assert done.returncode == 0, done.stdout + done.stderr
 copy.cleanup()

@@ -1,16 +1,16 @@
-"""step10's main loop, held against that of FlashInfer's kernel for the same tile."""
+"""Our main loops, held against those of other people's kernels for the same tile."""
 
 import pytest
 
 import ladder
 from common.runtime import toolchain
-from common.runtime.targets import SM120
+from common.runtime.targets import SM103, SM120
 from ladder.step10 import sass
+from ladder.testing import tcgen05_main_loop
 from tests.witnesses.test_witnesses import pytestmark  # noqa: F401
 
 
-@pytest.fixture(scope="module")
-def witness_loop():
+def build_witness(name, target):
     import cutlass
     from cuda.bindings.driver import CUstream
     from cutlass.cute.runtime import make_ptr
@@ -25,8 +25,26 @@ def witness_loop():
             (codes, codes, scales, scales, cutlass.BFloat16, cutlass.Float32), 1
         )
     ]
-    compiled = compile_host(kernels.sm120(8192, 8192, 8192), [*pointers, CUstream(0)], SM120.name)
-    return sass.main_loop(toolchain.assemble(compiled.__ptx__.rstrip("\0"), SM120).sass)
+    compiled = compile_host(
+        getattr(kernels, name)(8192, 8192, 8192), [*pointers, CUstream(0)], target.name
+    )
+    return toolchain.assemble(compiled.__ptx__.rstrip("\0"), target)
+
+
+def test_step09_against_nvidias_k96_kernel():
+    builds = ladder.load(9).build(), build_witness("sm103_nv", SM103)
+    ours, theirs = (tcgen05_main_loop(build.sass) for build in builds)
+    for opcode in ("UTCOMMA", "UTCCP", "UTCBAR"):
+        assert ours[opcode] == theirs[opcode]
+    assert ours["R2UR"] <= theirs["R2UR"]
+    assert ours.total() <= 1.2 * theirs.total()
+    assert builds[0].registers <= builds[1].registers
+    assert builds[0].spill_bytes == 0
+
+
+@pytest.fixture(scope="module")
+def witness_loop():
+    return sass.main_loop(build_witness("sm120", SM120).sass)
 
 
 @pytest.mark.parametrize("number", [10, 15])
