@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from common.messages import wrapped
+
 
 class NotYetError(Exception):
     """The learner's code runs, but does not do what was asked."""
@@ -21,7 +23,7 @@ class Verdict:
         return self.passed
 
     def __repr__(self) -> str:
-        return f"{'✓ Solved' if self.passed else '✗ Not yet'}. {self.explanation}"
+        return wrapped(f"{'✓ Solved' if self.passed else '✗ Not yet'}. {self.explanation}")
 
 
 def checker(check: Callable[[Any], str]) -> Callable[[Any], Verdict]:

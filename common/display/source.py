@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import html
 import inspect
 import textwrap
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
+
+
+_TINTS = {"+": "rgba(86, 180, 233, 0.3)", "-": "rgba(230, 159, 0, 0.25)"}
 
 
 class Source(str):
@@ -23,6 +27,17 @@ class Source(str):
 
     def _repr_markdown_(self) -> str:
         return f"```{self.language}\n{self.rstrip()}\n```"
+
+    def _repr_html_(self) -> str | None:
+        """JupyterLab leaves a diff uncoloured. These tints are translucent, to suit any theme."""
+        if self.language != "diff":
+            return None
+        lines = (
+            f'<span style="background-color: {_TINTS.get(line[:1], "transparent")}">'
+            f"{html.escape(line)}</span>"
+            for line in self.splitlines()
+        )
+        return "<pre>{}</pre>".format("\n".join(lines))
 
     def __repr__(self) -> str:
         return str(self)

@@ -6,6 +6,7 @@ import linecache
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from common.messages import without_traceback
 from common.paths import ROOT
 
 Kind = Literal[
@@ -80,8 +81,7 @@ class KernelFault(RuntimeError):
         return [party.site for party in self.parties]
 
     def _render_traceback_(self) -> list[str]:
-        """For notebooks. The fault names the kernel's lines, and the emulator's stack is noise."""
-        return [f"KernelFault: {self}", *getattr(self, "__notes__", ())]
+        return without_traceback(self)
 
     def __str__(self) -> str:
         lines = [f"{self.kind}: {self.detail}"]
