@@ -15,7 +15,7 @@ run: $(INSTALLED)  ## Build and verify every step, and draw the ladders into res
 
 test: lint $(WITNESSES)  ## Lint, types, both tiers of tests, and every notebook
 	$(BIN)/ladder build
-	$(BIN)/pytest --full --numprocesses auto --maxprocesses 4 ladder tests
+	$(BIN)/pytest --full ladder tests
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

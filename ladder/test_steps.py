@@ -8,7 +8,10 @@ from common.nvfp4.cases import exact_case
 from common.runtime.gpu import current_gpu
 from ladder.testing import RAGGED_SHAPES, build_problems
 
-pytestmark = pytest.mark.parametrize("step", ladder.steps(), ids=lambda step: step.name)
+# The scope keeps a step's tests together, so that the emulator decodes its PTX once.
+pytestmark = pytest.mark.parametrize(
+    "step", ladder.steps(), ids=lambda step: step.name, scope="module"
+)
 
 
 def test_builds_with_no_spills_or_remarks(step):

@@ -4,8 +4,9 @@ import ladder
 from common.runtime.gpu import current_gpu
 
 
-@pytest.fixture(params=ladder.steps(), ids=lambda step: step.name)
+@pytest.fixture(params=ladder.steps(), ids=lambda step: step.name, scope="module")
 def step(request):
+    """Its scope keeps a step's tests together, so that the emulator decodes its PTX once."""
     return request.param
 
 
