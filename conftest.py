@@ -25,9 +25,10 @@ def pytest_cmdline_main(config):
     option = config.option
     is_first_process = not hasattr(config, "workerinput")
     whole = all(Path(arg).is_dir() for arg in config.args) and not option.keyword
-    undecided = getattr(option, "numprocesses", 0) is None and not option.usepdb
+    undecided = getattr(option, "numprocesses", 0) is None
+    watched = option.usepdb or option.capture == "no"
     # Processes that share a GPU would run out of its memory, and spoil each other's timings.
-    if is_first_process and whole and undecided and not current_gpu():
+    if is_first_process and whole and undecided and not watched and not current_gpu():
         option.numprocesses, option.dist = min(4, os.cpu_count() or 1), "worksteal"
     return (yield)
 
