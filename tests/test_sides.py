@@ -9,7 +9,7 @@ from common.bench.survey import Survey
 from common.emulator import emulate
 from common.runtime import cache, scratch
 from common.runtime.gpu import current_gpu
-from common.runtime.targets import SM90, SM103
+from common.runtime.targets import SM90, TARGETS
 
 needs_gpu = pytest.mark.skipif(not getattr(current_gpu(), "target", None), reason="needs a GPU")
 
@@ -41,10 +41,11 @@ def test_an_sm_that_someone_else_holds_means_no_split():
     assert not any(sides.classify(cycles))
 
 
-def test_the_probe_visits_every_emulated_sm_and_finds_no_sides_there():
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_the_probe_visits_every_emulated_sm_and_finds_no_sides_there(target):
     launch = sides.probe_launch(6, 4, torch.device("cpu"))
-    ptx = cache.build(sides.PROBE, SM103).ptx
-    emulate(ptx, **sides.PROBE.bind(launch), sm_count=6)
+    ptx = cache.build(sides.PROBE, target).ptx
+    emulate(ptx, **sides.probe_for(target).bind(launch), sm_count=6)
     cycles = launch.args["cycles"].numpy()
     assert cycles[:6].all()
     assert not cycles[6:].any()

@@ -6,6 +6,7 @@ time runs a chain of them on each address, where every result feeds the next add
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from common.device import dsl, memory, thread
 from common.runtime import cache, gpu, scratch
 from common.runtime.gpu import Gpu
 from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.targets import Target
 
 Sides: TypeAlias = tuple[int, ...]
 """0 or 1 for each SM, by %smid. With no clear split, every SM is on side 0."""
@@ -72,8 +74,12 @@ PROBE = Kernel(
     None,
     {**dict.fromkeys(("queue", "zeros", "cycles"), Parameter.POINTER), "segments": Parameter.INT32},
     threads=1,
-    shared_bytes=120 * 1024,  # Over half an SM's, so that waiting CTAs fill every SM.
 )
+
+
+def probe_for(target: Target) -> Kernel:
+    """Each CTA asks for all of an SM's shared memory, so that waiting CTAs fill every SM."""
+    return dataclasses.replace(PROBE, shared_bytes=target.shared_bytes)
 
 
 def probe_launch(sm_count: int, segments: int, device: torch.device) -> Launch:
@@ -94,7 +100,7 @@ def measure(device: Gpu, segments: int = 16) -> NDArray[np.int32]:
     assert device.target
     with scratch.outside_capture(device.device):
         launch = probe_launch(device.sm_count, segments, device.device)
-        gpu.run(PROBE, cache.build(PROBE, device.target), launch, device)
+        gpu.run(probe_for(device.target), cache.build(PROBE, device.target), launch, device)
         cycles: NDArray[np.int32] = launch.args["cycles"].cpu().numpy()
     return cycles[: max(device.sm_count, np.flatnonzero(cycles.any(axis=1))[-1] + 1)]
 

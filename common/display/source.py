@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-
 _TINTS = {"+": "rgba(86, 180, 233, 0.3)", "-": "rgba(230, 159, 0, 0.25)"}
 
 

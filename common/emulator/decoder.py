@@ -51,7 +51,7 @@ class Elementwise(NamedTuple):
     readers: list[Reader]
     write: Writer
     destination: int | None
-    stored: DType | None
+    stored: DType | None = None
     """The type in which the destination is kept."""
 
 

@@ -27,12 +27,12 @@ from common.runtime.gpu import current_gpu
 source_of(sides.time_atomics)
 
 # %% [markdown]
-# With a Hopper or Blackwell GPU the next cell probes it. Otherwise it loads our H100's survey,
+# With a GPU whose L2 has two sides, the next cell surveys it. Otherwise it loads our H100's survey,
 # which `ladder bench --sides` made.
 
 # %%
 gpu = current_gpu()
-survey = Survey.take(gpu) if gpu and gpu.target else Survey.load()
+survey = Survey.take(gpu) if gpu and gpu.target and any(sides.sides_of(gpu)) else Survey.load()
 l2.latencies(survey)
 
 # %% [markdown]
