@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from common.runtime import diagnosis
+from common.runtime import diagnosis, toolchain
 from common.runtime.diagnosis import Machine
 from ladder import cli
 
@@ -46,6 +46,13 @@ def test_each_obstacle_is_named_with_its_remedy(changes, cause, remedy, monkeypa
     assert cli.main(["report"]) == cli.CANNOT_RUN
     message = capsys.readouterr().err
     assert all(part in message for part in (cause, remedy, "still runs in the emulator"))
+
+
+def test_a_mac_is_not_told_to_install_what_does_not_exist(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    with pytest.raises(toolchain.BuildError, match="for macOS, so use Linux") as refusal:
+        toolchain.require("a-tool-that-is-absent")
+    assert "pip install" not in str(refusal.value)
 
 
 def test_a_card_is_found_on_the_bus_without_a_driver(tmp_path):

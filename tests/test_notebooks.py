@@ -43,10 +43,9 @@ def test_the_committed_notebook_is_its_source_with_outputs(source):
 def as_on_a_mac(notebook):
     """Take the compiler away until the exercise, or until the text says that it is needed."""
     cells, code = notebook.cells, nbformat.v4.new_code_cell
-    for index, cell in enumerate(cells):
-        if cell.cell_type == "markdown" and re.search(NEEDS_THE_COMPILER, cell.source):
-            cells.insert(index, code("no_compiler.restore()"))
-            break
+    prose = {i: cell.source for i, cell in enumerate(cells) if cell.cell_type == "markdown"}
+    needed = (i for i, text in prose.items() if re.search(NEEDS_THE_COMPILER, text))
+    cells.insert(next(needed, len(cells)), code("no_compiler.restore()"))
     start = f"import sys; sys.path.append({str(ROOT)!r}); from tests import no_compiler"
     cells.insert(0, code(f"{start}; no_compiler.remove(teacher=True)"))
     return notebook

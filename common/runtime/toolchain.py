@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import platform
 import re
 import subprocess
 import tempfile
@@ -53,12 +54,14 @@ def require(package: str) -> importlib.metadata.Distribution:
     """The installed package, at its pinned version if it has one."""
     pinned = PINNED.get(package)
     advice = f"Run `pip install {package}{f'=={pinned}' if pinned else ''}`"
+    if platform.system() == "Darwin":
+        advice = "NVIDIA has no build of it for macOS, so use Linux or Colab"
     try:
         installed = importlib.metadata.distribution(package)
     except importlib.metadata.PackageNotFoundError:
         raise BuildError(
             f"this kernel is not in the build cache, and building it needs {package}. {advice}, or "
-            "set LADDER_CACHE to a cache that `ladder build` made from the same source"
+            "set LADDER_CACHE to a cache that `ladder build --notebooks` made from the same source"
         ) from None
     if pinned and installed.version != pinned:
         raise BuildError(f"{package} is at {installed.version}, and not at {pinned}. {advice}")
