@@ -23,23 +23,28 @@ def add_up_and_store(
 ) -> None:
     """Each warp's rows have one owner in the cluster, which adds them up and stores them."""
     split = thread.cluster_size()
-    named_barrier.sync(1, CONSUMER_WARPS)  # The sums go where the operands were.
-    write_partial_sums(cta, slabs)
-    thread.sync_cluster()
+    owns = dsl.Uint32(warp) % dsl.Uint32(split) == cta.rank
+    if split > 1:
+        named_barrier.sync(1, CONSUMER_WARPS)  # The sums go where the operands were.
+        write_partial_sums(cta, slabs)
+        thread.sync_cluster()
+        if owns:
+            slabs = read_partial_sums(cta, 0)
+            for rank in range(1, split):
+                slabs = add(slabs, read_partial_sums(cta, rank))
+    if owns:
+        store_transposed(cta, warp, tile, slabs, scale)
+    if split > 1:
+        thread.meet_cluster()  # No CTA may leave while another still reads it.
 
-    if dsl.Uint32(warp) % dsl.Uint32(split) == cta.rank:
-        sums = read_partial_sums(cta, 0)
-        for rank in range(1, split):
-            sums = add(sums, read_partial_sums(cta, rank))
-        store_transposed(cta, warp, tile, sums, scale)
-    thread.meet_cluster()  # No CTA may leave while another still reads it.
 
-
+@dsl.jit
 def produce_and_join(cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32) -> None:
     """A cluster's barrier counts every thread, so the producers must come to both."""
     load_and_decode_few_rows(cta, warp)
-    thread.meet_cluster()
-    thread.meet_cluster()
+    if thread.cluster_size() > 1:
+        thread.meet_cluster()
+        thread.meet_cluster()
 
 
 def places(cta: Cta[Roles[DecodingGeometry]]) -> list[list[dsl.Int32]]:

@@ -26,7 +26,7 @@ class SplitK(Persistent):
     most: int = 8
     """The largest cluster that every Hopper GPU can launch."""
     dependent: bool = False
-    """Start while the launch before, whoever's it is, still runs."""
+    """Start while the launch before, whatever it is, still runs."""
 
     def split(self, tiles: int, stages: int, sm_count: int) -> int:
         """As many CTAs for a tile as there are SMs to spare, and none left with nothing to do."""
