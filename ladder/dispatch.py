@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import torch
 
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
@@ -11,10 +9,12 @@ from common.runtime import gpu as runtime
 from common.runtime.gpu import Gpu
 from common.runtime.targets import TARGETS, Target, UnsupportedGPUError
 from common.sizes import Shape
-from ladder import catalog, plans, step16
-from ladder.hopper import choice
+from ladder import catalog, plans
 from ladder.step import OUTPUTS, Step
 from ladder.verification import checked_shape
+
+_BEST_TCGEN05 = "step09"
+"""It has a build for the B200 too."""
 
 
 def gemm(
@@ -57,19 +57,26 @@ def best_step(shape: Shape, gpu: Gpu | None = None) -> Step:
             f"no step runs on {gpu}. The ladders are for {known}. The emulator runs the same "
             'kernels on any CPU: pass tensors moved with .to("cpu")'
         )
+    # Each ladder is imported when it is needed, so that a half-edited step breaks no other.
     if gpu.target.family == "Hopper":
+        from ladder.hopper import choice
+
         return choice.best_step(shape, gpu.sm_count)
     if gpu.target.family == "SM120":
+        from ladder import step16
+
         return step16.best_step(shape, gpu)
-    return _highest_step(gpu.target)
+    return catalog.load(_BEST_TCGEN05)
 
 
 def steps_on(target: Target) -> list[Step]:
     """All that `gemm` may run on a Hopper or tcgen05 GPU, in both types of output."""
     if target.family == "Hopper":
-        steps = [candidate.step for candidate in choice.CANDIDATES]
+        from ladder.hopper.choice import CANDIDATES
+
+        steps = [candidate.step for candidate in CANDIDATES]
     elif target.family == "tcgen05":
-        steps = [_highest_step(target)]
+        steps = [catalog.load(_BEST_TCGEN05)]
     else:
         steps = []  # SM120's tile is tuned, so it is built when it is first used.
     return [step.variant(target, dtype) for step in steps for dtype in OUTPUTS]
@@ -78,8 +85,3 @@ def steps_on(target: Target) -> list[Step]:
 def forget_plans() -> None:
     """Make `gemm` choose its steps afresh."""
     plans.kept.clear()
-
-
-@functools.cache
-def _highest_step(target: Target) -> Step:
-    return [step for step in catalog.steps() if target in step.targets][-1]

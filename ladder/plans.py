@@ -112,7 +112,7 @@ def _record(step: Step, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, gpu: Gp
 
 
 def _layout(codes: torch.Tensor) -> Hashable:
-    return codes.shape, codes.stride(), codes.data_ptr() % 16, codes.device
+    return codes.shape, codes.stride(), codes.data_ptr() % 16, codes.get_device()
 
 
 def _tensors(

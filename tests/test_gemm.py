@@ -3,16 +3,18 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
 
 import ladder
+from common.device import orders
 from common.nvfp4.cases import exact_case, gaussian_case
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import SM90, TARGETS
 from ladder import dispatch, plans
-from ladder.hopper import choice
+from ladder.hopper import choice, trials
 from ladder.testing import build_problems
 
 GPU = current_gpu()
@@ -179,6 +181,23 @@ def test_two_threads_on_two_streams_get_the_same_bits_every_time(shape):
         for case, c, results in zip(cases, alone, pool.map(repeat, cases), strict=True):
             case.check(c)
             assert all(torch.equal(c, again) for again in results)
+
+
+@pytest.mark.skipif(not GPU or GPU.target != SM90, reason="needs a Hopper GPU")
+@pytest.mark.parametrize(
+    "check",
+    [
+        test_a_kept_plan_follows_new_tensors_and_edits,
+        test_a_graph_sees_new_values,
+        test_two_threads_on_two_streams_get_the_same_bits_every_time,
+    ],
+)
+def test_a_table_of_routes_is_as_safe(check, monkeypatch):
+    """step09's schedule has a table and a counter of its own. Hopper can run it too."""
+    routed = replace(trials.routed(orders.owned), edited=False)
+    monkeypatch.setattr(choice, "best_step", lambda shape, sm_count: routed)
+    monkeypatch.setattr(plans, "kept", {})
+    check((4096, 4096, 256))
 
 
 @needs_gpu

@@ -20,6 +20,8 @@ from ladder.step26.split import SplitK
 _MICROSECONDS_A_BYTE = 1 / 2.9e6
 _PACKED_BYTES, _PASS_BYTES = 9 / 16, 41 / 16
 """What memory moves for each value: to read it, and to expand it."""
+_SPARE_WARPS, _ROW, _ROW_1024_K = 3, 1.5, 0.9
+"""The µs that one of step24's spare warps takes over a row. With a short K they fall behind."""
 
 
 class Candidate(NamedTuple):
@@ -37,13 +39,16 @@ class Candidate(NamedTuple):
             m, n = n, m
         tiles = math.prod(count_tiles(m, n, geometry))
         waves = ceil_div(tiles, max(1, sm_count // geometry.cluster))
+        split, first_pass, hidden_pass = 1, 0.0, 0.0
         if isinstance(roles.grid, SplitK):
-            split, before = roles.grid.split(tiles, ceil_div(k, geometry.stage_k), sm_count), 0.0
+            split = roles.grid.split(tiles, ceil_div(k, geometry.stage_k), sm_count)
         else:
             head = roles.operands.first_wave_rows(m, n, geometry, sm_count)
-            split, before = 1, head * k * _PASS_BYTES * _MICROSECONDS_A_BYTE
-        work = waves * (self.wave + k / split / 1024 * self.per_1024_k)
-        return self.launch + before + max(work, (m + n) * k * _PACKED_BYTES * _MICROSECONDS_A_BYTE)
+            first_pass = head * k * _PASS_BYTES * _MICROSECONDS_A_BYTE
+            hidden_pass = (n - head) / (_SPARE_WARPS * sm_count) * (_ROW + k / 1024 * _ROW_1024_K)
+        wave = self.wave + k / split / 1024 * self.per_1024_k
+        reading = (m + n) * k * _PACKED_BYTES * _MICROSECONDS_A_BYTE
+        return self.launch + first_pass + max(waves * wave, hidden_pass + wave, reading)
 
 
 def resized(step: Step, **sizes: int) -> Step:
@@ -56,6 +61,7 @@ def resized(step: Step, **sizes: int) -> Step:
 
 CANDIDATES = (
     Candidate(step24.STEP, 2.6, 3.9, 9.0),
+    Candidate(resized(step24.STEP, tile_n=192, stages=6, store_stages=3), 3.5, 3.0, 6.9),
     Candidate(step25.STEP, 2.6, 4.5, 9.0),
     Candidate(resized(step25.STEP, tile_n=224), 3.2, 3.7, 8.03),
     Candidate(resized(step25.STEP, tile_n=192, stages=6), 3.5, 3.2, 6.9),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from common.device import orders
 from common.device.routes import Routed
-from ladder import step22, step23, step27
+from ladder import step22, step23, step24, step27
 from ladder.hopper.choice import CANDIDATES, resized
 from ladder.step import Step
 from ladder.step20.kernel import gemm
@@ -24,7 +24,7 @@ def tile_orders() -> list[Step]:
 
 
 def small_steps() -> list[Step]:
-    """The GB300 article's, as edits of the PTX."""
+    """The GB300 article's hints, as edits of the PTX."""
     step = step23.STEP
     # A shuffle from lane 0 is all that tells ptxas that the warp's index is uniform.
     plain = _edit(
@@ -45,7 +45,7 @@ def narrow_loops() -> list[Step]:
 
 def widths() -> list[Step]:
     """step24, and step25 with each tile that `ladder.gemm` may give it."""
-    return [c.step for c in CANDIDATES if c.step.name.startswith(("step24", "step25"))]
+    return [step24.STEP, *(c.step for c in CANDIDATES if c.step.name.startswith("step25"))]
 
 
 def launches() -> list[Step]:
