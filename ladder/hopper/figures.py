@@ -48,6 +48,7 @@ def dram_reads(side: int) -> Picture:
         axes.bar_label(drawn, fmt="{:,.0f}", padding=3, fontsize=9)
     axes.set_yticks(range(len(launches)), [each["order"].replace("_", "-") for each in launches])
     axes.invert_yaxis()
+    axes.margins(x=0.1)
     axes.set_xlabel("MB")
     axes.legend(frameon=False, loc="lower right")
     return picture

@@ -31,10 +31,15 @@ def expand_rows(cta: Cta[Roles[Any]]) -> None:
     args = cta.args
     row = args.head_rows + counter.claim(args.counters)
     while row < args.b_rows:
-        for word in range(0, args.row_words, LANE_WORDS * thread.WARP):
-            expand_part(cta, row, word)
-        counter.publish(finished_rows(cta, row // cta.roles.geometry.tile_n))
+        expand_row(cta, row)
         row = args.head_rows + counter.claim(args.counters)
+
+
+@dsl.jit
+def expand_row(cta: Cta[Roles[Any]], row: dsl.Int32) -> None:
+    for word in range(0, cta.args.row_words, LANE_WORDS * thread.WARP):
+        expand_part(cta, row, word)
+    counter.publish(finished_rows(cta, row // cta.roles.geometry.tile_n))
 
 
 @dsl.jit

@@ -23,5 +23,6 @@ def test_the_transposition_has_no_bank_conflicts():
 
 
 def test_a_width_that_the_boxes_do_not_fill_is_refused():
+    pytest.importorskip("cutlass")
     with pytest.raises(ValueError, match="multiple of 32"):
         STEP.but(geometry=replace(STEP.roles.geometry, tile_n=144)).build()

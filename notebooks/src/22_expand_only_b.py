@@ -13,7 +13,9 @@
 import ladder
 from common.display import diagrams
 from common.display.diagrams import Box
+from common.display.source import source_of
 from ladder import show
+from ladder.step22 import main_loop
 
 steps = [ladder.load(name) for name in ("step20", "step21", "step22")]
 step = steps[-1]
@@ -69,6 +71,9 @@ step.diff("load_stage")
 step.source("multiply")
 
 # %%
+source_of(main_loop.read_row, main_loop.decode_pairs)
+
+# %%
 step.verify()
 
 # %% [markdown]
@@ -96,10 +101,8 @@ show.throughput(step)
 # %% [markdown]
 # This rung is the fastest so far at every size, and clearly ahead of expand + cuBLAS until the pass
 # itself becomes negligible. What still separates it from cuBLAS on ready-made FP16 is the half of
-# the pass that remains.
-#
-# Three likely ideas change nothing here: an evict-first hint on the stores of C, a buffer for every
-# box of the epilogue, and starting one consumer late so that the two epilogues do not coincide.
+# the pass that remains. [Step 23](23_agree_on_an_order.ipynb) first wins back the freedom that we
+# gave up along K, and [step 24](24_hide_the_pass.ipynb) then hides that pass.
 #
 # ## Exercise: expand the smaller one
 #

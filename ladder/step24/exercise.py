@@ -1,0 +1,22 @@
+"""The exercise of notebook 24: claim several rows at a time."""
+
+from collections.abc import Callable
+
+from ladder.exercise import NotYetError, checker
+from ladder.step24 import STEP
+
+_ROWS_LEFT, _WARPS = 87, 6
+
+
+@checker
+def check(produce: Callable[..., None]) -> str:
+    counters = STEP.but(produce=produce).count(16, 256 + _ROWS_LEFT, 32, sm_count=2, races=True)
+    by_site = counters.by_site["instructions"].items()
+    claims = sum(count for site, count in by_site if site.opcode.startswith("atom"))
+    # Each warp makes one last claim, to learn that nothing is left.
+    if claims > (allowed := -(-_ROWS_LEFT // 4) + _WARPS):
+        raise NotYetError(
+            f"The result is right, but {_ROWS_LEFT} rows took {claims} claims, and four rows to "
+            f"a claim need only {allowed}."
+        )
+    return f"The result is right, and {_ROWS_LEFT} rows took {claims} claims."

@@ -1,0 +1,31 @@
+"""The exercise of notebook 25: fit the tile to the waves."""
+
+from collections.abc import Callable
+
+from common.sizes import ceil_div
+from ladder.exercise import NotYetError, checker
+from ladder.hopper.choice import resized
+from ladder.step25 import STEP
+
+WIDTHS = (128, 160, 192, 224, 256)
+
+
+def _waves(m: int, n: int, clusters: int, width: int) -> int:
+    return ceil_div(ceil_div(n, STEP.roles.geometry.tile_m) * ceil_div(m, width), clusters)
+
+
+@checker
+def check(choose: Callable[[int, int, int], int]) -> str:
+    problems = [(1025, 4096, 66), (1537, 4096, 66), (513, 14336, 66), (4096, 4096, 57)]
+    for problem in [*problems, small := (300, 200, 2)]:
+        if (width := choose(*problem)) not in WIDTHS:
+            raise NotYetError(f"Return one of {WIDTHS}, and not {width!r}.")
+        cost = {each: _waves(*problem, each) * each for each in WIDTHS}
+        if cost[width] > cost[best := min(cost, key=cost.__getitem__)]:
+            raise NotYetError(
+                "At M = {} and N = {} on {} clusters, ".format(*problem)
+                + f"width {width} takes {_waves(*problem, width)} waves, which is {cost[width]} "
+                f"columns of MMAs. Width {best} needs {cost[best]}."
+            )
+    resized(STEP, tile_n=width).count(*small[:2], 32, sm_count=2 * small[2])
+    return f"Every choice is the cheapest, and the kernel is right at your width of {width}."

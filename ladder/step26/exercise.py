@@ -1,0 +1,25 @@
+"""The exercise of notebook 26: keep your own sums in registers."""
+
+from collections.abc import Callable
+
+from ladder.exercise import NotYetError, checker
+from ladder.step import Step
+from ladder.step26 import STEP
+
+
+def _reads(step: Step) -> int:
+    by_site = step.count(16, 128, 256, sm_count=2).by_site["instructions"].items()
+    return sum(count for site, count in by_site if site.opcode.startswith("ld.shared::cluster"))
+
+
+@checker
+def check(store: Callable[..., None]) -> str:
+    step = STEP.but(store=store)
+    for sm_count in (1, 4):  # No split, and a split in three.
+        step.verify(16, 100, 384, on="emulator", sm_count=sm_count, strict=True)
+    if (reads := _reads(step)) > (before := _reads(STEP)) // 2:
+        raise NotYetError(
+            f"The result is right, but a pair of CTAs still makes {reads} reads of partial sums. "
+            f"Half of the step's {before} are of sums that the reader had in its registers."
+        )
+    return f"Right with and without a split, and a pair makes {reads} reads in place of {before}."
