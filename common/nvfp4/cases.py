@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from common.messages import without_traceback
 from common.nvfp4 import quantizer
 from common.nvfp4.elements import BLOCK
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
@@ -19,6 +20,9 @@ _FULL_CHECK_MACS = 2**40
 
 class VerificationError(AssertionError):
     """A kernel's result is wrong."""
+
+    def _render_traceback_(self) -> list[str]:
+        return without_traceback(self)
 
 
 @dataclass(frozen=True)

@@ -77,8 +77,8 @@ l2.homes(survey)
 # The lowest bit of the mask is bit 12, so the 4 KB within a segment stay together, and of each
 # aligned 8 KB one half is on each side. Higher bits stop a regular stride, such as a matrix's rows,
 # from landing on one side every time. We see only virtual addresses, which agree with physical ones
-# within a 2 MB page. All that lies above is folded into `phase`, which is why each slab above shows
-# either the same pattern or its negative.
+# within a 2 MB page. All that lies above is folded into `phase`, so a slab has either this pattern
+# or its negative. Our four happened to agree.
 #
 # The mask can be read off by flipping one bit of the address at a time, and then tested on every
 # segment. That is the last line of the survey above. The article credits its own mask to Aroun
@@ -122,7 +122,7 @@ hopper.dram_reads(8192)
 Markdown(tables.dram())
 
 # %% [markdown]
-# At 8192³ it is within 2% for every order, and at 4096³ within 11%. With a single cache of the full
+# At 8192³ it is within 2% for every order, and at 4096³ within 12%. With a single cache of the full
 # size, the same model is up to 70% too low, which is good evidence for the two copies.
 #
 # At 16384³ it is right for row-major, and sees only **half** of the traffic of the other orders.
@@ -133,7 +133,7 @@ Markdown(tables.dram())
 # ## Does it pay on Hopper?
 
 # %%
-hopper.bars("tile-orders", marked="owned")
+hopper.bars("tile-orders")
 
 # %% [markdown]
 # No. Nsight Compute does show less traffic on the link, but a Hopper multiplies in FP16, at about a
