@@ -116,8 +116,8 @@ layer_speed.picture([(m, n, k) for n, k in (w.shape, (8192, 8192)) for m in (16,
 #   weights, and there are 3.6 times fewer bytes of them than in FP16.
 # - **Many tokens and a large layer** is bound by the tensor cores, and Hopper's multiply only FP16.
 #   The best to hope for is to match FP16 in a fraction of its memory. Blackwell's take FP4 itself.
-# - **Many tokens and this small layer** is a loss. The steps are tuned for a K in the thousands,
-#   and at 576 cuBLAS is well ahead, even if both operands must be expanded for it first.
+# - **Many tokens and this small layer** is a loss. The steps are tuned for a K in the thousands.
+#   At 576 we are a little behind expanding both operands for cuBLAS, and well behind plain FP16.
 #
 # So time your own shapes. On a GPU that runs a step, the cell above measures them afresh.
 #
