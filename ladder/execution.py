@@ -128,6 +128,9 @@ def _emulate(
     ) as bar:
         for launch in _plan(step, problem):
             kernel = step.kernels[launch.kernel]
+            for tensor in launch.scratch:
+                # NaNs, or memory that the last run has just freed could hold the right values.
+                tensor.view(torch.uint8).fill_(0xFF)
             counters += emulate(
                 step.ptx_of(launch.kernel),
                 **kernel.bind(launch),

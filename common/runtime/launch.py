@@ -73,4 +73,4 @@ class Launch:
     cluster: int | None = None
     """For a kernel that works with any size of cluster."""
     scratch: tuple[torch.Tensor, ...] = ()
-    """The arguments that the plan has allocated, and left for its kernels to fill."""
+    """The arguments that the plan has allocated, and that this launch is the first to write."""

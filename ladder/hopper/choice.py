@@ -1,7 +1,7 @@
 """Which Hopper step, with which tile, is fastest for a shape.
 
 Tiles run in waves, so the winner is mostly the tile that fills its last wave best. Each candidate
-has three costs, fitted to its measured times on an H100.
+has three costs, fitted to times measured on an H100.
 """
 
 from __future__ import annotations
