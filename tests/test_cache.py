@@ -37,8 +37,8 @@ def test_two_processes_fill_one_cache_and_another_checkout_uses_it_without_the_d
     assert [builder.communicate()[0] for builder in builders] == ["step00\n"] * 2
     assert len(list(folder.iterdir())) == 1
 
-    for package in ("common", "ladder"):
-        shutil.copytree(ROOT / package, tmp_path / "elsewhere" / package)
+    for part in ("common", "ladder", "data"):
+        shutil.copytree(ROOT / part, tmp_path / "elsewhere" / part)
     code = f"{NO_DSL}{verify}; print(ladder.__file__)"
     step, origin = python(code, folder, tmp_path / "elsewhere").communicate()[0].splitlines()
     assert step == "step00"
@@ -116,7 +116,7 @@ def test_the_key_covers_the_source_that_a_kernel_imports(module, matters, monkey
 
 def test_ptx_names_no_path_of_this_checkout(step):
     assert str(ROOT) not in step.ptx
-    assert f'"ladder/{step.name}/' in step.ptx
+    assert f'"ladder/{ladder.catalog.lineage(step)[0].name}/kernel.py"' in step.ptx
 
 
 def test_the_pins_agree():

@@ -21,8 +21,10 @@ def run(args: argparse.Namespace, output: Output) -> int:
     from ladder import show
 
     steps = arguments.chosen_steps(args)
+    if not args.steps:  # The top of each ladder. A user's own step may have no figures yet.
+        steps = [*{step.targets[0].family: step for step in steps if not step.edited}.values()]
     arguments.check_writable(args.out)
-    for top in steps if args.steps else [s for s in steps if all(s is not o.parent for o in steps)]:
+    for top in steps:
         path = args.out / f"ladder-to-{top.name}.png"
         show.throughput(top).savefig(path, dpi=130)
         output.result(f"Wrote {path}", step=top.name, plot=path)
