@@ -25,13 +25,18 @@ def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.
         tcgen05.wait_for_loads()
 
         if dsl.const_expr(turn + 1 == accumulators.bands_before_release(geometry)):
-            tcgen05.fence_before_signal()
-            free = memory.in_cta(cta.rings.accumulator.free(cursor), LEADER)
-            mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
+            release(cta, cursor)
 
         pairs = half.pack(values, scale, cta.roles.output)
         cta.roles.store(cta, row, tile.column * geometry.tile_n + column, pairs)
         thread.sync_warp()  # The next load needs every lane, whichever of them stored.
+
+
+def release(cta: Cta[Roles], cursor: Cursor) -> None:
+    """Let the next tile's MMAs begin."""
+    tcgen05.fence_before_signal()
+    free = memory.in_cta(cta.rings.accumulator.free(cursor), LEADER)
+    mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
 
 
 @dsl.jit

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from common.device import dsl, half, mbarrier, memory, tcgen05, thread
+from common.device import dsl, half, tcgen05, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.schedule import Tile
 from ladder.exercise import NotYetError, checker
-from ladder.step00.geometry import LEADER, Geometry
+from ladder.step00.geometry import Geometry
 from ladder.step00.roles import Roles
 from ladder.step03 import STEP
 from ladder.step03.accumulators import TwoAccumulators
@@ -32,13 +32,6 @@ def read(d: dsl.Int32, first: int, count: int) -> list[dsl.Float32]:
             values += tcgen05.load(at + len(values), width)
     tcgen05.wait_for_loads()
     return values
-
-
-def release(cta: Cta[Roles], cursor: Cursor) -> None:
-    """Let the next tile's MMAs begin."""
-    tcgen05.fence_before_signal()
-    free = memory.in_cta(cta.rings.accumulator.free(cursor), LEADER)
-    mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
 
 
 def write(

@@ -1,5 +1,6 @@
 from common.device import dsl
-from ladder.step03.exercise import read, release, write
+from ladder.step00.epilogue import release
+from ladder.step03.exercise import read, write
 
 
 @dsl.jit

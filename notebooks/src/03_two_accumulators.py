@@ -103,7 +103,8 @@ show.throughput(step)
 
 # %%
 from common.device import dsl
-from ladder.step03.exercise import check, read, release, write
+from ladder.step00.epilogue import release
+from ladder.step03.exercise import check, read, write
 
 
 @dsl.jit
