@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from common.device import dsl, thread
+from common.device import dsl, thread, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from ladder.step10.roles import Roles
@@ -36,7 +36,7 @@ def gemm(roles: Roles, args: Any) -> None:
 def prefetch_tensor_maps(args: Any) -> None:
     """Or else the first copy through each would wait for its 128 bytes."""
     for tensor_map in (args.a, args.b, args.a_scales, args.b_scales, args.c):
-        dsl.ptx("prefetch.tensormap [$tensor_map];", tensor_map=tensor_map)
+        tma.prefetch_map(tensor_map)
 
 
 @dsl.jit
