@@ -15,9 +15,7 @@ class Table:
 
     def _repr_markdown_(self) -> str:
         headers, *rows = self.cells
-        rule = ["---", *["---:"] * (len(headers) - 1)]
-        lines = ["| " + " | ".join(row) + " |" for row in (headers, rule, *rows)]
-        return "\n".join([*lines, "", self.note])
+        return f"{markdown(headers, rows, right_aligned=True)}\n\n{self.note}"
 
     def __repr__(self) -> str:
         first, *others = (max(map(len, column)) for column in zip(*self.cells, strict=True))
@@ -26,6 +24,14 @@ class Table:
             for name, *cells in self.cells
         ]
         return "\n".join([*lines, self.note]).rstrip()
+
+
+def markdown(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: bool = False
+) -> str:
+    """`right_aligned` applies to every column but the first."""
+    rule = ["---", *["---:" if right_aligned else "---"] * (len(headers) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, rule, *rows))
 
 
 def _text(cell: object) -> str:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from common.bench import published
 from common.bench.records import Record, Result
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, canvas
+from common.display.tables import markdown
 from common.sizes import Shape, ceil_div
 
 _PANELS_ACROSS = 4
@@ -135,7 +136,7 @@ def table(record: Record) -> str:
         return f"{result.teraflops():.0f} ({result.spread:.1%}){_ratio(record, result)}"
 
     shapes, reported = record.shapes, record.rows
-    rows = [["TFLOP/s (spread)", *map(shape_label, shapes)], ["---"] * (1 + len(shapes))]
+    headers, rows = ["TFLOP/s (spread)", *map(shape_label, shapes)], []
     for arm in [
         *(reported or record.arms("step")),
         *record.arms("baseline"),
@@ -143,5 +144,4 @@ def table(record: Record) -> str:
     ]:
         failed = arm in reported and reported[arm].outcome != "timed"
         rows.append([arm, *(reported[arm].outcome if failed else cell(arm, s) for s in shapes)])
-    lines = ["| " + " | ".join(row) + " |" for row in rows]
-    return "\n".join([*lines, "", f"{record.provenance}. {_ratios_are_to(record)}"])
+    return f"{markdown(headers, rows)}\n\n{record.provenance}. {_ratios_are_to(record)}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from common.bench.baselines import CUBLAS_FP16, EXPAND_AND_CUBLAS
 from common.bench.records import Record
 from common.display import throughput
+from common.display.tables import markdown
 from common.sizes import Shape
 from ladder.hopper import choice, traffic
 from ladder.hopper.measurements import GEMM, LAYERS, MEASUREMENTS
@@ -17,7 +18,7 @@ def headline() -> str:
     cubes, thin = (MEASUREMENTS[name].shipped() for name in ("cubes", "thin"))
     header = ["M × N × K", "Step", "µs", "TFLOP/s", f"× {EXPAND_AND_CUBLAS}", f"× {CUBLAS_FP16}"]
     rows = [_headline_row(record, shape) for record in (cubes, thin) for shape in record.shapes]
-    return f"{_markdown(header, rows)}\n\n{cubes.provenance}, of `ladder.gemm` with its decoding."
+    return f"{markdown(header, rows)}\n\n{cubes.provenance}, of `ladder.gemm` with its decoding."
 
 
 def _headline_row(record: Record, shape: Shape) -> list[str]:
@@ -43,7 +44,7 @@ def sweep() -> str:
         ratios = sorted((record.speedup(GEMM.name, EXPAND_AND_CUBLAS, s), s[0]) for s in shapes)
         extremes = (f"{ratio:.2f}× at M = {m}" for ratio, m in (ratios[0], ratios[-1]))
         rows.append([*map(str, layer), *extremes])
-    table = _markdown(["N", "K", "Lowest", "Highest"], rows)
+    table = markdown(["N", "K", "Lowest", "Highest"], rows)
     return f"{table}\n\n{record.provenance}. Ratios are to {EXPAND_AND_CUBLAS}."
 
 
@@ -54,7 +55,7 @@ def dram() -> str:
         sizes = (f"{size / 1e6:,.0f}" for size in (real, model))
         shape = throughput.shape_label(launch["shape"])
         rows.append([shape, launch["order"].replace("_", "-"), *sizes, f"{model / real - 1:+.1%}"])
-    return _markdown(["Shape", "Order", "Measured, MB", "Simulated, MB", "Error"], rows)
+    return markdown(["Shape", "Order", "Measured, MB", "Simulated, MB", "Error"], rows)
 
 
 TABLES = {"hopper": headline, "cubes": cubes, "sweep": sweep, "dram": dram}
@@ -71,7 +72,3 @@ def filled(text: str) -> str:
 
 def write(path: Path) -> None:
     path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")
-
-
-def _markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
