@@ -52,9 +52,7 @@ def bench(
 
     A shape that does not fit in the GPU's memory is skipped with a warning.
     """
-    shapes = list(dict.fromkeys(map(checked_shape, shapes)))
-    if any(0 in shape for shape in shapes):
-        raise ValueError("an empty product cannot be timed. Use sizes above 0")
+    shapes = timeable(shapes)
     gpu = runtime.current_gpu()
     steps = steps or catalog.steps_for(gpu)
     if not gpu or not steps:
@@ -89,6 +87,14 @@ def bench(
     if not record.results:
         raise ValueError(f"none of the shapes fits in the free memory of {gpu.name}")
     return record
+
+
+def timeable(shapes: Sequence[Shape]) -> list[Shape]:
+    """Each shape once, or an error for one that no GPU could time."""
+    distinct = list(dict.fromkeys(map(checked_shape, shapes)))
+    if any(0 in shape for shape in distinct):
+        raise ValueError("an empty product cannot be timed. Use sizes above 0")
+    return distinct
 
 
 def _time_shape(

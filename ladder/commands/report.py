@@ -17,7 +17,7 @@ from common.runtime import diagnosis
 from common.runtime import gpu as runtime
 from common.runtime.targets import UnsupportedGPUError
 from common.sizes import Shape
-from ladder import benchmark, catalog, report, verification
+from ladder import benchmark, catalog, report
 from ladder.commands import arguments
 from ladder.commands.output import CANNOT_RUN, SUCCESS, WRONG, Output
 from ladder.step import Step
@@ -90,12 +90,11 @@ def run(args: argparse.Namespace, output: Output) -> int:
 def _checked_shapes(shapes: Sequence[Shape], steps: list[Step], gpu: runtime.Gpu) -> list[Shape]:
     """Refuse now what every step's process would refuse."""
     (family,) = {step.target_on(gpu).family for step in steps}
-    for shape in map(verification.checked_shape, shapes):
-        if 0 in shape:
-            raise ValueError("an empty product cannot be timed. Use sizes above 0")
-        if family != "Hopper":
-            baselines.check_cublaslt_shape(*shape[1:])
-    return list(dict.fromkeys(shapes))
+    distinct = benchmark.timeable(shapes)
+    if family != "Hopper":
+        for _, n, k in distinct:
+            baselines.check_cublaslt_shape(n, k)
+    return distinct
 
 
 def _describe(row: Row) -> str:
