@@ -20,6 +20,7 @@ test: lint $(WITNESSES)  ## Lint, types, both tiers of tests, and every notebook
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 lab: $(INSTALLED)  ## Open the notebooks

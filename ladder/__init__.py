@@ -7,6 +7,9 @@
 from ladder import _shadowing  # noqa: F401
 
 # isort: split
+from ladder import _package  # noqa: F401
+
+# isort: split
 from common.checkpoints.checkpoint import load_checkpoint
 from common.checkpoints.convert import from_torchao
 from common.checkpoints.files import CheckpointError
@@ -17,6 +20,7 @@ from common.nvfp4.reference import reference
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.targets import UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
+from common.version import VERSION as __version__
 from ladder.benchmark import bench
 from ladder.catalog import load, steps
 from ladder.dispatch import best_step, gemm
@@ -32,6 +36,7 @@ __all__ = [
     "TensorMap",
     "UnsupportedGPUError",
     "VerificationError",
+    "__version__",
     "bench",
     "best_step",
     "emulate",

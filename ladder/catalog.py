@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import pkgutil
 import re
 from pathlib import Path
+from types import ModuleType
 
 from common.runtime.gpu import Gpu
-from ladder.step import Step
+from ladder.running import rehearsal
+from ladder.step import EDITED, Step
+
+_FOLDER = r"step\d\d"
 
 
 class UnknownStepError(ValueError):
     """No step has that name."""
 
 
+def adopt(module: ModuleType) -> None:
+    """Give a folder's `STEP` the folder's name, and trust it if its figures are pinned there."""
+    folder = module.__name__.rpartition(".")[2]
+    if re.fullmatch(_FOLDER, folder) and isinstance(step := vars(module).get("STEP"), Step):
+        name = folder if step.name == Step.name or step.name.endswith(EDITED) else step.name
+        edited = folder not in rehearsal.SHIPPED
+        vars(module)["STEP"] = dataclasses.replace(
+            step, name=name, edited=edited, _trusted_code=None
+        )
+
+
 def _names() -> list[str]:
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
-    return sorted(module.name for module in modules if re.fullmatch(r"step\d\d", module.name))
+    return sorted(module.name for module in modules if re.fullmatch(_FOLDER, module.name))
 
 
 def steps() -> list[Step]:

@@ -9,12 +9,10 @@ from common.runtime import gpu as runtime
 from common.runtime.gpu import Gpu
 from common.runtime.targets import TARGETS, Target, UnsupportedGPUError
 from common.sizes import Shape
-from ladder import catalog, plans
+from ladder import catalog, families
+from ladder.running import plans
+from ladder.running.verification import checked_shape
 from ladder.step import OUTPUTS, Step
-from ladder.verification import checked_shape
-
-_BEST_TCGEN05 = "step09"
-"""It has a build for the B200 too."""
 
 
 def gemm(
@@ -57,29 +55,12 @@ def best_step(shape: Shape, gpu: Gpu | None = None) -> Step:
             f"no step runs on {gpu}. The ladders are for {known}. The emulator runs the same "
             'kernels on any CPU: pass tensors moved with .to("cpu")'
         )
-    # Each ladder is imported when it is needed, so that a half-edited step breaks no other.
-    if gpu.target.family == "Hopper":
-        from ladder.hopper import choice
-
-        return choice.best_step(shape, gpu.sm_count)
-    if gpu.target.family == "SM120":
-        from ladder import step16
-
-        return step16.best_step(shape, gpu)
-    return catalog.load(_BEST_TCGEN05)
+    return families.of(gpu.target).best_step(shape, gpu)
 
 
 def steps_on(target: Target) -> list[Step]:
-    """All that `gemm` may run on a Hopper or tcgen05 GPU, in both types of output."""
-    if target.family == "Hopper":
-        from ladder.hopper.choice import CANDIDATES
-
-        steps = [candidate.step for candidate in CANDIDATES]
-    elif target.family == "tcgen05":
-        steps = [catalog.load(_BEST_TCGEN05)]
-    else:
-        steps = []  # SM120's tile is tuned, so it is built when it is first used.
-    return [step.variant(target, dtype) for step in steps for dtype in OUTPUTS]
+    """All that `gemm` may run on `target` before anything is tuned, in both types of output."""
+    return families.of(target).builds(target)
 
 
 def forget_plans() -> None:

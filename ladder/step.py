@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Self
 
 import torch
 
@@ -17,39 +15,18 @@ from common.emulator import Counters
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import cache, diagnosis, toolchain
 from common.runtime.gpu import Gpu
-from common.runtime.launch import Kernel, Launch
-from common.runtime.operands import Problem, Tiling
+from common.runtime.launch import Kernel
 from common.runtime.targets import Target, UnsupportedGPUError
 from common.runtime.toolchain import Build
 from common.sizes import Shape
-from ladder import execution, rehearsal, verification
+from ladder.roles import Roles as Roles
+from ladder.roles import declared
+from ladder.running import execution, rehearsal, verification
 
 OUTPUTS = {torch.float16: "f16", torch.bfloat16: "bf16"}
 """The types of C, and their names in PTX."""
-
-
-class Roles(Protocol):
-    """A frozen dataclass of a ladder's replaceable parts. Its first step defines the fields.
-
-    Roles that differ between a step's targets also have a method `on(target)`, which adapts them.
-    """
-
-    @property
-    def geometry(self) -> Tiling: ...
-
-    def kernels(self) -> dict[str, Kernel]:
-        """Every kernel that `plan` may launch. One is named `gemm`."""
-
-    def plan(self, problem: Problem) -> list[Launch]: ...
-
-
-def _defining_step() -> str | None:
-    """The step whose module is being imported, if that is who is making a Step."""
-    frame = inspect.currentframe()
-    while frame and frame.f_globals["__name__"] == __name__:
-        frame = frame.f_back
-    match = re.fullmatch(r"ladder\.(step\d\d)", frame.f_globals["__name__"] if frame else "")
-    return match[1] if match else None
+EDITED = " (edited)"
+"""It ends the name of a changed step that was given no name of its own."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,14 +37,27 @@ class Step:
     targets: tuple[Target, ...]
     """The GPUs that it builds for. The emulator runs the first one's PTX."""
     roles: Roles
-    name: str = field(default_factory=lambda: _defining_step() or "custom")
+    name: str = "custom"
+    """The `STEP` of a folder that gives none is named after the folder."""
     parent: Step | None = None
     edited_ptx: Mapping[str, str] = field(default_factory=dict)
-    edited: bool = field(default_factory=lambda: _defining_step() not in rehearsal.SHIPPED)
-    """Not one of the project's own steps, so it is rehearsed in the emulator before a GPU."""
+    edited: bool = True
+    """No test has verified this code, so it is rehearsed in the emulator before a GPU."""
+    _trusted_code: tuple[Roles, Mapping[str, str]] | None = field(default=None, kw_only=True)
+    """What `edited=False` was said of. A copy with other code does not inherit the trust."""
     _builds: dict[tuple[str, Target], Build] = field(default_factory=dict, init=False)
     _variants: dict[tuple[Target, torch.dtype], Step] = field(default_factory=dict, init=False)
     _rehearsed: set[Target] = field(default_factory=set, init=False)
+
+    def __post_init__(self) -> None:
+        code = (self.roles, self.edited_ptx)
+        edited = self.edited or self._trusted_code not in (None, code)
+        object.__setattr__(self, "edited", edited)
+        object.__setattr__(self, "_trusted_code", None if edited else code)
+
+    def trusted_like(self, other: Step) -> Self:
+        """For a variant of `other` that the tests verify too, and that needs no more rehearsal."""
+        return dataclasses.replace(self, edited=other.edited, _trusted_code=None)
 
     def but(
         self,
@@ -86,7 +76,7 @@ class Step:
             title or self.title,
             targets or self.targets,
             dataclasses.replace(roles, **changes),
-            name=name or _defining_step() or self._edited_name(),
+            name=name or self._edited_name(),
             parent=self,
         )
 
@@ -108,7 +98,7 @@ class Step:
     @property
     def dtype(self) -> torch.dtype:
         """The type of C."""
-        return torch.bfloat16 if getattr(self.roles, "output", "") == "bf16" else torch.float16
+        return torch.bfloat16 if declared(self.roles).output == "bf16" else torch.float16
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
@@ -194,7 +184,7 @@ class Step:
         return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
 
     def _shape(self, *given: int | None) -> Shape:
-        default = getattr(self.roles.geometry, "default_shape", verification.DEFAULT_SHAPE)
+        default = declared(self.roles).default_shape
         m, n, k = (
             side if side is not None else usual for side, usual in zip(given, default, strict=True)
         )
@@ -211,9 +201,8 @@ class Step:
             if self.edited_ptx:
                 raise ValueError(f"{self.name} runs edited PTX, which writes {self.dtype}")
             roles = dataclasses.replace(roles, output=OUTPUTS[dtype])
-        if hasattr(roles, "on"):
-            roles = roles.on(target)
-        return dataclasses.replace(self, targets=(target,), roles=roles)
+        roles = declared(roles).on(target)
+        return dataclasses.replace(self, targets=(target,), roles=roles).trusted_like(self)
 
     def _kernel(self, name: str) -> Kernel:
         if name not in self.kernels:
@@ -223,7 +212,7 @@ class Step:
         return self.kernels[name]
 
     def _edited_name(self) -> str:
-        return self.name.removesuffix(" (edited)") + " (edited)"
+        return self.name.removesuffix(EDITED) + EDITED
 
     def _repr_markdown_(self) -> str:
         gpus = ", ".join(f"{target.gpus} (`{target.name}`)" for target in self.targets)

@@ -6,7 +6,7 @@ from pathlib import Path
 import jupytext
 import nbformat
 
-from ladder.notebooks import execute
+from ladder.commands.notebooks import execute
 
 FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
 SOURCES = sorted((FOLDER / "src").glob("[!.]*.py")) + sorted((FOLDER / "src/guides").glob("*.py"))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from common.bench.records import Record, Result
 from common.runtime import gpu as runtime
-from ladder import Step, VerificationError, benchmark, report_worker
+from ladder import Step, VerificationError, benchmark
+from ladder.benchmark import report_worker
 
 GPU = runtime.Gpu(0, "NVIDIA Pretend", (9, 0), 132, 2**25)
 STEP_MICROSECONDS = 8.0
@@ -23,7 +24,7 @@ def new_record(gpu, protocol, tensor_scale):
     return Record(
         "2026-01-02T03:04:05+00:00",
         gpu={"name": gpu.name, "target": gpu.target.name},
-        versions={"cublas": "13.1.0", "source": benchmark.SOURCE_DIGEST[:12]},
+        versions={"cublas": "13.1.0", "source": benchmark.timing.SOURCE_DIGEST[:12]},
         protocol={"rounds": protocol.rounds},
         data={},
     )

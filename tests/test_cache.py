@@ -10,7 +10,7 @@ import pytest
 
 import ladder
 from common.paths import ROOT
-from common.runtime import cache, fingerprint, toolchain
+from common.runtime import cache, fingerprint, reach, toolchain
 from common.runtime.targets import SM90, SM103
 
 KERNEL = ladder.load(21).kernels["expand"]
@@ -87,31 +87,72 @@ def test_the_key_covers_the_target_the_roles_the_options_and_the_tools(monkeypat
 def test_outside_roles_and_edited_source_skip_the_disk(monkeypatch):
     outside = ladder.load(0).but(one_lane=flip_a_byte)
     assert fingerprint.fingerprint(outside.kernels["gemm"], SM103) is None
-    monkeypatch.setitem(fingerprint._SOURCES, "common.device.fp4", b"# As it was at import.")
+    monkeypatch.setitem(reach.SOURCES, "common.device.fp4", b"# As it was at import.")
     assert fingerprint.fingerprint(KERNEL, SM90) is None
 
 
+def edit(monkeypatch, module, old, new):
+    """As if the file had been edited before this process started."""
+    assert old.encode() in reach.SOURCES[module]
+    edited, read = reach.SOURCES[module].replace(old.encode(), new.encode()), reach.read
+    monkeypatch.setattr(reach, "read", lambda f: edited if f == reach.FILES[module] else read(f))
+    monkeypatch.setitem(reach.SOURCES, module, edited)
+
+
 @pytest.mark.parametrize(
-    ("module", "matters"),
+    ("module", "old", "new", "matters"),
     [
-        ("ladder.step21.expand", True),
-        ("common.device.fp4", True),
-        ("common.sizes", True),
-        ("common.runtime.compiler", True),
-        ("ladder.step00.main_loop", False),
-        ("common.emulator.warp", False),
+        ("ladder.step21.expand", "values + 16 *", "values + 32 *", True),
+        ("common.device.half", "mul.", "add.", True),
+        ("common.nvfp4.elements", "BLOCK = 16", "BLOCK = 32", True),
+        ("common.runtime.compiler", "min_blocks_per_mp=1", "min_blocks_per_mp=2", True),
+        ("ladder.step21.expand", "import BLOCK", "import OTHER as BLOCK", True),
+        ("common.nvfp4.validation", "must", "has to", False),
+        ("common.runtime.tensor_map", "illegal", "impossible", False),
+        ("ladder.step21.expand", "geometry.b_share", "geometry.tile_n", False),
+        ("ladder.step00.main_loop", "tcgen05.mma(", "tcgen05.other(", False),
     ],
 )
-def test_the_key_covers_the_source_that_a_kernel_imports(module, matters, monkeypatch, tmp_path):
+def test_the_key_covers_the_code_that_a_kernel_reaches(module, old, new, matters, monkeypatch):
     before = fingerprint.fingerprint(KERNEL, SM90)
-    edited = tmp_path / "edited.py"
-    edited.write_bytes(fingerprint._SOURCES[module] + b"# An edit.")
-    real_read, original = fingerprint._read, fingerprint._FILES[module]
-    monkeypatch.setattr(fingerprint, "_read", lambda f: real_read(edited if f == original else f))
-    monkeypatch.setitem(fingerprint._SOURCES, module, edited.read_bytes())
+    edit(monkeypatch, module, old, new)
     after = fingerprint.fingerprint(KERNEL, SM90)
     assert after is not None
     assert (after != before) == matters
+
+
+def test_code_that_only_moves_is_built_again_for_its_lines_and_keeps_its_winners(monkeypatch):
+    before = [fingerprint.fingerprint(KERNEL, SM90, lines) for lines in (True, False)]
+    edit(monkeypatch, "ladder.step21.expand", "import torch\n", "import torch\n\n")
+    assert fingerprint.fingerprint(KERNEL, SM90) != before[0]
+    assert fingerprint.fingerprint(KERNEL, SM90, lines=False) == before[1]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("number", [9, 17, 24, 27])
+def test_every_function_that_runs_while_compiling_is_in_the_key(number):
+    from common.runtime.compiler import compile_to_ptx
+
+    step, code = ladder.load(number), reach.Reach()
+    kernel, ran = step.kernels["gemm"], set()
+    code.add("common.runtime.compiler", "compile_to_ptx")
+    fingerprint._describe(fingerprint._compiled_fields(kernel), code)
+    sys.setprofile(lambda frame, event, _: event == "call" and ran.add(frame.f_code))
+    try:
+        compile_to_ptx(kernel, step.targets[0])
+    finally:
+        sys.setprofile(None)
+
+    modules = {str(file): module for module, file in reach.FILES.items()}
+    ours = [(modules[c.co_filename], c) for c in ran if c.co_filename in modules]
+    covered = {
+        (module, line)
+        for module, statements in code.statements.items()
+        for statement in statements
+        for line in reach._own_lines(statement)
+    }
+    assert len(ours) > 50
+    assert [c for module, c in ours if (module, c.co_firstlineno) not in covered] == []
 
 
 def test_ptx_names_no_path_of_this_checkout(step):

@@ -9,12 +9,14 @@ import pytest
 import torch
 
 import ladder
-from common.device import orders
 from common.nvfp4.cases import exact_case, gaussian_case
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import SM90, TARGETS
-from ladder import dispatch, plans
-from ladder.hopper import choice, trials
+from ladder import dispatch
+from ladder.families import hopper_choice as choice
+from ladder.hopper import trials
+from ladder.running import plans
+from ladder.step09 import orders
 from ladder.testing import build_problems
 
 GPU = current_gpu()

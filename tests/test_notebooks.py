@@ -15,7 +15,7 @@ import nbformat
 from nbclient.exceptions import CellExecutionError
 
 from common.runtime.gpu import current_gpu
-from ladder.notebooks import execute
+from ladder.commands.notebooks import execute
 from tests.notebooks import FOLDER, SOURCES, committed_path, read
 
 NEEDS_THE_COMPILER = r"(?m)^#+ .*Exercise|needs\s+the\s+compiler"

@@ -5,8 +5,8 @@ from itertools import chain, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common.device import orders
-from common.device.orders import Grid
+from ladder.step09 import orders
+from ladder.step09.orders import Grid
 
 splits = st.tuples(st.integers(0, 40), st.integers(0, 40)).filter(sum)
 

@@ -102,7 +102,7 @@ def blackwell(request, readings, monkeypatch):
     target = request.param
     gpu = Gpu(0, target.gpus, target.capability, target.sm_count, 1 << 20)
     monkeypatch.setattr(Gpu, "device", torch.device("meta"))
-    for module in (runtime, show):
+    for module in (runtime, show.speed):
         monkeypatch.setattr(module, "current_gpu", lambda: gpu)
     monkeypatch.setattr(runtime, "driver_version", lambda: (13, 0))
 
@@ -120,8 +120,8 @@ def blackwell(request, readings, monkeypatch):
         assert arms[-1].bind(case.a, case.b)().shape == (case.a.shape[0], case.b.shape[0])
         return {arm.name: [100.0] * method.rounds for arm in arms}, 2, method.launches
 
-    monkeypatch.setattr(benchmark, "gaussian_case", case)
-    monkeypatch.setattr(benchmark, "time_arms", time_arms)
+    monkeypatch.setattr(benchmark.timing, "gaussian_case", case)
+    monkeypatch.setattr(benchmark.timing, "time_arms", time_arms)
     return gpu
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import ladder
 from common.device import dsl
-from ladder import verification
+from ladder.running import verification
 
 STEP = ladder.load(0)
 
@@ -36,7 +36,9 @@ def test_a_pass_is_remembered_and_shipped_steps_need_none(verified, tmp_path, mo
     for step in (STEP, STEP.with_ptx(ptx), STEP.with_ptx(ptx), STEP.with_ptx(ptx + "\n")):
         step.rehearse()
     assert len(verified) == 2
-    assert not any(step.edited for step in ladder.steps() if step.name in ladder.rehearsal.SHIPPED)
+    assert not any(
+        step.edited for step in ladder.steps() if step.name in ladder.running.rehearsal.SHIPPED
+    )
     assert STEP.but(name="step00").edited
 
 

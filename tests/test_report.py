@@ -19,7 +19,8 @@ from common.paths import ROOT
 from common.runtime import diagnosis
 from common.runtime import gpu as runtime
 from common.runtime.targets import SM90, SM100
-from ladder import benchmark, cli, report, show
+from ladder import benchmark, cli, show
+from ladder.benchmark import report
 from tests import report_stand_in as stand_in
 
 CUBE = (1024,) * 3
@@ -153,7 +154,7 @@ def test_notebooks_prefer_a_report_of_this_source_to_a_live_run(tmp_path, monkey
     (tmp_path / "notebooks" / "guides").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "notebooks" / "guides")
     monkeypatch.delenv("LADDER_RESULTS", raising=False)
-    monkeypatch.setattr(show, "current_gpu", lambda: stand_in.GPU)
+    monkeypatch.setattr(show.speed, "current_gpu", lambda: stand_in.GPU)
     monkeypatch.setattr(benchmark, "bench", lambda steps, **options: "live")
     steps, names = [ladder.load(20), ladder.load(21)], ["step20", "step21"]
     assert show.find_record(steps, partial=True) == "live"
@@ -162,7 +163,7 @@ def test_notebooks_prefer_a_report_of_this_source_to_a_live_run(tmp_path, monkey
     for record in (whole, a_report(names, timed=names[1:], day=2)):
         record.save(tmp_path / "results")
     assert show.find_record(steps, partial=True) == whole
-    monkeypatch.setattr(show, "SOURCE_DIGEST", "edited since")
+    monkeypatch.setattr(show.speed, "SOURCE_DIGEST", "edited since")
     assert show.find_record(steps, partial=True) == "live"
 
 

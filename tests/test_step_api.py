@@ -8,7 +8,8 @@ from common.device import dsl
 from common.nvfp4 import cases, quantizer
 from common.runtime.gpu import Gpu
 from common.runtime.targets import target_for
-from ladder import catalog, verification
+from ladder import catalog
+from ladder.running import verification
 
 STEP = ladder.load("step00")
 

@@ -12,7 +12,8 @@ import ladder
 from common.bench.protocol import Timings
 from common.nvfp4.cases import gaussian_case
 from common.runtime.gpu import Gpu, current_gpu
-from ladder import cli, dispatch, plans
+from ladder import cli, dispatch
+from ladder.running import plans
 from ladder.step import Step
 from ladder.step11.schedule import Strips
 from ladder.tuning import search, space, winners

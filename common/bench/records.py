@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from common import files
 from common.bench.protocol import ARTICLE, Kind
 from common.paths import DATA
 from common.sizes import Shape
@@ -166,14 +167,11 @@ class Record:
 
     def save(self, folder: Path) -> Path:
         """Saving again replaces the file, in one step, so an interruption loses nothing."""
-        folder.mkdir(parents=True, exist_ok=True)
         path = folder / self.file_name
         content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
         text = json.dumps(content, indent=1)
         text = re.sub(r"\[[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
-        draft = path.with_suffix(".tmp")
-        draft.write_text(text + "\n", encoding="utf-8")
-        draft.replace(path)
+        files.write_text(path, text + "\n")
         return path
 
 

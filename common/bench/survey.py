@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from common import files
 from common.bench import sides
 from common.bench.records import SHIPPED
 from common.bench.sides import SEGMENT, SLAB, Sides
@@ -45,10 +46,10 @@ class Survey:
         return Survey(content["gpu"], content["date"], np.array(content["cycles"]), homes)
 
     def save(self, folder: Path) -> Path:
-        (path := folder / "sides" / "survey.json").parent.mkdir(parents=True, exist_ok=True)
+        path = folder / "sides" / "survey.json"
         homes = ["".join(map(str, slab)) for slab in self.homes]
         content = {**vars(self), "homes": homes, "cycles": self.cycles.tolist()}
-        path.write_text(json.dumps(content).replace("], ", "],\n") + "\n", encoding="utf-8")
+        files.write_text(path, json.dumps(content).replace("], ", "],\n") + "\n")
         return path
 
     @property

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+
+from common import files
 
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 SKY, RED, YELLOW = "#56B4E9", "#D55E00", "#F0E442"
@@ -16,6 +19,10 @@ SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW)
 
 class Picture(Figure):
     """A figure that a notebook shows once, with no pyplot, on white so that dark themes work."""
+
+    def save(self, path: Path) -> None:
+        with files.replacing(path) as draft:
+            self.savefig(draft, dpi=130)
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import uuid
 import zipfile
 from pathlib import Path
 
+from common import files
 from common.runtime.fingerprint import fingerprint
 from common.runtime.launch import Kernel
 from common.runtime.targets import Target
@@ -21,12 +21,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nvfp4-ladder"
 
 
+def entry_of(kernel: Kernel, target: Target) -> Path | None:
+    """The file that holds the build, or will. None for a kernel that must skip the disk."""
+    key = fingerprint(kernel, target)
+    return cache_folder() / f"{kernel.name}-{target.name}-{key}.zip" if key else None
+
+
 def build(kernel: Kernel, target: Target) -> Build:
     """The kernel from the cache, or else compiled. Only compiling imports the DSL."""
-    key = fingerprint(kernel, target)
-    if key is None:
+    if not (entry := entry_of(kernel, target)):
         return _compile(kernel, target)
-    entry = cache_folder() / f"{kernel.name}-{target.name}-{key}.zip"
     if cached := _read(entry):
         return cached
     fresh = _compile(kernel, target)
@@ -53,15 +57,11 @@ def _read(entry: Path) -> Build | None:
 
 
 def _write(entry: Path, fresh: Build) -> None:
-    # A rename is atomic, so another process sees the whole entry or none of it.
-    draft = entry.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    with contextlib.suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.comment = entry.name.encode()
-                for name, content in dataclasses.asdict(fresh).items():
-                    archive.writestr(name, content)
-            draft.replace(entry)
-        finally:
-            draft.unlink(missing_ok=True)
+    with (
+        contextlib.suppress(OSError),
+        files.replacing(entry) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        archive.comment = entry.name.encode()
+        for name, content in dataclasses.asdict(fresh).items():
+            archive.writestr(name, content)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from common.runtime import torch_private
 from common.runtime.launch import Argument, Kernel, Launch
 from common.runtime.targets import Target, UnsupportedGPUError, target_for
 from common.runtime.tensor_map import SWIZZLES, TensorMap
@@ -162,8 +163,7 @@ def execute(image: bytes, entry: str, gpu: Gpu, **settings: Any) -> None:
 def current_stream(index: int) -> int:
     """torch's stream on the current device, `index`, with the driver made ready to launch there."""
     checked(driver().cuCtxSetCurrent(_context(index)))  # A new thread starts with none.
-    # torch.cuda.current_stream takes as long as a launch does.
-    return torch._C._cuda_getCurrentRawStream(index)
+    return torch_private.raw_stream(index)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import torch
 
-from common.runtime import gpu
+from common.runtime import gpu, torch_private
 from common.sizes import round_up
 
 _SCRATCH_ALIGNMENT = 512
@@ -58,19 +58,18 @@ class Replay:
 
     def __call__(self, addresses: list[int]) -> None:
         """Launch on the tensors at these addresses, in the order of the recorded ones."""
-        # torch's public spellings of these private calls would add a third to the time.
-        if torch._C._cuda_getDevice() != self._device:
+        if torch.cuda.current_device() != self._device:
             with torch.cuda.device(self._device):
                 return self(addresses)
         stream = gpu.current_stream(self._device)
         if not self._scratch_bytes:
             return self._launch(addresses, stream)
-        scratch = torch._C._cuda_cudaCachingAllocator_raw_alloc(self._scratch_bytes, stream)
+        scratch = torch_private.allocate(self._scratch_bytes, stream)
         try:
             return self._launch(addresses + [scratch + offset for offset in self._offsets], stream)
         finally:
             # Only later work on the same stream can be given this memory.
-            torch._C._cuda_cudaCachingAllocator_raw_delete(scratch)
+            torch.cuda.caching_allocator_delete(scratch)  # type: ignore[no-untyped-call]
 
     def _launch(self, addresses: list[int], stream: int) -> None:
         held = self._addresses

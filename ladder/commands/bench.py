@@ -89,7 +89,7 @@ def _probe_the_sides(args: argparse.Namespace, output: Output) -> int:
 
 
 def _time_the_emulator(args: argparse.Namespace, output: Output) -> int:
-    from ladder import emulator_speed
+    from ladder.benchmark import emulator_speed
 
     steps = arguments.chosen_steps(args) if args.steps else catalog.steps()[:1]
     for line in emulator_speed.measure(steps, args.shape or emulator_speed.DEFAULT_SHAPES):

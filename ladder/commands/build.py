@@ -7,10 +7,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from common.runtime import cache
 from common.runtime.cache import cache_folder
-from common.runtime.targets import TARGETS
-from ladder import dispatch, notebooks
-from ladder.commands import arguments
+from common.runtime.launch import Kernel
+from common.runtime.targets import TARGETS, Target
+from ladder import dispatch
+from ladder.commands import arguments, notebooks, workers
 from ladder.commands.output import SUCCESS, Output
 from ladder.step import OUTPUTS
 
@@ -35,15 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, output: Output) -> int:
     steps = arguments.chosen_steps(args)
     paths = notebooks.find(args.notebooks) if args.notebooks else []
-    if paths:
-        arguments.check_writable(cache_folder(), "Set LADDER_CACHE to another folder")
+    arguments.check_writable(cache_folder(), "Set LADDER_CACHE to another folder")
     variants = [step.variant(target) for step in steps for target in step.targets]
     if not args.steps:  # Also the other tiles and types that ladder.gemm may choose.
         variants += [step for target in TARGETS for step in dispatch.steps_on(target)]
     jobs = [(s, kernel, s.targets[0]) for s in dict.fromkeys(variants) for kernel in s.kernels]
-    for step, kernel, target in tqdm(
-        jobs, desc="Building", unit="kernel", leave=False, disable=None
-    ):
+    fill_cache([(step.kernels[kernel], target) for step, kernel, target in jobs])
+    for step, kernel, target in jobs:
         build, output_type = step.build(kernel, target), OUTPUTS[step.dtype]
         output.result(
             f"{step.name} {kernel:<6} for {target.name}{' in BF16' * (output_type == 'bf16')}: "
@@ -65,3 +65,15 @@ def run(args: argparse.Namespace, output: Output) -> int:
         output.summary(notebooks=paths)
     output.summary(f"The build cache is {cache_folder()}", cache=cache_folder())
     return SUCCESS
+
+
+def fill_cache(kernels: list[tuple[Kernel, Target]]) -> None:
+    entries = {cache.entry_of(*job): job for job in kernels}
+    missing = [job for entry, job in entries.items() if entry and not entry.exists()]
+    built = workers.in_parallel(_build, missing)
+    for _ in tqdm(built, "Building", len(missing), leave=False, unit="kernel", disable=None):
+        pass
+
+
+def _build(job: tuple[Kernel, Target]) -> None:
+    cache.build(*job)

@@ -18,7 +18,7 @@ from common.runtime.targets import SM90
 from common.runtime.toolchain import BuildError
 from ladder import catalog
 from ladder.commands.arguments import check_writable
-from ladder.notebooks import NOTEBOOKS_STAMP
+from ladder.commands.notebooks import NOTEBOOKS_STAMP
 from ladder.step import Step
 
 ABILITIES = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from ladder import families
 from ladder.commands import arguments
 from ladder.commands.output import SUCCESS, Output
 
@@ -21,11 +22,11 @@ def run(args: argparse.Namespace, output: Output) -> int:
     from ladder import show
 
     steps = arguments.chosen_steps(args)
-    if not args.steps:  # The top of each ladder. A user's own step may have no figures yet.
-        steps = [*{step.targets[0].family: step for step in steps if not step.edited}.values()]
+    if not args.steps:  # A user's own step may have no figures yet.
+        steps = [family.top() for family in families.FAMILIES]
     arguments.check_writable(args.out)
     for top in steps:
         path = args.out / f"ladder-to-{top.name}.png"
-        show.throughput(top).savefig(path, dpi=130)
+        show.throughput(top).save(path)
         output.result(f"Wrote {path}", step=top.name, plot=path)
     return SUCCESS

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from common.bench import baselines, protocol, records
+from common.bench import protocol, records
 from common.bench.records import Record, Row
 from common.runtime import diagnosis
 from common.runtime import gpu as runtime
 from common.runtime.targets import UnsupportedGPUError
 from common.sizes import Shape
-from ladder import benchmark, catalog, report
+from ladder import benchmark, catalog, families
+from ladder.benchmark import report
 from ladder.commands import arguments
 from ladder.commands.output import CANNOT_RUN, SUCCESS, WRONG, Output
 from ladder.step import Step
@@ -89,11 +90,10 @@ def run(args: argparse.Namespace, output: Output) -> int:
 
 def _checked_shapes(shapes: Sequence[Shape], steps: list[Step], gpu: runtime.Gpu) -> list[Shape]:
     """Refuse now what every step's process would refuse."""
-    (family,) = {step.target_on(gpu).family for step in steps}
+    (family,) = {families.of(step.target_on(gpu)) for step in steps}
     distinct = benchmark.timeable(shapes)
-    if family != "Hopper":
-        for _, n, k in distinct:
-            baselines.check_cublaslt_shape(n, k)
+    for shape in distinct:
+        family.check_shape(shape)
     return distinct
 
 
@@ -114,7 +114,7 @@ def _conclude(record: Record, folder: Path, output: Output) -> None:
         return
     path = record.save(folder)
     plot = path.with_suffix(".png")
-    throughput.measured(record, list(record.rows)).savefig(plot, dpi=130)
+    throughput.measured(record, list(record.rows)).save(plot)
     for row in record.rows.values():
         timings = [
             dataclasses.asdict(result) for result in record.results if result.arm == row.step

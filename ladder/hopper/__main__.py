@@ -6,6 +6,7 @@ import argparse
 import json
 from pathlib import Path
 
+from common import files
 from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
@@ -40,8 +41,7 @@ def measure(name: str, folder: Path) -> str:
         return "\n".join(f"{s}: {measurements.host_microseconds(s):.1f} µs a call" for s in shapes)
     if name == "traffic":
         path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(traffic.measure(gpu), indent=1) + "\n", encoding="utf-8")
+        files.write_text(path, json.dumps(traffic.measure(gpu), indent=1) + "\n")
     else:
         path = measurements.MEASUREMENTS[name].take().save(folder)
     return f"Saved {name} in {path}"

@@ -10,7 +10,8 @@ from common.bench.records import Record
 from common.display import throughput
 from common.display.tables import markdown
 from common.sizes import Shape
-from ladder.hopper import choice, traffic
+from ladder.families import hopper_choice as choice
+from ladder.hopper import traffic
 from ladder.hopper.measurements import GEMM, LAYERS, MEASUREMENTS
 
 

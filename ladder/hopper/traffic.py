@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from common.bench import l2_model, records, sides
-from common.device import orders
 from common.nvfp4.cases import gaussian_case
 from common.runtime.gpu import Gpu
 from common.runtime.operands import count_tiles
 from ladder import step23
 from ladder.hopper import trials
+from ladder.step09 import orders
 
 SHIPPED = records.SHIPPED / "traffic" / "tile-orders.json"
 SIDES = (4096, 8192, 16384)

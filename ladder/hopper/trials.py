@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from common.device import orders
-from common.device.routes import Routed
 from ladder import step22, step23, step24, step27
-from ladder.hopper.choice import CANDIDATES, resized
+from ladder.families.hopper_choice import CANDIDATES
 from ladder.step import Step
+from ladder.step09 import orders
+from ladder.step09.routes import Routed
 from ladder.step20.kernel import gemm
 from ladder.step26.split import SplitK
+from ladder.tuning.space import resized
 
 
 def routed(order: orders.Order) -> Step:

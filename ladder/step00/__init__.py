@@ -3,8 +3,8 @@
 It follows the first kernel of Pranjal's "Outperforming cuBLAS on NVFP4".
 """
 
-from common.device.schedule import RowMajor
 from common.runtime.targets import SM100, SM103
+from common.schedule import RowMajor
 from ladder.step import Step
 from ladder.step00.accumulators import OneAccumulator
 from ladder.step00.epilogue import drain, store

@@ -5,7 +5,7 @@ from __future__ import annotations
 from common.device import dsl, half, mbarrier, memory, tcgen05, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step00.accumulators import BAND
 from ladder.step00.geometry import LEADER
 from ladder.step00.output import place_in_c

@@ -9,9 +9,9 @@ from __future__ import annotations
 from common.device import dsl, mbarrier, memory, tcgen05, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.operands import ATOM_K
+from common.schedule import Tile
 from ladder.step00.geometry import LEADER, PAIR
 from ladder.step00.roles import Roles
 

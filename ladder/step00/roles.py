@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 from common.device import dsl, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import RowMajor, Tile
 from common.device.shared import SharedPlan
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem, code_map, scale_map
 from common.runtime.targets import Target
+from common.schedule import Schedule, Tile
+from common.sizes import Shape
+from ladder import roles
 from ladder.step00.accumulators import OneAccumulator
 from ladder.step00.geometry import LINE_BYTES, PAIR, WARPS, Geometry
 
@@ -21,7 +23,7 @@ Loader: TypeAlias = "Callable[[Cta[Roles], Tile, Cursor], Cursor]"
 
 
 @dataclass(frozen=True)
-class Roles(dsl.Fixed):
+class Roles(roles.Roles):
     skeleton: Callable[[Roles, Any], None]
     geometry: Geometry
     one_lane: Callable[[], dsl.Boolean]
@@ -32,13 +34,17 @@ class Roles(dsl.Fixed):
     accumulators: OneAccumulator
     drain: Callable[[Cta[Roles], Tile, dsl.Int32, Cursor, dsl.Float32], None]
     store: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, list[dsl.Int32]], None]
-    schedule: RowMajor
+    schedule: Schedule
     exact_threads: bool
     output: str = "f16"
 
     @property
+    def default_shape(self) -> Shape:
+        return self.geometry.default_shape
+
+    @property
     def shared(self) -> SharedPlan:
-        return self.geometry.shared.with_buffers(self.schedule.buffers())
+        return self.schedule.shared(self.geometry, WARPS)
 
     def on(self, target: Target) -> Roles:
         """A B200 has no K=96. It walks the same stages in MMAs of K=64."""
@@ -78,4 +84,4 @@ class Roles(dsl.Fixed):
             "k": problem.k,
             **self.schedule.arguments_for(problem, geometry),
         }
-        return [Launch("gemm", problem.persistent_ctas(geometry), args)]
+        return [Launch("gemm", self.schedule.ctas(problem, geometry), args)]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from common.device import dsl, half, tcgen05, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.exercise import NotYetError, checker
 from ladder.step00.geometry import Geometry
 from ladder.step00.roles import Roles

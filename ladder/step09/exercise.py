@@ -1,11 +1,10 @@
 """The exercise of notebook 09: an order for a product that is much wider than it is tall."""
 
 from common.bench.l2_model import Footprint, simulate, waves_of
-from common.device import orders
-from common.device.orders import Grid, Order
-from common.device.routes import Routed
 from ladder.exercise import NotYetError, checker
-from ladder.step09 import STEP
+from ladder.step09 import STEP, orders
+from ladder.step09.orders import Grid, Order
+from ladder.step09.routes import Routed
 
 WIDE = Grid(rows=8, columns=64, split=(36, 40))
 """2048 × 16384 × 8192 on a GB300 that splits 72/80."""

@@ -7,13 +7,13 @@ import torch
 
 from common.bench.l2_model import Footprint, simulate, waves_of
 from common.bench.sides import split_at
-from common.device import dsl, orders, routes
-from common.device.orders import Grid
-from common.device.routes import Routed
+from common.device import dsl
 from common.emulator import emulate
 from common.nvfp4.cases import exact_case
 from common.runtime.operands import Problem
-from ladder.step09 import STEP
+from ladder.step09 import STEP, orders, routes
+from ladder.step09.orders import Grid
+from ladder.step09.routes import Routed
 from ladder.testing import count_sass, tcgen05_main_loop
 
 SPLITS = [(38, 38), (36, 40), (37, 39)]

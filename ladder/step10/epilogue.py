@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from common.device import dsl, half, memory, thread, tma
 from common.device.cta import Cta
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step10.geometry import STRIPE, corner
 from ladder.step10.roles import Roles, Sums
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from common.device import dsl, mma, thread
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4 import scale_layout
 from common.nvfp4.elements import BLOCK
+from common.sizes import Shape
+from ladder.roles import DEFAULT_SHAPE
 
 HELPER_WARPS = thread.WARPGROUP // thread.WARP
 """The last warpgroup does no arithmetic. Registers move between whole warpgroups only."""
@@ -29,6 +32,7 @@ class Geometry(dsl.Fixed):
     store_columns: int = 64
     store_stages: int = 3
     helper_registers: int = 40
+    default_shape: ClassVar[Shape] = DEFAULT_SHAPE
 
     def __post_init__(self) -> None:
         if self.mma_warps not in (4, 8, 12):

@@ -18,6 +18,7 @@ def gemm(roles: Roles, args: Any) -> None:
 
     if thread.index() == 0:
         cta.init_barriers()
+        roles.schedule.set_up(cta)
     if warp == geometry.mma_warps:
         prefetch_tensor_maps(args)
     thread.sync_cta()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from common.device import dsl, mbarrier, memory, thread, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.runtime.operands import ATOM_K
+from common.schedule import Tile
 from ladder.step10.roles import Roles
 
 

@@ -1,7 +1,5 @@
 """Any SM120 step up to 16, rebuilt so that its pipelines and barriers can meet a Hopper GPU."""
 
-import dataclasses
-
 from common.device import mma
 from common.runtime.targets import SM90
 from ladder.step import Step
@@ -11,4 +9,4 @@ def on_hopper(step: Step) -> Step:
     """The same kernel with the block-scaled MMA in software. Its speed says nothing of SM120's."""
     name = f"{step.name} (software MMA)"
     rebuilt = step.but(name=name, targets=(SM90,), mma=mma.block_scaled_in_software)
-    return dataclasses.replace(rebuilt, edited=step.edited)
+    return rebuilt.trusted_like(step)

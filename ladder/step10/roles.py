@@ -10,15 +10,16 @@ from common.device import dsl
 from common.device.cta import Cta
 from common.device.mma import Accumulator, Fragment
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.device.shared import SharedPlan
 from common.nvfp4.scale_layout import Layout
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import ATOM_K, TENSOR_SCALES, Problem, code_map, scale_map
 from common.runtime.tensor_map import TensorMap
+from common.schedule import Schedule, Tile
+from common.sizes import Shape
+from ladder import roles
 from ladder.step10.geometry import HELPER_WARPS, Geometry
-from ladder.step10.schedule import Persistent
 
 if TYPE_CHECKING:
     from ladder.step10.store import Store
@@ -39,7 +40,7 @@ class Fragments(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Roles(dsl.Fixed):
+class Roles(roles.Roles):
     skeleton: Callable[[Roles, Any], None]
     geometry: Geometry
     helpers: tuple[Helper, ...]
@@ -50,7 +51,7 @@ class Roles(dsl.Fixed):
     multiply: Callable[[Cta[Roles], dsl.Int32, Cursor], tuple[Sums, Cursor]]
     drain: Callable[[Cta[Roles], dsl.Int32, Tile, Sums, dsl.Float32, dsl.Int32], dsl.Int32]
     store: Store
-    schedule: Persistent
+    schedule: Schedule
     output: str = "f16"
 
     def __post_init__(self) -> None:
@@ -68,6 +69,10 @@ class Roles(dsl.Fixed):
         return self.a_scale_layout(self.geometry)
 
     @property
+    def default_shape(self) -> Shape:
+        return self.geometry.default_shape
+
+    @property
     def shared(self) -> SharedPlan:
         return self.schedule.shared(self.geometry, self.geometry.mma_warps + len(self.helpers))
 
@@ -79,7 +84,8 @@ class Roles(dsl.Fixed):
             **self.schedule.parameters(),
         }
         threads, shared_bytes = self.geometry.threads, self.shared.bytes
-        return {"gemm": Kernel("gemm", self.skeleton, self, parameters, threads, shared_bytes)}
+        gemm = Kernel("gemm", self.skeleton, self, parameters, threads, shared_bytes)
+        return {**self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:
         geometry = self.geometry
@@ -92,7 +98,7 @@ class Roles(dsl.Fixed):
             "c": TensorMap(problem.c, box, swizzle=geometry.store_row_bytes),
             **problem.tensor_scales(),
             "k": problem.k,
-            **self.schedule.arguments(*problem.tiles(geometry)),
+            **self.schedule.arguments_for(problem, geometry),
         }
         return [Launch("gemm", self.schedule.ctas(problem, geometry), args)]
 

@@ -7,20 +7,19 @@ from collections.abc import Iterator
 
 from common.bench import l2_model
 from common.bench.l2_model import Footprint, Traffic, Visit
-from common.device.schedule import RowMajor
 from common.runtime.operands import Tiling, count_tiles
+from common.schedule import Schedule
 from common.sizes import Shape
 
 
-def waves(schedule: RowMajor, rows: int, columns: int, sm_count: int) -> Iterator[list[Visit]]:
+def waves(schedule: Schedule, rows: int, columns: int, sm_count: int) -> Iterator[list[Visit]]:
     """The tiles that run at the same time, if all take equally long."""
-    tiles = (Visit(*schedule.place(turn, rows, columns)) for turn in range(rows * columns))
-    while wave := list(itertools.islice(tiles, sm_count)):
-        yield wave
+    for wave in itertools.zip_longest(*schedule.routes(rows, columns, sm_count)):
+        yield [Visit(*tile) for tile in wave if tile]
 
 
 def first_wave_panels(
-    schedule: RowMajor, rows: int, columns: int, sm_count: int
+    schedule: Schedule, rows: int, columns: int, sm_count: int
 ) -> tuple[int, int]:
     """The distinct panels of A and of B that it reads. A panel is a tile's rows over all of K."""
     wave = next(waves(schedule, rows, columns, sm_count))
@@ -28,7 +27,7 @@ def first_wave_panels(
 
 
 def simulate(
-    schedule: RowMajor, tiling: Tiling, shape: Shape, sm_count: int, l2_bytes: int
+    schedule: Schedule, tiling: Tiling, shape: Shape, sm_count: int, l2_bytes: int
 ) -> Traffic:
     """The bytes of A and B that the SMs ask for, and those that an LRU cache fetches from DRAM."""
     m, n, k = shape

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from common.device import dsl, named_barrier, thread, tma
 from common.device.cta import Cta
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step10.epilogue import Box, boxes_of
 from ladder.step10.roles import Roles
 from ladder.step10.store import FREE, READY, Store

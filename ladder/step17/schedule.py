@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from common.device import dsl, launch_control, mbarrier, memory, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.runtime.operands import Problem
+from common.schedule import Tile
 from ladder.step10.geometry import Geometry
 from ladder.step10.loader import load_tile
 from ladder.step10.roles import Roles

@@ -1,7 +1,7 @@
 """NVFP4 on a GPU with no FP4 tensor cores: decode to FP16 inside a pipelined wgmma main loop."""
 
-from common.device.schedule import RowMajor
 from common.runtime.targets import SM90
+from common.schedule import RowMajor
 from ladder.step import Step
 from ladder.step20.epilogue import store_tile
 from ladder.step20.geometry import DecodingGeometry

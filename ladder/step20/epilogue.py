@@ -9,7 +9,7 @@ from typing import Any
 
 from common.device import dsl, half, memory, thread, tma, wgmma
 from common.device.cta import Cta
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step20.geometry import GROUP_WARPS, STORE_BYTES, STORE_COLUMNS, STORE_ROWS
 from ladder.step20.roles import Roles, Slabs
 

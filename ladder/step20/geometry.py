@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import abc
 from dataclasses import dataclass
+from typing import ClassVar
 
 from common.device import dsl, thread, wgmma
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_ROWS
-from common.sizes import round_up
+from common.sizes import Shape, round_up
+from ladder.roles import DEFAULT_SHAPE
 
 GROUP_WARPS = thread.WARPGROUP // thread.WARP
 CONSUMERS = 2
@@ -37,6 +39,7 @@ class Geometry(dsl.Fixed, abc.ABC):
     producer_registers: int
     store_stages: int
     cluster: int = 1
+    default_shape: ClassVar[Shape] = DEFAULT_SHAPE
 
     @property
     def threads(self) -> int:

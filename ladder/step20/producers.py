@@ -8,9 +8,9 @@ from typing import TypeAlias
 from common.device import dsl, fp4, mbarrier, memory, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.operands import ATOM_K
+from common.schedule import Tile
 from ladder.step20.geometry import GROUP_WARPS, DecodingGeometry
 from ladder.step20.kernel import run_loader
 from ladder.step20.operands import QUARTER_WORDS, QUARTERS, Quarter

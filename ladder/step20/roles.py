@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from common.device import dsl, wgmma
+from common import sizes
+from common.device import dsl, thread, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import RowMajor, Tile
 from common.device.shared import SharedPlan
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem
+from common.schedule import Schedule, Tile
+from ladder import roles
 from ladder.step20.geometry import Geometry
 from ladder.step20.host import Persistent, Upright
 
@@ -39,7 +41,7 @@ class Operands(Protocol):
 
 
 @dataclass(frozen=True)
-class Roles(dsl.Fixed, Generic[Shape]):
+class Roles(roles.Roles, Generic[Shape]):
     skeleton: Callable[[Roles[Shape], Any], None]
     geometry: Shape
     operands: Operands
@@ -47,14 +49,18 @@ class Roles(dsl.Fixed, Generic[Shape]):
     load_stage: Callable[[Cta[Roles[Shape]], Tile, dsl.Int32, Cursor], None]
     multiply: Callable[[Cta[Roles[Shape]], dsl.Int32, Cursors], tuple[Slabs, Cursors]]
     store: Callable[[Cta[Roles[Shape]], dsl.Int32, Tile, Slabs, dsl.Float32], None]
-    schedule: RowMajor
+    schedule: Schedule
     output: str = "f16"
     orientation: Upright = field(default_factory=Upright)
     grid: Persistent = field(default_factory=Persistent)
 
     @property
+    def default_shape(self) -> sizes.Shape:
+        return self.geometry.default_shape
+
+    @property
     def shared(self) -> SharedPlan:
-        return self.geometry.shared.with_buffers(self.schedule.buffers())
+        return self.schedule.shared(self.geometry, self.geometry.threads // thread.WARP)
 
     def kernels(self) -> dict[str, Kernel]:
         parameters = {

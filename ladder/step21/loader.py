@@ -7,7 +7,7 @@ from typing import Any
 from common.device import dsl, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step20.kernel import run_loader
 from ladder.step20.roles import Roles
 from ladder.step21.geometry import ExpandedGeometry

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from common.device import dsl
-from common.device.schedule import RowMajor
+from common.schedule import RowMajor
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 from common.device import dsl, fp4, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.launch import Launch, Parameter
 from common.runtime.operands import ATOM_K, Problem, code_map, scale_map
 from common.runtime.tensor_map import TensorMap
+from common.schedule import Tile
 from ladder.step20.roles import Roles
 from ladder.step21.expand import ExpandedOperands
 from ladder.step21.geometry import ExpandedGeometry

@@ -7,7 +7,7 @@ from typing import Any
 from common.device import counter, dsl, memory, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step20.roles import Roles
 from ladder.step21.expand import ExpandedOperands, expand_at
 from ladder.step21.loader import only_load

@@ -6,7 +6,7 @@ from typing import Any
 
 from common.device import dsl, half, memory, thread, tma, wgmma
 from common.device.cta import Cta
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step20.epilogue import first_row, store_staged
 from ladder.step20.geometry import STORE_ROWS
 from ladder.step20.roles import Roles, Slabs

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from common.sizes import ceil_div
 from ladder.exercise import NotYetError, checker
-from ladder.hopper.choice import resized
 from ladder.step25 import STEP
+from ladder.tuning.space import resized
 
 WIDTHS = (128, 160, 192, 224, 256)
 

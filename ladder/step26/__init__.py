@@ -1,6 +1,6 @@
 """Few tiles: split K across a cluster so that every SM works, and add up in a fixed order."""
 
-from common.device.schedule import RowMajor
+from common.schedule import RowMajor
 from ladder import step25
 from ladder.step20.main_loop import decode_a_and_multiply
 from ladder.step20.operands import PackedOperands

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from common.device import dsl, memory, thread, wgmma
 from common.device.cta import Cta
-from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
+from common.schedule import Tile
 from ladder.step20.geometry import DecodingGeometry
 from ladder.step20.main_loop import WORD_K
 from ladder.step20.operands import QUARTER_WORDS, QUARTERS, Quarter

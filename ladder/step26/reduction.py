@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from common.device import dsl, memory, named_barrier, thread
 from common.device.cta import Cta
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step20.geometry import CONSUMER_WARPS, DecodingGeometry
 from ladder.step20.roles import Roles, Slabs
 from ladder.step25.epilogue import store_transposed

@@ -9,9 +9,9 @@ from typing import Any
 from common.device import dsl
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.runtime.launch import Launch
 from common.runtime.operands import Problem
+from common.schedule import Tile
 from common.sizes import ceil_div
 from ladder.step20.geometry import DecodingGeometry, Geometry
 from ladder.step20.host import Persistent

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from common.device import dsl, half, memory, named_barrier, thread, warp_mma
 from common.device.cta import Cta
-from common.device.schedule import Tile
+from common.schedule import Tile
 from ladder.step20.epilogue import store_staged
 from ladder.step20.geometry import CONSUMER_WARPS
 from ladder.step20.roles import Roles, Slabs

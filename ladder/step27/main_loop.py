@@ -5,8 +5,8 @@ from __future__ import annotations
 from common.device import dsl, mbarrier, thread, warp_mma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.device.schedule import Tile
 from common.nvfp4.scale_layout import ATOM_ROWS
+from common.schedule import Tile
 from ladder.step20.geometry import CONSUMER_WARPS
 from ladder.step20.operands import QUARTER_WORDS, QUARTERS, Quarter
 from ladder.step20.roles import Cursors, Roles, Slabs

@@ -20,7 +20,8 @@ from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.toolchain import BuildError
 from common.sizes import Shape
-from ladder import dispatch
+from ladder.running import plans
+from ladder.running.verification import checked_shape
 from ladder.step import Step
 from ladder.tuning import winners
 from ladder.tuning.space import (
@@ -35,7 +36,6 @@ from ladder.tuning.space import (
     spills,
 )
 from ladder.tuning.tuned_step import TunedStep
-from ladder.verification import checked_shape
 
 _FINALISTS = 3
 
@@ -149,7 +149,7 @@ class _Search:
         microseconds = min(times)
         best = finalists[times.index(microseconds)]
         kept = winners.remember(step, self._shape, self._gpu, winners.Winner(best, microseconds))
-        dispatch.forget_plans()
+        plans.kept.clear()  # So that `gemm` takes up the winner.
 
         trials = list(self._trials.values())
         timed = len(self._ranking())

@@ -47,6 +47,14 @@ def configure(step: Step, setting: Setting) -> Step:
     return step.but(name=step.name, **roles)
 
 
+def resized(step: Step, **sizes: int) -> Step:
+    """`step` with other sizes in its geometry, and named for its tile."""
+    roles: Any = step.roles
+    tile = dataclasses.replace(roles.geometry, **sizes)
+    name = f"{step.name} {tile.tile_m}×{tile.tile_n}"
+    return dataclasses.replace(step, name=name, roles=dataclasses.replace(roles, geometry=tile))
+
+
 def candidates(
     step: Step, choices: Round, base: Setting | None = None, shared_bytes: int | None = None
 ) -> list[Candidate]:

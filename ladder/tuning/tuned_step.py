@@ -13,10 +13,10 @@ from common.emulator import Counters
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime.gpu import Gpu, current_gpu, gpu_at
 from common.sizes import Shape
+from ladder.running.verification import Verification, checked_shape
 from ladder.step import Step
 from ladder.tuning import winners
 from ladder.tuning.space import Round, Setting, configure
-from ladder.verification import Verification, checked_shape
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,7 +40,7 @@ class TunedStep(Step):
         """A plain step, for a setting from `space` or a verified winner. It needs no rehearsal."""
         if (key := frozenset(setting.items())) not in self._configured:
             step = configure(self, setting)
-            self._configured[key] = dataclasses.replace(step, edited=self.edited)
+            self._configured[key] = step.trusted_like(self)
         return self._configured[key]
 
     def for_shape(self, shape: Shape, gpu: Gpu | None = None) -> Step:

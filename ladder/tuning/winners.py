@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-import uuid
+import re
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from filelock import FileLock
 
+from common import files
 from common.runtime.cache import cache_folder
 from common.runtime.fingerprint import fingerprint
 from common.runtime.gpu import Gpu
@@ -21,6 +22,7 @@ from ladder.step import Step
 from ladder.tuning.space import Setting
 
 VERSION = 1
+_FINGERPRINT_OF_0_1 = r" [0-9a-f]{32}$"
 
 
 class Winner(NamedTuple):
@@ -38,7 +40,10 @@ def recall(step: Step, shape: Shape, gpu: Gpu) -> Winner | None:
         status = file().stat()
     except OSError:
         return None
-    return _winners(file(), status.st_ino, status.st_mtime_ns).get(_key(step, shape, gpu))
+    known = _winners(file(), status.st_ino, status.st_mtime_ns)
+    if (winner := known.get(_key(step, shape, gpu))) or step.edited:
+        return winner
+    return known.get(_product(step, shape, gpu))
 
 
 def remember(step: Step, shape: Shape, gpu: Gpu, winner: Winner) -> bool:
@@ -51,10 +56,8 @@ def remember(step: Step, shape: Shape, gpu: Gpu, winner: Winner) -> bool:
         with FileLock(path.with_suffix(".lock")):
             winners = {**(_read(path) if path.exists() else {}), key: winner}
             entries = {name: entry._asdict() for name, entry in winners.items()}
-            # A rename is atomic, so readers need no lock.
-            draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-            draft.write_text(json.dumps({"version": VERSION, "winners": entries}, indent=1))
-            draft.replace(path)
+            # It is replaced whole, so readers need no lock.
+            files.write_text(path, json.dumps({"version": VERSION, "winners": entries}, indent=1))
     except (OSError, ValueError) as error:
         warnings.warn(f"the winner was not remembered: {error}", stacklevel=2)
         return False
@@ -64,22 +67,30 @@ def remember(step: Step, shape: Shape, gpu: Gpu, winner: Winner) -> bool:
 def _key(step: Step, shape: Shape, gpu: Gpu) -> str:
     """Empty for a step whose code has no fingerprint."""
     code = _code(step, step.target_on(gpu))
-    return code and f"{step.name} {'x'.join(map(str, shape))} {gpu.name} {gpu.sm_count} SMs {code}"
+    return code and f"{_product(step, shape, gpu)} {code}"
+
+
+def _product(step: Step, shape: Shape, gpu: Gpu) -> str:
+    return f"{step.name} {'x'.join(map(str, shape))} {gpu.name} {gpu.sm_count} SMs"
 
 
 @functools.lru_cache(maxsize=256)
 def _code(step: Step, target: Target) -> str:
-    return fingerprint(step.variant(target, torch.float16).kernels["gemm"], target) or ""
+    return (
+        fingerprint(step.variant(target, torch.float16).kernels["gemm"], target, lines=False) or ""
+    )
 
 
 @functools.lru_cache(maxsize=1)
 def _winners(path: Path, *state: int) -> dict[str, Winner]:
     """Read again only when `state` changes, since a tuned step asks at every call."""
     try:
-        return _read(path)
+        stored = _read(path)
     except (OSError, ValueError) as error:
         warnings.warn(f"no tuned settings are used: {error}", stacklevel=3)
         return {}
+    # The source that release 0.1 named is gone, so its winners go to the project's own steps.
+    return {re.sub(_FINGERPRINT_OF_0_1, "", key): winner for key, winner in stored.items()}
 
 
 def _read(path: Path) -> dict[str, Winner]:

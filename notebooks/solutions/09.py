@@ -1,4 +1,4 @@
-from common.device import orders
+from ladder.step09 import orders
 
 
 def own_columns(grid):

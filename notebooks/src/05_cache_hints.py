@@ -8,12 +8,12 @@
 # %%
 import ladder
 from common.bench.l2_model import Footprint, simulate, waves_of
-from common.device import orders
 from common.display import stretches
 from common.display.stretches import Stretch
 from common.display.style import GREY
 from common.display.tables import Table
 from ladder import evidence, show
+from ladder.step09 import orders
 
 before, step = ladder.load("step04"), ladder.load("step05")
 operand, c = round(8192**2 * 9 / 16 / 2**20), 8192**2 * 2 // 2**20

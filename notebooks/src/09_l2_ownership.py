@@ -13,11 +13,11 @@
 import ladder
 from common.bench import published
 from common.bench.l2_model import Footprint, simulate, waves_of
-from common.device import orders, routes
-from common.display import l2
 from common.display.source import source_of
 from common.display.tables import Table
 from ladder import evidence, show
+from ladder.show import l2
+from ladder.step09 import orders, routes
 
 step = ladder.load("step09")
 figures = published.load("gb300")

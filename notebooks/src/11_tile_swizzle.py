@@ -13,7 +13,8 @@
 # %%
 import ladder
 from common.display.tables import Table
-from ladder import show, show_sm120
+from ladder import show
+from ladder.show import sm120 as show_sm120
 from ladder.step11.schedule import Strips
 from ladder.step11.traffic import first_wave_panels
 

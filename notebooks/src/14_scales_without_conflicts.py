@@ -13,7 +13,8 @@ import ladder
 from common.bench import published
 from common.nvfp4.scale_layout import CUBLAS
 from common.runtime.gpu import current_gpu
-from ladder import show, show_sm120
+from ladder import show
+from ladder.show import sm120 as show_sm120
 from ladder.step14 import cost
 
 before, step = ladder.load("step13"), ladder.load("step14")

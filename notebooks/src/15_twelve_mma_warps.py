@@ -13,7 +13,8 @@
 import ladder
 from common.display.tables import Table
 from common.runtime.gpu import current_gpu
-from ladder import show, show_sm120
+from ladder import show
+from ladder.show import sm120 as show_sm120
 from ladder.step15.waves import rows_an_sm
 
 before, step = ladder.load("step14"), ladder.load("step15")

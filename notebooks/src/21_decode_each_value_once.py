@@ -11,8 +11,8 @@
 import dataclasses
 
 import ladder
-from common.device.schedule import RowMajor
 from common.display.source import source_of
+from common.schedule import RowMajor
 from ladder import show
 from ladder.step21 import expand
 from ladder.step21.schedule import Bands

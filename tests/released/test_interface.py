@@ -12,6 +12,15 @@ from tests.released import interface
 RELEASED = json.loads(Path(interface.__file__).with_suffix(".json").read_bytes())
 
 
+def member_of(owner, name):
+    """A class may declare a member by its annotation alone."""
+    return (
+        None
+        if name in getattr(owner, "__annotations__", ()) and not hasattr(owner, name)
+        else getattr(owner, name)
+    )
+
+
 def breaks(before, now):
     """Why a call that suited the parameters `before` may not suit those of `now`."""
 
@@ -52,7 +61,7 @@ def test_a_released_module_keeps_its_names_and_parameters(name):
     module, problems = importlib.import_module(name), []
     for member in filter(None, RELEASED["modules"][name].split("; ")):
         path, is_callable, listed = member.rstrip(")").partition("(")
-        value = functools.reduce(getattr, path.split("."), module)
+        value = functools.reduce(member_of, path.split("."), module)
         if is_callable:
             before = listed.split(", ") if listed else []
             problems += [f"{path}: {why}" for why in breaks(before, interface.parameters(value))]

@@ -19,10 +19,10 @@
 # %%
 from common.bench import published, sides
 from common.bench.survey import Survey
-from common.display import l2
 from common.display.source import source_of
 from common.display.tables import Table
 from common.runtime.gpu import current_gpu
+from ladder.show import l2
 
 source_of(sides.time_atomics)
 

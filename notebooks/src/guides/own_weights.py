@@ -17,7 +17,7 @@ import ladder
 from common.display import distributions
 from common.display.tables import Table
 from common.paths import DATA
-from ladder import layer_speed
+from ladder.benchmark import layer_speed
 
 checkpoint = ladder.load_checkpoint(DATA / "smollm2-nvfp4.safetensors")
 checkpoint

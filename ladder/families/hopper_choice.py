@@ -7,7 +7,6 @@ has three costs, fitted to times measured on an H100.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from common.runtime.operands import count_tiles
@@ -16,6 +15,7 @@ from ladder import step24, step25, step26, step27
 from ladder.step import Step
 from ladder.step25.orientation import Swapped
 from ladder.step26.split import SplitK
+from ladder.tuning.space import resized
 
 _MICROSECONDS_A_BYTE = 1 / 2.9e6
 _PACKED_BYTES, _PASS_BYTES = 9 / 16, 41 / 16
@@ -51,28 +51,25 @@ class Candidate(NamedTuple):
         return self.launch + first_pass + max(waves * wave, hidden_pass + wave, reading)
 
 
-def resized(step: Step, **sizes: int) -> Step:
-    """A step with another tile. The tests verify those below, so they need no rehearsal."""
-    roles: Any = step.roles
-    tile = replace(roles.geometry, **sizes)
-    name = f"{step.name} {tile.tile_m}×{tile.tile_n}"
-    return replace(step, name=name, roles=replace(roles, geometry=tile))
+def _tested(step: Step, **sizes: int) -> Step:
+    """The tests verify every candidate, so none needs a rehearsal."""
+    return resized(step, **sizes).trusted_like(step)
 
 
 CANDIDATES = (
     Candidate(step24.STEP, 2.6, 3.9, 9.0),
-    Candidate(resized(step24.STEP, tile_n=192, stages=6, store_stages=3), 3.5, 3.0, 6.9),
+    Candidate(_tested(step24.STEP, tile_n=192, stages=6, store_stages=3), 3.5, 3.0, 6.9),
     Candidate(step25.STEP, 2.6, 4.5, 9.0),
-    Candidate(resized(step25.STEP, tile_n=224), 3.2, 3.7, 8.03),
-    Candidate(resized(step25.STEP, tile_n=192, stages=6), 3.5, 3.2, 6.9),
-    Candidate(resized(step25.STEP, tile_n=160, stages=7), 3.2, 2.8, 5.91),
-    Candidate(resized(step25.STEP, tile_n=128, stages=8), 3.9, 2.1, 5.38),
+    Candidate(_tested(step25.STEP, tile_n=224), 3.2, 3.7, 8.03),
+    Candidate(_tested(step25.STEP, tile_n=192, stages=6), 3.5, 3.2, 6.9),
+    Candidate(_tested(step25.STEP, tile_n=160, stages=7), 3.2, 2.8, 5.91),
+    Candidate(_tested(step25.STEP, tile_n=128, stages=8), 3.9, 2.1, 5.38),
     Candidate(step26.STEP, 3.7, 2.7, 6.8),
-    Candidate(resized(step26.STEP, tile_n=64, stages=8), 3.4, 1.8, 4.62),
+    Candidate(_tested(step26.STEP, tile_n=64, stages=8), 3.4, 1.8, 4.62),
     Candidate(step27.STEP, 0.8, 2.0, 1.41),
-    Candidate(resized(step27.STEP, tile_n=32), 1.2, 2.2, 1.85),
-    Candidate(resized(step27.STEP, tile_m=32), 0.2, 1.8, 0.99),
-    Candidate(resized(step27.STEP, tile_m=32, tile_n=32), 0.6, 1.9, 1.21),
+    Candidate(_tested(step27.STEP, tile_n=32), 1.2, 2.2, 1.85),
+    Candidate(_tested(step27.STEP, tile_m=32), 0.2, 1.8, 0.99),
+    Candidate(_tested(step27.STEP, tile_m=32, tile_n=32), 0.6, 1.9, 1.21),
 )
 
 THIN_ROWS = 128

@@ -5,22 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import torch
 
 from common.bench import sides as probe
 from common.bench.sides import MOST_SMS, Sides
-from common.device import dsl, memory, orders, thread
+from common.device import dsl, memory, thread
 from common.device.cta import Cta
-from common.device.orders import Grid, Order
-from common.device.schedule import RowMajor, Tile
 from common.device.shared import Buffer
 from common.runtime import gpu, scratch
 from common.runtime.launch import Kernel, Parameter
 from common.runtime.operands import Problem, Tiling
+from common.runtime.targets import SM103
+from common.schedule import Schedule, Tile
 from common.sizes import Shape
+from ladder.step00.geometry import PAIR
+from ladder.step09 import orders
+from ladder.step09.orders import Grid, Order, Place, Routes
 
 END = -1
 """The table's entry after a route's last tile."""
@@ -28,7 +31,7 @@ _SIDE_WORDS = [f"sides_{word}" for word in range(MOST_SMS // 64)]
 
 
 @dataclass(frozen=True)
-class Routed(RowMajor):
+class Routed(Schedule):
     """Each cluster claims a route of its own side, and reads its tiles from the table."""
 
     order: Order = field(default=orders.owned, metadata=dsl.HOST_ONLY)
@@ -60,6 +63,16 @@ class Routed(RowMajor):
         row = entry >> cta.args.column_bits
         return Tile(turn, row, entry - (row << cta.args.column_bits), entry != END)
 
+    def routes(self, rows: int, columns: int, clusters: int) -> Routes:
+        return self.order(_grid(rows, columns, clusters, self.sides or (0, 1)))
+
+    def place(self, turn: int, rows: int, columns: int) -> Place:
+        """On the host alone, wave after wave, for the pairs of a GB300 or of the SMs in `sides`."""
+        clusters = (len(self.sides) if self.sides else SM103.sm_count) // PAIR
+        waves = zip_longest(*self.routes(rows, columns, min(clusters, rows * columns)))
+        tiles: list[Place] = [tile for wave in waves for tile in wave if tile]
+        return tiles[turn]
+
     def kernels(self) -> dict[str, Kernel]:
         return {probe.PROBE.name: probe.PROBE}
 
@@ -76,8 +89,7 @@ class Routed(RowMajor):
     def arguments_for(self, problem: Problem, tiling: Tiling) -> dict[str, Any]:
         device, sides = problem.c.device, self._sides(problem, tiling)
         clusters = problem.persistent_ctas(tiling) // tiling.cluster
-        second = round(clusters * sum(sides) / len(sides))
-        grid = Grid(*problem.tiles(tiling), split=(clusters - second, second))
+        grid = _grid(*problem.tiles(tiling), clusters, sides)
         order = self.per_shape.get((problem.m, problem.n, problem.k), self.order)
         table = route_table(order, grid, device)
         return {
@@ -136,6 +148,11 @@ def route_table(order: Order, grid: Grid, device: torch.device) -> torch.Tensor:
     padded = [route + [END] * (length - len(route)) for route in entries]
     with scratch.outside_capture(device):
         return torch.tensor(padded, dtype=torch.int32, device=device)
+
+
+def _grid(rows: int, columns: int, clusters: int, sides: Sides) -> Grid:
+    second = round(clusters * sum(sides) / len(sides))
+    return Grid(rows, columns, split=(clusters - second, second))
 
 
 def _column_bits(grid: Grid) -> int:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from common.device import dsl, thread
 from common.device.cta import Cta
-from common.device.shared import Buffer
+from common.device.shared import Buffer, SharedPlan
 from common.runtime.launch import Kernel, Parameter
 from common.runtime.operands import Problem, Tiling
 
@@ -23,8 +24,8 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RowMajor(dsl.Fixed):
-    """Number the tiles along each row in turn, and deal them out to the clusters like cards.
+class Schedule(dsl.Fixed, abc.ABC):
+    """What every ladder asks of a schedule. By default, tiles are dealt to the clusters like cards.
 
     Every role walks the schedule for itself, so no tile number is ever passed between warps.
     """
@@ -46,16 +47,29 @@ class RowMajor(dsl.Fixed):
         """Any shared memory that the schedule needs."""
         return {}
 
+    def shared(self, geometry: Any, walkers: int) -> SharedPlan:
+        """The CTA's whole plan, when `walkers` warps each walk the schedule."""
+        plan: SharedPlan = geometry.shared
+        return plan.with_buffers(self.buffers())
+
+    def ctas(self, problem: Problem, geometry: Any) -> int:
+        return problem.persistent_ctas(geometry)
+
+    def routes(self, rows: int, columns: int, clusters: int) -> list[list[tuple[int, int]]]:
+        """Each cluster's tiles in turn, if all take equally long. It runs on the host."""
+        tiles = [self.place(turn, rows, columns) for turn in range(rows * columns)]
+        return [tiles[first::clusters] for first in range(clusters)]
+
     def set_up(self, cta: Cta[Any]) -> None:
         """One lane of each CTA runs this, before the cluster's first barrier."""
 
-    def for_whole_warp(self) -> RowMajor:
+    def for_whole_warp(self) -> Self:
         """The schedule for a role that all 32 lanes walk together."""
         return self
 
+    @abc.abstractmethod
     def place(self, turn: dsl.Int32, rows: dsl.Int32, columns: dsl.Int32) -> tuple[Any, Any]:
         """The row and column of tile number `turn`. Plots call this with Python integers."""
-        return turn // columns, turn % columns
 
     def first(self, cta: Cta[Any]) -> Tile:
         return self._tile(cta, thread.cluster_index())
@@ -68,3 +82,11 @@ class RowMajor(dsl.Fixed):
         # Unsigned, because a signed division must also round towards minus infinity.
         row, column = self.place(dsl.Uint32(turn), dsl.Uint32(rows), dsl.Uint32(columns))
         return Tile(turn, dsl.Int32(row), dsl.Int32(column), turn < rows * columns)
+
+
+@dataclass(frozen=True)
+class RowMajor(Schedule):
+    """Number the tiles along each row in turn."""
+
+    def place(self, turn: dsl.Int32, rows: dsl.Int32, columns: dsl.Int32) -> tuple[Any, Any]:
+        return turn // columns, turn % columns

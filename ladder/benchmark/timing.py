@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import importlib.metadata
 import platform
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,9 +24,10 @@ from common.runtime.gpu import Gpu
 from common.runtime.targets import UnsupportedGPUError
 from common.runtime.toolchain import PINNED
 from common.sizes import Shape
-from ladder import catalog
+from common.version import VERSION
+from ladder import catalog, families
+from ladder.running.verification import checked_shape
 from ladder.step import Step
-from ladder.verification import checked_shape
 
 DEFAULT_SHAPES: tuple[Shape, ...] = tuple((side, side, side) for side in (2048, 4096, 8192))
 SWEEP: tuple[Shape, ...] = (
@@ -65,12 +65,10 @@ def bench(
     if len({step.name for step in steps}) < len(steps):
         raise ValueError("two of the steps have one name. Tell them apart with .but(name=...)")
 
-    if target.family == "Hopper":
-        arms, tensor_scale = baselines.hopper_arms(expand), None
-    else:
-        arms, tensor_scale = baselines.blackwell_arms(), 1.0
-        for _, n, k in shapes:
-            baselines.check_cublaslt_shape(n, k)
+    family = families.of(target)
+    arms, tensor_scale = family.baselines(), family.tensor_scale
+    for shape in shapes:
+        family.check_shape(shape)
     if protocol.from_article:  # They are slow, and have one rival.
         arms = [arm for arm in arms if arm.kind == "baseline"][-1:]
     arms = [*map(step_arm, steps), *arms]
@@ -119,23 +117,8 @@ def step_arm(step: Step) -> Arm:
     return Arm(step.name, "step", bind)
 
 
-def expand(a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The Hopper baseline gets step21's own decoding pass, so neither side has a better one."""
-    from ladder.step21 import STEP
-    from ladder.step21.expand import ExpandedOperands
-
-    gpu = runtime.gpu_at(a.device.index)
-    launch, (a_values, b_values) = ExpandedOperands().expansion(a, b)
-    runtime.run(STEP.kernels["expand"], STEP.build("expand", STEP.target_on(gpu)), launch, gpu)
-    return a_values, b_values
-
-
 def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Record:
     assert gpu.target
-    try:
-        own_version = importlib.metadata.version("nvfp4-ladder")
-    except importlib.metadata.PackageNotFoundError:
-        own_version = "not installed"
     return Record(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         gpu={
@@ -145,7 +128,7 @@ def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Reco
             "l2_bytes": gpu.l2_bytes,
         },
         versions={
-            "nvfp4-ladder": own_version,
+            "nvfp4-ladder": VERSION,
             "source": SOURCE_DIGEST[:12],
             "python": platform.python_version(),
             "torch": str(torch.__version__),

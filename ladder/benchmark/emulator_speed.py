@@ -11,7 +11,7 @@ import torch
 from common.display.throughput import shape_label
 from common.nvfp4.cases import exact_case
 from common.sizes import Shape
-from ladder.execution import Options, check_emulation_size
+from ladder.running.execution import Options, check_emulation_size
 from ladder.step import Step
 
 DEFAULT_SHAPES: tuple[Shape, ...] = ((2048, 2048, 2048),)

@@ -16,14 +16,12 @@ from common.nvfp4.validation import check_k
 from common.runtime.gpu import current_gpu
 from common.runtime.operands import OUTPUT_COLUMNS, count_tiles
 from common.sizes import Shape, round_up
-from ladder import execution
-from ladder.execution import Options
+from ladder.roles import DEFAULT_SHAPE as DEFAULT_SHAPE
+from ladder.running import execution
+from ladder.running.execution import Options
 
 if TYPE_CHECKING:
     from ladder.step import Step
-
-DEFAULT_SHAPE: Shape = (300, 520, 528)
-"""Ragged on every side, and long enough that three tiles wrap every ring."""
 
 _TILES_A_CLUSTER = 3
 _GUARD_VALUES = 4096

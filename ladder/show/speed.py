@@ -1,24 +1,16 @@
-"""The pictures that notebooks draw of a step."""
+"""A step's throughput against cuBLAS, from the best figures that there are."""
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
-from common.bench import published, records
+from common.bench import records
 from common.bench.protocol import QUICK
 from common.bench.records import Record
-from common.display import diagrams
 from common.display import throughput as plots
-from common.display.diagrams import Part
 from common.display.style import Picture
 from common.runtime.fingerprint import SOURCE_DIGEST
 from common.runtime.gpu import current_gpu
-from ladder import benchmark, catalog, show_sm120
+from ladder import benchmark, catalog, families
 from ladder.step import Step
-
-_ARTICLES = {"tcgen05": "gb300"}
 
 
 def throughput(step: Step, live: bool = True) -> Picture:
@@ -30,14 +22,9 @@ def throughput(step: Step, live: bool = True) -> Picture:
     if record := find_record(ladder, live, partial=True):
         shown = [rung.name for rung in _runnable(ladder, record.gpu["target"])]
         return plots.measured(record, shown, marked=step.name)
-    family = step.targets[0].family
-    if family == "SM120":
-        return show_sm120.published_picture(step)
-    if family not in _ARTICLES or step.name not in [rung.name for rung in catalog.steps()]:
-        raise LookupError(
-            f"there are no figures for {step.name}. Time it on {step.targets[0].gpus}"
-        )
-    return plots.from_article(published.load(_ARTICLES[family]), marked=step.name)
+    if figure := families.of(step.targets[0]).figure:
+        return figure(step)
+    raise LookupError(f"there are no figures for {step.name}. Time it on {step.targets[0].gpus}")
 
 
 def comparison(*steps: Step) -> Picture:
@@ -91,34 +78,3 @@ def _fullest(oldest_first: list[Record], steps: list[Step]) -> Record | None:
         return len({s.name for s in _runnable(steps, record.gpu["target"])} - _attempted(record))
 
     return min(reversed(oldest_first), key=gaps, default=None)
-
-
-def shared_memory(step: Step) -> Picture:
-    geometry: Any = step.roles.geometry
-    plan, limit = geometry.shared, step.targets[0].shared_bytes
-    large = {name: buffer for name, buffer in plan.buffers.items() if buffer.bytes >= 512}
-    parts = [Part(name, plan.spans[name], buffer.slots) for name, buffer in large.items()]
-    header = Part("barriers and padding", range(parts[0].span.start))
-    title = f"Shared memory of one CTA: {plan.bytes:,} of {limit:,} bytes"
-    return diagrams.strip(title, [header, *parts], limit, "bytes")
-
-
-def waves(schedule: Any, rows: int, columns: int, clusters: int, count: int = 3) -> Picture:
-    """Which tiles run at the same time, for the first few waves."""
-    wave = np.full((rows, columns), -1)
-    for turn in range(min(count * clusters, rows * columns)):
-        wave[schedule.place(turn, rows, columns)] = turn // clusters
-    first = wave == 0
-    title = (
-        f"{schedule}: the first wave reads {first.any(axis=1).sum()} panels of A and "
-        f"{first.any(axis=0).sum()} of B"
-    )
-    labels = np.where(wave < 0, "", (wave + 1).astype(str))
-    shown = slice(np.flatnonzero((wave >= 0).any(axis=1))[-1] + 3)
-    return diagrams.grid(
-        title,
-        wave[shown],
-        labels[shown],
-        across="tile column (a panel of B)",
-        down="tile row (of A)",
-    )

@@ -15,7 +15,7 @@ from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.nvfp4.validation import describe
 from common.runtime import gpu
 from common.runtime.launch import Launch
-from common.runtime.operands import OUTPUT_COLUMNS, Problem, count_tiles
+from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, count_tiles
 from common.sizes import Shape, round_up
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def run(
 
 def check_emulation_size(step: Step, shape: Shape, options: Options) -> None:
     m, n, k = shape
-    rate, epilogue_k = _TCGEN05_SPEED if step.targets[0].family == "tcgen05" else _REGISTER_SPEED
+    rate, epilogue_k = _TCGEN05_SPEED if step.targets[0].has_tmem else _REGISTER_SPEED
     minutes = _padded_macs(step, (m, n, k + epilogue_k)) / rate / 60 * (1.5 if options.races else 1)
     setting = os.environ.get("LADDER_EMULATOR_MINUTES", _DEFAULT_MINUTES)
     try:
@@ -147,7 +147,8 @@ def _emulate(
 
 def _padded_macs(step: Step, shape: Shape) -> int:
     """The multiply-adds of whole tiles, which is what a thin shape costs too."""
-    (m, n, k), tiling = shape, step.roles.geometry
+    m, n, k = shape
+    tiling: Tiling = step.roles.geometry
     return math.prod(count_tiles(m, n, tiling)) * tiling.tile_m * tiling.tile_n * round_up(k, 256)
 
 

@@ -10,8 +10,8 @@ from matplotlib.patches import Patch
 
 from common.bench.l2_model import waves_of
 from common.bench.survey import Survey
-from common.device.orders import Grid, Order
 from common.display.style import BLUE, INK, ORANGE, Picture, canvas, tint
+from ladder.step09.orders import Grid, Order
 
 _SIDES = (BLUE, ORANGE)
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
 from common.nvfp4 import scale_layout
 from common.nvfp4.tensor import NVFP4Tensor, Repack, product_shape
 from common.runtime import gpu as runtime
+from common.runtime import torch_private
 from common.runtime.gpu import Gpu
 from common.runtime.operands import OUTPUT_COLUMNS, Problem
 from common.runtime.replay import NotReplayableError, Replay
-from ladder.execution import is_direct
-from ladder.step import Step
+from ladder.running.execution import is_direct
+
+if TYPE_CHECKING:
+    from ladder.step import Step
 
 _MOST_PLANS = 4096
 
@@ -55,7 +59,7 @@ def key(a: NVFP4Tensor, b: NVFP4Tensor, dtype: torch.dtype) -> Hashable:
         return None
     if torch.cuda.is_current_stream_capturing():
         return None  # A graph is captured once, and its launches may need memory of their own.
-    stream = torch._C._cuda_getCurrentRawStream(a.codes.get_device())
+    stream = torch_private.raw_stream(a.codes.get_device())
     return _layout(a.codes), _layout(b.codes), a is b, dtype, stream
 
 

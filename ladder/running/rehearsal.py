@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from common.emulator import KernelFault, PtxError
 from common.nvfp4.cases import VerificationError
 from common.runtime.cache import cache_folder
+from ladder.running import pins
 
 if TYPE_CHECKING:
     from ladder.step import Step
 
-SHIPPED = frozenset(f"step{number:02}" for number in (*range(18), *range(20, 28)))
-"""The project's tests have rehearsed these, so a user need not wait for it."""
+SHIPPED = frozenset(pins.pinned_steps())
+"""`pytest ladder` has verified these and pinned their figures, so they need no rehearsal."""
 
 
 def rehearse(step: Step) -> None:

@@ -18,9 +18,9 @@ from common.bench import records
 from common.bench.protocol import Protocol
 from common.bench.records import Record, Row
 from common.sizes import Shape
-from ladder.report_worker import LOG, STARTING, WAITING, Progress
+from ladder.benchmark.report_worker import LOG, STARTING, WAITING, Progress
 
-_WORKER = ("-m", "ladder.report_worker")
+_WORKER = ("-m", "ladder.benchmark.report_worker")
 _START_SECONDS = 120
 """The least time that a process gets to import torch, however short the limit."""
 

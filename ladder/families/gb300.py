@@ -1,0 +1,33 @@
+"""The GB300 ladder, which has builds for the B200 too."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from common.bench import published
+from common.runtime.targets import SM100, SM103
+from ladder import catalog
+from ladder.families.family import Family
+from ladder.step import Step
+
+if TYPE_CHECKING:
+    from common.display.style import Picture
+
+_BEST = "step09"
+
+
+def _figure(step: Step) -> Picture:
+    from common.display import throughput
+
+    if step.name not in [rung.name for rung in catalog.steps()]:
+        raise LookupError(f"there are no figures for {step.name}. Time it on {SM103.gpus}")
+    return throughput.from_article(published.load("gb300"), marked=step.name)
+
+
+GB300 = Family(
+    "GB300",
+    (SM103, SM100),
+    best_step=lambda shape, gpu: catalog.load(_BEST),
+    candidates=lambda target: [catalog.load(_BEST)],
+    figure=_figure,
+)

@@ -1,0 +1,43 @@
+"""The SM120 ladder: the RTX PRO 6000, the RTX 50 series and the DGX Spark."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from common.runtime import targets
+from common.runtime.gpu import Gpu, current_gpu
+from common.runtime.targets import Target
+from common.sizes import Shape
+from ladder.families.family import Family
+from ladder.step import Step
+
+if TYPE_CHECKING:
+    from common.display.style import Picture
+
+_SM_COUNTS = {targets.SM120: (188, 170), targets.SM121: (48,)}
+"""The RTX PRO 6000, the RTX 5090 and the DGX Spark. The untuned setting depends on the count."""
+
+
+def _best_step(shape: Shape, gpu: Gpu) -> Step:
+    from ladder import step16
+
+    return step16.best_step(shape, gpu)
+
+
+def _candidates(target: Target) -> list[Step]:
+    from ladder import step16
+    from ladder.step16 import untuned
+
+    gpu = current_gpu()
+    counts = [*_SM_COUNTS[target], *([gpu.sm_count] if gpu and gpu.target == target else [])]
+    settings = (setting for count in counts for setting in untuned.settings(count))
+    return list(dict.fromkeys(map(step16.STEP.with_setting, settings)))
+
+
+def _figure(step: Step) -> Picture:
+    from ladder.families import sm120_figures
+
+    return sm120_figures.published_picture(step)
+
+
+SM120 = Family("SM120", (targets.SM120, targets.SM121), _best_step, _candidates, figure=_figure)

@@ -1,0 +1,45 @@
+"""Pictures of how a step lays out its work."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from common.display import diagrams
+from common.display.diagrams import Part
+from common.display.style import Picture
+from common.schedule import Schedule
+from ladder.step import Step
+
+
+def shared_memory(step: Step) -> Picture:
+    geometry: Any = step.roles.geometry
+    plan, limit = geometry.shared, step.targets[0].shared_bytes
+    large = {name: buffer for name, buffer in plan.buffers.items() if buffer.bytes >= 512}
+    parts = [Part(name, plan.spans[name], buffer.slots) for name, buffer in large.items()]
+    header = Part("barriers and padding", range(parts[0].span.start))
+    title = f"Shared memory of one CTA: {plan.bytes:,} of {limit:,} bytes"
+    return diagrams.strip(title, [header, *parts], limit, "bytes")
+
+
+def waves(schedule: Schedule, rows: int, columns: int, clusters: int, count: int = 3) -> Picture:
+    """Which tiles run at the same time, for the first few waves."""
+    wave = np.full((rows, columns), -1)
+    for route in schedule.routes(rows, columns, clusters):
+        for turn, tile in enumerate(route[:count]):
+            wave[tile] = turn
+    first = wave == 0
+    title = (
+        f"{schedule}: the first wave reads {first.any(axis=1).sum()} panels of A and "
+        f"{first.any(axis=0).sum()} of B"
+    )
+    labels = np.where(wave < 0, "", (wave + 1).astype(str))
+    shown = slice(np.flatnonzero((wave >= 0).any(axis=1))[-1] + 3)
+    return diagrams.grid(
+        title,
+        wave[shown],
+        labels[shown],
+        across="tile column (a panel of B)",
+        down="tile row (of A)",
+    )
