@@ -1,0 +1,1 @@
+"""What limits a kernel: each GPU's rates, and the bounds that follow from a kernel's counts."""
