@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 WITNESSES := .witnesses/.installed
 # `make run CPU=1` installs torch without its 3 GB of CUDA.
 CPU_TORCH := https://download.pytorch.org/whl/cpu
-SOURCES := $(wildcard notebooks/src/*.py notebooks/src/guides/*.py)
+SOURCES := $(wildcard notebooks/src/*.py notebooks/src/*/*.py)
 
 .PHONY: run test lint lab notebooks
 

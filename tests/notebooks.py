@@ -9,11 +9,16 @@ import nbformat
 from ladder.commands.notebooks import execute
 
 FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
-SOURCES = sorted((FOLDER / "src").glob("[!.]*.py")) + sorted((FOLDER / "src/guides").glob("*.py"))
+SOURCES = sorted([*FOLDER.glob("src/[!._]*.py"), *FOLDER.glob("src/[!._]*/[!._]*.py")])
 
 
 def committed_path(source):
     return FOLDER / source.resolve().relative_to(FOLDER / "src").with_suffix(".ipynb")
+
+
+def section(source):
+    """The folder that a notebook is in, such as "basics". The steps' own are in ""."""
+    return committed_path(source).parent.relative_to(FOLDER).name
 
 
 def read(source):
@@ -28,6 +33,7 @@ def read(source):
 
 if __name__ == "__main__":
     for source in map(Path, sys.argv[1:]):
+        committed_path(source).parent.mkdir(exist_ok=True)
         notebook = execute(read(source), committed_path(source).parent)
         for cell in notebook.cells:
             if "outputs" in cell:  # Progress bars mean nothing once they have finished.

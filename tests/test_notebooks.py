@@ -16,11 +16,13 @@ from nbclient.exceptions import CellExecutionError
 
 from common.runtime.gpu import current_gpu
 from ladder.commands.notebooks import execute
-from tests.notebooks import FOLDER, SOURCES, committed_path, read
+from tests.notebooks import FOLDER, SOURCES, committed_path, read, section
 
 NEEDS_THE_COMPILER = r"(?m)^#+ .*Exercise|needs\s+the\s+compiler"
 
-each_notebook = pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
+each_notebook = pytest.mark.parametrize(
+    "source", SOURCES, ids=lambda source: f"{section(source)}/{source.stem}".lstrip("/")
+)
 
 
 def outputs(notebook):
@@ -51,22 +53,27 @@ def as_on_a_mac(notebook):
     return notebook
 
 
-def run_offline(notebook, folder, tmp_path):
-    # With a GPU the notebooks use it, which takes cuda-python.
-    notebook = notebook if current_gpu() else as_on_a_mac(notebook)
+def run_offline(source, tmp_path):
+    notebook = read(source)
+    # With a GPU the notebooks use it, which takes cuda-python. The basics are all exercise.
+    if not current_gpu() and section(source) != "basics":
+        notebook = as_on_a_mac(notebook)
+    folder = committed_path(source).parent
     return execute(notebook, folder, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))
 
 
 @pytest.mark.full
 @each_notebook
 def test_runs_to_its_exercise_with_no_compiler_and_its_starter_does_not_pass(source, tmp_path):
-    notebook = run_offline(read(source), committed_path(source).parent, tmp_path)
+    notebook = run_offline(source, tmp_path)
     texts = [output.get("data", {}).get("text/plain", "") for output in outputs(notebook)]
-    if source.stem[:2].isdigit():
+    verdicts = [text for text in texts if text.startswith(("✓ Solved", "✗ Not yet"))]
+    if not section(source):
         assert any("bit-equal to the reference" in text for text in texts)
+    if section(source) in ("", "basics"):
         # The checker got as far as judging the starter, rather than tripping over it.
-        assert texts[-1].startswith("✗ Not yet")
-        assert "Error" not in texts[-1]
+        assert verdicts[-1].startswith("✗ Not yet")
+        assert "Error" not in verdicts[-1]
     else:
         assert any(text.startswith("<Picture") for text in texts)
 
