@@ -165,9 +165,13 @@ class Record:
         gpu = re.sub(r"[^a-z0-9]+", "-", self.gpu["name"].lower().removeprefix("nvidia "))
         return f"{gpu}-{re.sub(r'[^0-9T]', '', self.created[:19])}.json"
 
-    def save(self, folder: Path) -> Path:
-        """Saving again replaces the file, in one step, so an interruption loses nothing."""
-        path = folder / self.file_name
+    def save(self, folder: Path, holds: str | None = None) -> Path:
+        """Saving again replaces the file, in one step, so an interruption loses nothing.
+
+        The file is named after the GPU and the time, or after the GPU's model and what it `holds`.
+        """
+        model = self.file_name.partition("-")[0]
+        path = folder / (f"{model}-{holds}.json" if holds else self.file_name)
         content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
         text = json.dumps(content, indent=1)
         text = re.sub(r"\[[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)

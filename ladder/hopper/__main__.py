@@ -43,7 +43,7 @@ def measure(name: str, folder: Path) -> str:
         path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
         files.write_text(path, json.dumps(traffic.measure(gpu), indent=1) + "\n")
     else:
-        path = measurements.MEASUREMENTS[name].take().save(folder)
+        path = measurements.MEASUREMENTS[name].take().save(folder, holds=name)
     return f"Saved {name} in {path}"
 
 
