@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -14,7 +15,30 @@ from common import files
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 SKY, RED, YELLOW = "#56B4E9", "#D55E00", "#F0E442"
 INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
+INDIGO = "#5E4FA2"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW)
+"""For things that are merely different. A part of a kernel takes its colour from `UNITS`."""
+
+UNITS = {
+    "scales": GREEN,
+    "loads": BLUE,  # TMA, the warps that start it, and the codes that it brings.
+    "tensor cores": ORANGE,  # With their MMAs and accumulators.
+    "MMA warps": INDIGO,  # The instructions that feed the tensor cores.
+    "epilogue": PINK,  # The drain, the stores and C.
+    "memory": SKY,  # Shared memory, the L2 and DRAM.
+    "look here": RED,  # Waste, a conflict, or whatever the picture is about.
+    "idle": GREY,
+}
+"""Each part of a kernel has one colour, in every picture of every notebook."""
+
+_UNIT_WORDS = {
+    "scales": "scale",
+    "epilogue": "drain|store|staging|epilogue",
+    "loads": "tma|load|producer|codes|^[ab]$",
+    "tensor cores": "tensor core|accumulator",
+    "MMA warps": "mma warp|consumer|issue",
+    "memory": "memory|l2|dram",
+}
 
 
 class Picture(Figure):
@@ -44,3 +68,9 @@ def canvas(title: str, height: float, note: str = "") -> tuple[Picture, Axes]:
 def tint(colour: str, strength: float = 0.3) -> str:
     red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
     return to_hex((red, green, blue))
+
+
+def colour_of(label: str, otherwise: str = GREY) -> str:
+    """The colour of the unit that a label such as "load warp" or "A's scales" speaks of."""
+    units = (unit for unit, words in _UNIT_WORDS.items() if re.search(words, label.lower()))
+    return next((UNITS[unit] for unit in units), UNITS.get(label, otherwise))
