@@ -60,6 +60,34 @@ def flow(title: str, boxes: Mapping[str, Box], arrows: Sequence[tuple[str, str, 
     return picture
 
 
+class Area(NamedTuple):
+    """A labelled rectangle, placed by its top left corner. With no unit, it is a frame."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    text: str
+    unit: str = ""
+
+
+def plan(title: str, areas: Sequence[Area], height: float) -> Picture:
+    """A floor plan: of a chip, or of how matrices are divided."""
+    picture, axes = canvas(title, height)
+    for x, y, across, down, text, unit in areas:
+        if unit:
+            axes.add_patch(Rectangle((x, y), across, down, fc=tint(UNITS[unit]), ec=UNITS[unit]))
+            axes.text(x + across / 2, y + down / 2, text, ha="center", va="center", fontsize=9)
+        else:
+            axes.add_patch(Rectangle((x, y), across, down, fill=False, ec=GREY, linestyle="--"))
+            axes.text(x + across / 2, y, text, ha="center", va="bottom", fontweight="bold")
+    axes.margins(0.02, 0.04)
+    axes.autoscale_view()
+    axes.invert_yaxis()
+    axes.axis("off")
+    return picture
+
+
 class Part(NamedTuple):
     """A named stretch of a memory or of a block of threads, in `slots` equal pieces."""
 

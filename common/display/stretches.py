@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch, Rectangle
 
 from common.display.style import BLUE, INK, Picture, canvas, tint
 
@@ -29,9 +29,10 @@ def draw(
     axis: str,
     ticks: Sequence[int] = (),
     line: tuple[int, str] | None = None,
+    key: Mapping[str, str] | None = None,
 ) -> Picture:
-    """`line` marks one place on the axis, with a label."""
-    picture, axes = canvas(title, 1.15 + 0.5 * len(rows) + 0.2 * bool(line))
+    """`line` marks one place on the axis, with a label. `key` says what each colour means."""
+    picture, axes = canvas(title, 1.15 + 0.5 * len(rows) + 0.2 * bool(line) + 0.3 * bool(key))
     for y, stretches in enumerate(rows.values()):
         for start, end, label, colour in stretches:
             box = Rectangle((start, y - 0.4), end - start, 0.8, fc=tint(colour, 0.45), ec=colour)
@@ -46,4 +47,9 @@ def draw(
     axes.set(xlabel=axis, xlim=(min(edges), max(edges)), ylim=(len(rows) - 0.5, -0.5))
     if ticks:
         axes.set_xticks(ticks)
+    if key:
+        patches = [Patch(fc=tint(c, 0.45), ec=c, label=meaning) for meaning, c in key.items()]
+        picture.legend(
+            handles=patches, loc="outside lower left", ncols=4, frameon=False, fontsize=9
+        )
     return picture

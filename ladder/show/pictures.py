@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from common.display import diagrams
 from common.display.diagrams import Part
-from common.display.style import Picture
+from common.display.style import SERIES, Picture
 from common.schedule import Schedule
 from ladder.step import Step
 
 
-def shared_memory(step: Step) -> Picture:
+def shared_memory(step: Step, filled: Mapping[str, float] | None = None) -> Picture:
+    """`filled` gives the share that is in use, for any buffer that is partly empty."""
     geometry: Any = step.roles.geometry
     plan, limit = geometry.shared, step.targets[0].shared_bytes
     large = {name: buffer for name, buffer in plan.buffers.items() if buffer.bytes >= 512}
-    parts = [Part(name, plan.spans[name], buffer.slots) for name, buffer in large.items()]
+    parts = [
+        Part(name, plan.spans[name], buffer.slots, (filled or {}).get(name, 1))
+        for name, buffer in large.items()
+    ]
     header = Part("barriers and padding", range(parts[0].span.start))
     title = f"Shared memory of one CTA: {plan.bytes:,} of {limit:,} bytes"
     return diagrams.strip(title, [header, *parts], limit, "bytes")
@@ -34,12 +39,13 @@ def waves(schedule: Schedule, rows: int, columns: int, clusters: int, count: int
         f"{schedule}: the first wave reads {first.any(axis=1).sum()} panels of A and "
         f"{first.any(axis=0).sum()} of B"
     )
-    labels = np.where(wave < 0, "", (wave + 1).astype(str))
     shown = slice(np.flatnonzero((wave >= 0).any(axis=1))[-1] + 3)
     return diagrams.grid(
         title,
         wave[shown],
-        labels[shown],
         across="tile column (a panel of B)",
         down="tile row (of A)",
+        height=1.2 + len(wave[shown]) * min(0.3, 8.7 / columns),
+        key={f"wave {turn + 1}": SERIES[turn % len(SERIES)] for turn in range(count)},
+        square=True,
     )
