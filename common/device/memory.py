@@ -138,3 +138,7 @@ def store_global_32_bytes(address: dsl.Int64, words: list[dsl.Int32], hints: str
 def fence_for_async_readers() -> None:
     """Make this thread's shared stores visible to TMA and tensor cores, which use another path."""
     dsl.ptx("fence.proxy.async.shared::cta;")
+
+
+def store_global_float(address: dsl.Int64, value: dsl.Float32) -> None:
+    dsl.ptx("st.global.f32 [$at], $value;", at=address, value=value)

@@ -93,3 +93,21 @@ class SharedPlan:
 
     def _ring(self, name: str, base: dsl.Int32) -> Ring:
         return Ring(base + self.spans[f"{name} barriers"].start, self.rings[name].slots)
+
+    @cached_property
+    def parts(self) -> dict[str, range]:
+        """The bytes of each barrier and of each slot, under the name that a fault gives it."""
+        parts = {}
+        for name, ring in self.rings.items():
+            labels = [
+                f"{name}.{side}[{i}]" for side in ("ready", "free") for i in range(ring.slots)
+            ]
+            parts |= _cut(self.spans[f"{name} barriers"], labels)
+        for name, buffer in self.buffers.items():
+            parts |= _cut(self.spans[name], [f"{name}[{slot}]" for slot in range(buffer.slots)])
+        return parts
+
+
+def _cut(span: range, labels: list[str]) -> dict[str, range]:
+    size = len(span) // max(1, len(labels))
+    return {label: span[index * size :][:size] for index, label in enumerate(labels)}

@@ -1,7 +1,8 @@
-"""Blackwell's tensor cores and their memory (TMEM), driven as a pair of CTAs.
+"""Blackwell's tensor cores and their memory (TMEM), driven by one CTA or by a pair.
 
 TMEM is 128 lanes by 512 columns of 32 bits in each CTA, and an address is `lane << 16 | column`.
-One thread of the pair's first CTA issues each copy and MMA, and both CTAs carry it out.
+With `cta_group=2`, the default, one thread of the pair's first CTA issues each copy and MMA, and
+both CTAs carry it out. With `cta_group=1` a CTA works alone. A kernel keeps to one of the two.
 """
 
 from __future__ import annotations
@@ -17,12 +18,16 @@ COPY_COLUMNS = 4
 _DESCRIPTOR_VERSION = 1 << 46
 _ABSOLUTE = 1 << 52
 _SWIZZLE_128B = 2 << 61
+_SWIZZLES = {128: _SWIZZLE_128B, 64: 4 << 61, 32: 6 << 61}
 _E2M1 = 1
 
 
-def operand_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:
-    """A tile of 128-byte rows under the 128-byte swizzle."""
-    return _at(offset, descriptor.matrix(address, 0, 128, _DESCRIPTOR_VERSION | _SWIZZLE_128B))
+def operand_descriptor(address: dsl.Int32, offset: int = 0, *, swizzle: int = 128) -> dsl.Int64:
+    """A tile whose rows are as wide as its swizzle, read from `offset` bytes into each row."""
+    if swizzle not in _SWIZZLES:
+        raise ValueError(f"an operand's swizzle is 32, 64 or 128 bytes, and not {swizzle}")
+    mode = _DESCRIPTOR_VERSION | _SWIZZLES[swizzle]
+    return _at(offset, descriptor.matrix(address, 0, swizzle, mode))
 
 
 def absolute_descriptor(address: dsl.Int32, offset: int, rest: dsl.Int32) -> dsl.Int64:
@@ -41,8 +46,13 @@ def _at(offset: int, tile: dsl.Int64) -> dsl.Int64:
     return tile + (offset >> 4)
 
 
-def instruction_descriptor(m: int, n: int, k: int, first_scale_byte: int) -> int:
+def instruction_descriptor(m: int, n: int, k: int, first_scale_byte: int = 0) -> int:
     """The shape and types of an NVFP4 MMA, and the byte of a column where its scales begin."""
+    if m not in (128, 256) or n not in range(8, 257, 8) or k not in (64, 96):
+        raise ValueError(
+            f"no NVFP4 MMA is {m}×{n}×{k}. M is 128 for each CTA, N is a multiple of 8 up to 256, "
+            "and K is 64 values, or 96 on a GB300"
+        )
     return (
         first_scale_byte << 4  # of B
         | _E2M1 << 7  # A's type
@@ -51,27 +61,34 @@ def instruction_descriptor(m: int, n: int, k: int, first_scale_byte: int) -> int
         | 0 << 23  # The scales are UE4M3.
         | m // 128 << 27
         | first_scale_byte << 29  # of A
-        | {64: 0, 96: 1}[k] << 31
+        | (k == 96) << 31
     )
 
 
-def allocate(result: dsl.Int32, columns: int) -> None:
+def _group(ctas: int) -> str:
+    if ctas not in (1, 2):
+        raise ValueError(f"cta_group is 1 for a CTA alone or 2 for a pair, and not {ctas}")
+    return f"cta_group::{ctas}"
+
+
+def allocate(result: dsl.Int32, columns: int, *, cta_group: int = 2) -> None:
     """One whole warp in each CTA allocates, and finds the address in shared memory at `result`."""
     dsl.ptx(
-        f"tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [$result], {columns};",
+        f"tcgen05.alloc.{_group(cta_group)}.sync.aligned.shared::cta.b32 [$result], {columns};",
         result=result,
     )
-    dsl.ptx("tcgen05.relinquish_alloc_permit.cta_group::2.sync.aligned;")
+    dsl.ptx(f"tcgen05.relinquish_alloc_permit.{_group(cta_group)}.sync.aligned;")
 
 
-def free(tmem: dsl.Int32, columns: int) -> None:
-    dsl.ptx(f"tcgen05.dealloc.cta_group::2.sync.aligned.b32 $tmem, {columns};", tmem=tmem)
+def free(tmem: dsl.Int32, columns: int, *, cta_group: int = 2) -> None:
+    """One whole warp in each CTA gives the columns back, before the CTA exits."""
+    dsl.ptx(f"tcgen05.dealloc.{_group(cta_group)}.sync.aligned.b32 $tmem, {columns};", tmem=tmem)
 
 
-def copy_scales(tmem: dsl.Int32, atom: dsl.Int64) -> None:
+def copy_scales(tmem: dsl.Int32, atom: dsl.Int64, *, cta_group: int = 2) -> None:
     """Start copying 512 bytes to 4 columns, repeated in each quarter of the lanes."""
     dsl.ptx(
-        "tcgen05.cp.cta_group::2.32x128b.warpx4 [$tmem], $atom;",
+        f"tcgen05.cp.{_group(cta_group)}.32x128b.warpx4 [$tmem], $atom;",
         tmem=tmem,
         atom=atom,
     )
@@ -85,10 +102,12 @@ def mma(
     a_scales: dsl.Int32,
     b_scales: dsl.Int32,
     accumulate: dsl.Boolean,
+    *,
+    cta_group: int = 2,
 ) -> None:
     """Start `d = a @ b.T + (d if accumulate else 0)`, with one scale for each 16 values."""
     dsl.ptx(
-        "tcgen05.mma.cta_group::2.kind::mxf4nvf4.block_scale.block16 "
+        f"tcgen05.mma.{_group(cta_group)}.kind::mxf4nvf4.block_scale.block16 "
         f"[$d], $a, $b, {instruction:#x}, [$a_scales], [$b_scales], $accumulate;",
         d=d,
         a=a,
@@ -99,14 +118,17 @@ def mma(
     )
 
 
-def commit(barrier: dsl.Int32) -> None:
-    """Arrive on `barrier` in both CTAs, once this thread's copies and MMAs so far are done."""
-    dsl.ptx(
-        "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 "
-        "[$barrier], $ctas;",
-        barrier=barrier,
-        ctas=dsl.Int16(BOTH_CTAS),
-    )
+def commit(barrier: dsl.Int32, *, cta_group: int = 2) -> None:
+    """Arrive on `barrier` in each CTA of the group, once this thread's copies and MMAs are done."""
+    instruction = f"tcgen05.commit.{_group(cta_group)}.mbarrier::arrive::one.shared::cluster"
+    if cta_group == 1:
+        dsl.ptx(f"{instruction}.b64 [$barrier];", barrier=barrier)
+    else:
+        dsl.ptx(
+            f"{instruction}.multicast::cluster.b64 [$barrier], $ctas;",
+            barrier=barrier,
+            ctas=dsl.Int16(BOTH_CTAS),
+        )
 
 
 def load(tmem: dsl.Int32, columns: int) -> list[dsl.Float32]:
@@ -121,6 +143,19 @@ def load(tmem: dsl.Int32, columns: int) -> list[dsl.Float32]:
 
 def wait_for_loads() -> None:
     dsl.ptx("tcgen05.wait::ld.sync.aligned;")
+
+
+def store(tmem: dsl.Int32, values: list[dsl.Float32] | list[dsl.Int32]) -> None:
+    """Start writing a column for each value, in the lane of TMEM that `load` would read."""
+    dsl.ptx(
+        f"tcgen05.st.sync.aligned.32x32b.x{len(values)}.b32 [$tmem], $values;",
+        tmem=tmem,
+        values=values,
+    )
+
+
+def wait_for_stores() -> None:
+    dsl.ptx("tcgen05.wait::st.sync.aligned;")
 
 
 def fence_before_signal() -> None:
