@@ -16,8 +16,12 @@ _COUNT_LIMIT = 2**20
 
 class MBarrier:
     def __init__(self, cta: Cta, offset: int, arrivals: int, init: Access | None) -> None:
-        self.cta = cta
-        self.name = f"the mbarrier at {cta.shared.describe(offset)}"
+        self.cta, self.offset = cta, offset
+        label, within = cta.shared.part_at(offset)
+        named = label and not within
+        self.name = (
+            f"{cta.name}'s `{label}`" if named else f"the mbarrier at {cta.shared.describe(offset)}"
+        )
         if not 0 < arrivals < _COUNT_LIMIT:
             raise KernelFault("barrier misuse", f"{self.name} cannot expect {arrivals} arrivals")
         self.expected = self.pending = arrivals
@@ -102,6 +106,8 @@ class MBarrier:
         if self._timeline:
             self._gathered.learn(self._timeline, self.phase)
             self.clock = self._gathered.copy()
+        if observer := self.cta.cluster.machine.config.observer:
+            observer.phase_ended(self, time)
         self.waiters.wake(time)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from common.emulator.cta import Triple, unflatten
 from common.emulator.faults import KernelFault
+from common.emulator.observer import Names, Observer
 from common.emulator.syntax import Entry
 from common.runtime.targets import SM120, Target, target_for
 
@@ -31,6 +32,8 @@ class Config:
     strict: bool
     trace: bool
     budget: int
+    names: Names = field(default_factory=Names)
+    observer: Observer | None = None
 
     @cached_property
     def threads(self) -> int:

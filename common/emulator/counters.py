@@ -51,6 +51,8 @@ class Counters(Mapping[str, int]):
     def __init__(self) -> None:
         self.by_site: dict[str, Counter[Site]] = {name: Counter() for name in MEANINGS}
         self.trace: list[Span] = []
+        self.hints: list[str] = []
+        """What the kernel did that is legal, and yet most often a mistake."""
         self.cycles = 0.0
         """When the run ended, on a rough clock that orders events and does not predict speed."""
 
@@ -69,6 +71,7 @@ class Counters(Mapping[str, int]):
         """Append a launch that follows this one."""
         for name, sites in later.by_site.items():
             self.by_site[name].update(sites)
+        self.hints += [hint for hint in later.hints if hint not in self.hints]
         shift = self.cycles
         self.trace += [s._replace(start=s.start + shift, end=s.end + shift) for s in later.trace]
         self.cycles += later.cycles

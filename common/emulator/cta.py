@@ -67,7 +67,12 @@ class Cta:
         self.index = x + config.grid[0] * (y + config.grid[1] * z)
         self.name = f"CTA {self.index}"
         self.shared = SharedMemory(
-            self.name, machine.shared_bytes, cluster.timelines, machine.program.store_grain
+            self.name,
+            machine.shared_bytes,
+            cluster.timelines,
+            machine.program.store_grain,
+            machine.shared_names,
+            machine.hint,
         )
         self.mbarriers: dict[int, MBarrier] = {}
         self.meetings: dict[int, Meeting] = {}

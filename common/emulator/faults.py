@@ -66,6 +66,14 @@ class Party(NamedTuple):
     doing: str
     site: Site
 
+    def __str__(self) -> str:
+        return f"  {self.doing}\n    {self.site.place}: {self.site.source or self.site.opcode}"
+
+
+def hint(text: str, *parties: Party) -> str:
+    """A likely cause, laid out as a fault is."""
+    return "\n".join([f"hint: {text}", *map(str, parties)])
+
 
 class KernelFault(RuntimeError):
     """A kernel did something that is wrong on a GPU, whether or not it would show there."""
@@ -75,6 +83,7 @@ class KernelFault(RuntimeError):
         self.kind = kind
         self.detail = detail
         self.parties = list(parties)
+        self.hints: list[str] = []
 
     @property
     def sites(self) -> list[Site]:
@@ -84,8 +93,5 @@ class KernelFault(RuntimeError):
         return without_traceback(self)
 
     def __str__(self) -> str:
-        lines = [f"{self.kind}: {self.detail}"]
-        for doing, site in self.parties:
-            lines.append(f"  {doing}")
-            lines.append(f"    {site.place}: {site.source or site.opcode}")
-        return "\n".join(lines)
+        lines = [f"{self.kind}: {self.detail}", *map(str, self.parties)]
+        return "\n".join([*lines, *self.hints])

@@ -18,6 +18,7 @@ from common.emulator.cta import Triple
 from common.emulator.layout import size_of
 from common.emulator.machine import PROGRESS_EVERY, Machine
 from common.emulator.memory import GlobalMemory, Region, region_of
+from common.emulator.observer import Names, Observer
 from common.emulator.program import Program, load
 from common.runtime.launch import Argument
 from common.runtime.tensor_map import TensorMap
@@ -44,6 +45,8 @@ def emulate(
     trace: bool = False,
     budget: int = DEFAULT_BUDGET,
     progress: Callable[[Counters], object] | None = None,
+    names: Names | None = None,
+    observer: Observer | None = None,
 ) -> Counters:
     """Run a PTX kernel on the CPU, and return what was counted. Results land in the tensors.
 
@@ -60,6 +63,8 @@ def emulate(
         trace: record when each warp and unit is busy, in the result's `trace`.
         budget: stop after this many warp instructions.
         progress: called now and then with the counters so far, in place of a progress bar.
+        names: what faults should call the arguments, and the parts of shared memory.
+        observer: sees instructions, phases and waits as they happen.
 
     Raises:
         PtxError: the PTX is malformed, or uses something that is not modelled.
@@ -72,6 +77,8 @@ def emulate(
     if shared_bytes < 0:
         raise ValueError(f"shared_bytes is {shared_bytes}, and must not be negative")
     program = load(ptx, kernel)
+    program = program.observed_by(observer) if observer else program
+    names = names or Names()
     if cluster is None:
         cluster = program.entry.attributes.get("reqnctapercluster", 1)
     config = Config(
@@ -85,8 +92,10 @@ def emulate(
         strict=strict,
         trace=trace,
         budget=budget,
+        names=names,
+        observer=observer,
     )
-    parameters, regions = _bind(program, args)
+    parameters, regions = _bind(program, args, names)
     regions += [
         _region(f"tensor {index}", tensor, may_have_gaps=True)
         for index, tensor in enumerate(tensors)
@@ -117,7 +126,9 @@ def _triple(name: str, shape: Shape) -> Triple:
     return x, y, z
 
 
-def _bind(program: Program, args: Sequence[Argument | bytes]) -> tuple[Region, list[Region]]:
+def _bind(
+    program: Program, args: Sequence[Argument | bytes], names: Names
+) -> tuple[Region, list[Region]]:
     """The parameter space, and the tensors that the arguments point to."""
     declared = program.entry.parameters
     if len(args) != len(declared):
@@ -125,7 +136,7 @@ def _bind(program: Program, args: Sequence[Argument | bytes]) -> tuple[Region, l
     space = Region("the parameters", 0, np.zeros(program.layout.parameter_bytes, np.uint8))
     regions = []
     for index, (arg, parameter) in enumerate(zip(args, declared, strict=True)):
-        name = f"argument {index}"
+        name = f"`{names.arguments[index]}`" if names.arguments else f"argument {index}"
         if isinstance(arg, TensorMap):
             regions.append(_region(name, arg.tensor, may_have_gaps=True))
             value = tensor_maps.encode(tensor_maps.Tiled.of(arg))

@@ -15,7 +15,7 @@ from common.emulator import deadlock
 from common.emulator.config import Config
 from common.emulator.counters import Counters, Span
 from common.emulator.cta import Cluster, Cta
-from common.emulator.faults import Site
+from common.emulator.faults import KernelFault, Site
 from common.emulator.memory import RESERVED_SHARED, GlobalMemory, Region
 from common.emulator.program import Program
 
@@ -40,6 +40,12 @@ class Machine:
         self.memory, self.parameters, self.symbols = memory, parameters, symbols
         self.shared_bytes = program.layout.shared_bytes(config.dynamic_shared_bytes)
         config.check(program.entry, self.shared_bytes)
+        dynamic = RESERVED_SHARED + self.shared_bytes - config.dynamic_shared_bytes
+        self.shared_names = {
+            name: range(dynamic + span.start, dynamic + span.stop)
+            for name, span in config.names.shared.items()
+        }
+        """By their offsets in a CTA's shared memory, where static variables come first."""
         self.random = random.Random(config.seed)
         self.counters = Counters()
         self.executed = [0] * len(program.code)
@@ -57,6 +63,17 @@ class Machine:
         self._progress = progress
 
     def run(self) -> Counters:
+        try:
+            return self._run()
+        except KernelFault as fault:
+            fault.hints += self.counters.hints
+            raise
+
+    def hint(self, text: str) -> None:
+        if text not in self.counters.hints:
+            self.counters.hints.append(text)
+
+    def _run(self) -> Counters:
         for sms in self._places():
             self._start_cluster(sms)
         idle_rounds, latest = 0, 0.0

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import bisect
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import torch
 
-from common.emulator.faults import KernelFault
+from common.emulator.faults import KernelFault, Party, Site, hint
 from common.emulator.numerics import Array
 from common.emulator.races import Access, Shadow, Timelines
 
@@ -107,19 +107,37 @@ class GlobalMemory:
 class SharedMemory(Region):
     """One CTA's. Its addresses are offsets, without the rank."""
 
-    def __init__(self, owner: str, size: int, timelines: Timelines | None, grain: int) -> None:
+    def __init__(
+        self,
+        owner: str,
+        size: int,
+        timelines: Timelines | None,
+        grain: int,
+        names: Mapping[str, range] | None = None,
+        on_hint: Callable[[str], None] = lambda text: None,
+    ) -> None:
         whole = np.full(-(-(RESERVED_SHARED + size) // CHUNK) * CHUNK, POISON, np.uint8)
         super().__init__(
             f"{owner}'s shared memory", RESERVED_SHARED, whole[RESERVED_SHARED:][:size]
         )
         self._chunks = whole.view(f"V{CHUNK}")
-        self._grain = grain
+        self._grain, self._names, self._on_hint = grain, names or {}, on_hint
+        self._swizzles: dict[Site, set[int]] = {}
+        """Those with which each tiled TMA load has written."""
         self._shadow = None
         if timelines:
             shape = (len(self._chunks), CHUNK // grain)
             self._shadow = Shadow(timelines, shape, lambda cell: self.describe(cell * grain))
 
+    def part_at(self, offset: int) -> tuple[str, int]:
+        """The named barrier or buffer that holds `offset`, or "", and how far into it that is."""
+        inside = ((name, offset - at.start) for name, at in self._names.items() if offset in at)
+        return next(inside, ("", 0))
+
     def describe(self, offset: int) -> str:
+        name, within = self.part_at(offset)
+        if name:
+            return f"byte {within} of `{name}` in {self.name}"
         return f"byte {offset - self.start} of {self.name}"
 
     def note(
@@ -133,6 +151,10 @@ class SharedMemory(Region):
             check(index, access._replace(atomic=True) if atomic else access)
 
     def read_chunks(self, chunks: Chunks, access: Access | None) -> Array:
+        if self._shadow and access and self.start <= chunks.low < self.end:
+            self._compare_swizzles(
+                self._shadow.last_writer(chunks.low // CHUNK), chunks, access.site
+            )
         self.check(chunks.low, chunks.high)
         if self._shadow and access:
             self._shadow.read(chunks.flat, access)
@@ -143,13 +165,35 @@ class SharedMemory(Region):
         self.check(chunks.low, chunks.high)
         if self._shadow and access:
             self._shadow.write(chunks.flat, access)
+            if access.site.opcode.startswith("cp.async.bulk.tensor"):
+                self._swizzles.setdefault(access.site, set()).add(chunks.swizzle)
         self._chunks.put(chunks.flat, data.reshape(-1).view(self._chunks.dtype))
+
+    def _compare_swizzles(self, writer: Site | None, chunks: Chunks, reader: Site) -> None:
+        """Only a hint, since a tensor may have been swizzled beforehand in global memory."""
+        if not writer or not reader.opcode.startswith(("tcgen05", "wgmma")):
+            return
+        if (written := self._swizzles.get(writer)) and chunks.swizzle not in written:
+            wrote, reads = (
+                f"the {width}-byte swizzle" if width else "no swizzle"
+                for width in (max(written), chunks.swizzle)
+            )
+            name = self.part_at(chunks.low)[0].partition("[")[0]
+            self._on_hint(
+                hint(
+                    f"the tensor cores read {f'`{name}`' if name else 'a tile'} with {reads}, and "
+                    f"TMA wrote it with {wrote}. The descriptor and the tensor map must agree",
+                    Party("the descriptor is used here", reader),
+                    Party("the tensor map is used here", writer),
+                )
+            )
 
 
 class Chunks:
     """Where a tile lies in shared memory: the swizzled place of each [row, chunk]."""
 
     def __init__(self, offsets: Array, swizzle: int) -> None:
+        self.swizzle = swizzle
         # The swizzle XORs the low bits of a 128-byte line's number into the chunk's number.
         self.index = offsets // CHUNK ^ (offsets >> 7 & max(0, swizzle // CHUNK - 1))
         self.flat = self.index.reshape(-1)
@@ -188,6 +232,10 @@ class TensorMemory:
             check = self._shadow.write if writes else self._shadow.read
             check((slice(first, last), columns), access)
         return self._words[first * QUARTER : last * QUARTER, columns]
+
+    def contents(self) -> Array:
+        """A copy of every word, for an observer."""
+        return self._words.copy()
 
     def _describe(self, cell: int) -> str:
         quarter, column = divmod(cell, TMEM_COLUMNS)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 
 from common.emulator import batching, instructions  # noqa: F401  (This registers the families.)
 from common.emulator.config import target_named
 from common.emulator.decoder import FAMILIES, Elementwise, Family, Op
 from common.emulator.faults import PtxError, Site
+from common.emulator.lanes import Lanes
 from common.emulator.layout import Layout
 from common.emulator.memory import CHUNK
 from common.emulator.numerics import PRED
+from common.emulator.observer import Observer, Probe
 from common.emulator.registers import RegisterFile
 from common.emulator.syntax import Entry, Scope, Statement
-from common.emulator.warp import Instruction
+from common.emulator.warp import Instruction, Outcome, Run, Warp
 
 
 class Program:
@@ -40,6 +43,19 @@ class Program:
         code, arithmetic = zip(*map(self._decode, statements, self.sites), strict=True)
         self.code = batching.fuse(list(code), arithmetic, self.branch_targets)
 
+    def observed_by(self, observer: Observer) -> Program:
+        """A copy with the observer's probes, so that a run without them pays nothing."""
+        probes = [
+            observer.probe(Op(self, statement, site, _family(statement)[0]))
+            for statement, site in zip(self.entry.statements, self.sites, strict=False)
+        ]
+        observed = copy.copy(self)
+        observed.code = [*self.code]
+        for pc, instruction in enumerate(self.code):
+            if found := [*filter(None, probes[pc : pc + instruction.length])]:
+                observed.code[pc] = instruction._replace(run=_probed(found, instruction.run))
+        return observed
+
     def _decode(self, statement: Statement, site: Site) -> tuple[Instruction, Elementwise | None]:
         name, family = _family(statement)
         op = Op(self, statement, site, name)
@@ -49,6 +65,15 @@ class Program:
         guard = op.read(statement.guard, PRED) if statement.guard else None
         decoded = Instruction(run, guard, op.members, frozenset(op.reads))
         return decoded, None if guard else op.arithmetic
+
+
+def _probed(probes: list[Probe], run: Run) -> Run:
+    def probed(warp: Warp, lanes: Lanes) -> Outcome:
+        for probe in probes:
+            probe(warp, lanes)
+        return run(warp, lanes)
+
+    return probed
 
 
 def _family(statement: Statement) -> tuple[str, Family]:

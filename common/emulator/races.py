@@ -126,6 +126,10 @@ class Shadow:
             self._check(self._writes, cells, stamp, "wrote", access, "writes")
         self._writes[cells] = _stamp(access)
 
+    def last_writer(self, cell: int) -> Site | None:
+        stamp = int(self._writes[cell, 0])
+        return self._timelines.sites[(stamp >> 1) % (1 << _SITE_BITS)] if stamp else None
+
     def _is_ordered(self, timeline: Timeline, moment: int, access: Access) -> bool:
         row = TCGEN05_FENCED if self._needs_tcgen05_fence else SEEN
         return timeline is access.timeline or moment <= access.clock.count(timeline, row)

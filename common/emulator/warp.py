@@ -157,6 +157,8 @@ class Warp:
         site = self.machine.program.sites[strand.pc]
         waited = max(0, round(time - strand.parked_at))
         self.machine.counters.add(site, barrier_waits=1, barrier_wait_cycles=waited)
+        if observer := self.machine.config.observer:
+            observer.woken(strand, time)
         strand.pc += strand.parked.done
         strand.parked = None
         self.schedule()

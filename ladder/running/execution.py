@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 import torch
 from tqdm import tqdm
 
+from common.device.shared import SharedPlan
 from common.emulator import Counters, emulate
+from common.emulator.observer import Names, Observer
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.nvfp4.validation import describe
 from common.runtime import gpu
-from common.runtime.launch import Launch
+from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, count_tiles
 from common.sizes import Shape, round_up
 
@@ -46,6 +48,8 @@ class Options:
     """Varies the order of warps and of completions, and `verify`'s data."""
     trace: bool = False
     """Record when each warp and unit is busy, in the counters' `trace`."""
+    observer: Observer | None = None
+    """Sees the emulated run as it happens."""
 
     def __post_init__(self) -> None:
         if self.sm_count is not None and self.sm_count < 1:
@@ -141,8 +145,19 @@ def _emulate(
                 trace=options.trace,
                 budget=1_000_000 + macs // 50,
                 progress=lambda so_far: bar.update(min(so_far["mma_macs"], macs) - bar.n),
+                names=_names(kernel),
+                observer=options.observer,
             )
     return counters
+
+
+def _names(kernel: Kernel) -> Names:
+    """A kernel's constants are its roles, which hold the plan or have a geometry that does."""
+    for holder in (kernel.constants, getattr(kernel.constants, "geometry", None)):
+        plan = getattr(holder, "shared", None)
+        if isinstance(plan, SharedPlan) and plan.bytes == kernel.shared_bytes:
+            return Names([*kernel.parameters], plan.parts)
+    return Names([*kernel.parameters])
 
 
 def _padded_macs(step: Step, shape: Shape) -> int:

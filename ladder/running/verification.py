@@ -104,4 +104,8 @@ def _check(step: Step, case: Case, options: Options) -> tuple[float, Counters | 
     for side, guard in (("before", memory[:_GUARD_VALUES]), ("after", memory[-_GUARD_VALUES:])):
         if (guard != _POISON).any():
             raise VerificationError(f"{step.name} wrote to the memory {side} C")
-    return case.check(c[:, :n], step.dtype), counters
+    try:
+        return case.check(c[:, :n], step.dtype), counters
+    except VerificationError as error:
+        error.args = ("\n".join([str(error), *(counters.hints if counters else ())]),)
+        raise
