@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 lab: $(INSTALLED)  ## Open the notebooks
-	LADDER_RESULTS="$${LADDER_RESULTS:-$(CURDIR)/results}" $(BIN)/jupyter lab notebooks
+	LADDER_RESULTS="$${LADDER_RESULTS:-$(CURDIR)/results}" $(BIN)/jupyter lab --config notebooks/lab/config.py
 
 notebooks: $(INSTALLED)  ## Execute notebooks/src into the committed notebooks
 	$(BIN)/python -m tests.notebooks $(SOURCES)

@@ -7,7 +7,7 @@
 from ladder import _shadowing  # noqa: F401
 
 # isort: split
-from ladder import _package  # noqa: F401
+from ladder import _package, _tracebacks  # noqa: F401
 
 # isort: split
 from common.checkpoints.checkpoint import load_checkpoint

@@ -7,7 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from common.messages import wrapped
+from common.emulator import Counters, KernelFault
+from common.emulator.faults import Site
+from common.messages import without_traceback, wrapped
+from common.nvfp4.cases import VerificationError
+from common.places import Place, calls_leading_to, passed_through, readers_functions
 
 
 class NotYetError(Exception):
@@ -36,6 +40,35 @@ def checker(check: Callable[[Any], str]) -> Callable[[Any], Verdict]:
         except NotYetError as error:
             return Verdict(False, str(error))
         except Exception as error:  # A fault, a wrong result, or code that does not compile.
-            return Verdict(False, f"{type(error).__name__}: {error}")
+            return Verdict(False, "\n".join([*without_traceback(error), *_way_in(error, attempt)]))
 
     return judge
+
+
+def executed(counters: Counters, opcode: str) -> dict[Site, int]:
+    """How often warps ran each instruction whose opcode starts so. Dead code is not among them."""
+    runs = counters.by_site["instructions"].items()
+    return {site: count for site, count in runs if count and site.opcode.startswith(opcode)}
+
+
+def line_of(site: Site) -> str:
+    """To end a message with: the source of the instruction that it is about."""
+    return f"\n    {site.place}: {site.source or site.opcode}"
+
+
+def _way_in(error: Exception, attempt: Any) -> list[str]:
+    """The learner's lines that lead to an error which names none of them."""
+    functions = list(readers_functions(attempt))
+    sites = error.sites if isinstance(error, KernelFault) else []
+    named = [Place(site.file, site.line) for site in sites if site.file]
+    if any(place.is_readers for place in (*named, *passed_through(error))):
+        return []
+    calls = {call for at in named for each in functions for call in calls_leading_to(at, each)}
+    if calls:
+        return ["  Your code gets there from:", *map(str, sorted(calls))]
+    said = "\n".join(without_traceback(error))
+    if not functions or any(Place.of(each).name_of_file in said for each in functions):
+        return []
+    wrong = isinstance(error, VerificationError | KernelFault)
+    heading = "  The kernel ran with this of yours:" if wrong else "  The checker was trying:"
+    return [heading, *(str(Place.of(each)) for each in functions)]

@@ -11,6 +11,7 @@ from pathlib import Path
 from common import files
 from common.runtime.fingerprint import fingerprint
 from common.runtime.launch import Kernel
+from common.runtime.refusals import explained
 from common.runtime.targets import Target
 from common.runtime.toolchain import Build, assemble, require
 
@@ -42,7 +43,11 @@ def _compile(kernel: Kernel, target: Target) -> Build:
     require("nvidia-cutlass-dsl")
     from common.runtime.compiler import compile_to_ptx
 
-    return assemble(compile_to_ptx(kernel, target), target)
+    try:
+        ptx = compile_to_ptx(kernel, target)
+    except Exception as error:
+        raise explained(error, kernel) from None
+    return assemble(ptx, target)
 
 
 def _read(entry: Path) -> Build | None:

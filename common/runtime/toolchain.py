@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from common.messages import Listing
 from common.runtime.targets import Target
 
 # A cache key must not need the tools, so it names these versions and a build checks them.
@@ -30,6 +31,10 @@ class Build:
     sass: str
     report: str
     """What `ptxas -v` printed."""
+
+    def __post_init__(self) -> None:
+        for text in ("ptx", "sass", "report"):
+            object.__setattr__(self, text, Listing(getattr(self, text)))
 
     @cached_property
     def entry(self) -> str:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from tqdm import tqdm
 
 from common.bench.baselines import empty_product
 from common.bench.protocol import QUICK, STANDARD, Arm, Work, time_arms
@@ -17,6 +16,7 @@ from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError, gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
+from common.progress import progress_bar
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.toolchain import BuildError
 from common.sizes import Shape
@@ -140,7 +140,7 @@ class _Search:
         for number, choices in enumerate(self._rounds, 1):
             field = candidates(step, choices, self._ranking()[0], self._gpu.shared_bytes)
             title = f"Tuning {step.name}, round {number} of {len(self._rounds)}"
-            for candidate in tqdm(field, desc=title, unit="setting", leave=False):
+            for candidate in progress_bar(field, desc=title, unit="setting"):
                 self._try(candidate.setting, candidate.dropped)
 
         # The least of many noisy times is too low, so the best few meet again, taking turns.

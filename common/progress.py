@@ -1,0 +1,37 @@
+"""Progress bars that leave nothing behind, in a terminal or in a notebook."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tqdm import tqdm
+
+from common.places import running_shell
+
+
+class _OutputOfCell:
+    """A file for tqdm, each write to which replaces one output. Stderr would stay as a red band."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def write(self, text: str) -> None:
+        from IPython import display
+
+        shown = {"text/plain": text.strip()} if text.strip() else {}
+        if self._handle:
+            self._handle.update(shown, raw=True)
+        elif shown:
+            self._handle = display.display(shown, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+    def flush(self) -> None:
+        pass
+
+
+def progress_bar(*args: Any, **options: Any) -> Any:
+    """`tqdm`, gone when it is done."""
+    if hasattr(running_shell(), "kernel"):
+        options |= {"file": _OutputOfCell(), "position": 0, "ncols": 80, "mininterval": 0.5}
+    return tqdm(*args, leave=False, **options)
