@@ -41,7 +41,12 @@ def wrapped(text: str) -> str:
 
 
 def without_traceback(error: BaseException) -> list[str]:
-    """For `_render_traceback_`: the error, and the reader's lines that led to it."""
+    """For `_render_traceback_`, when the error is about a kernel and our stack is noise."""
+    return [wrapped(in_brief(error))]
+
+
+def in_brief(error: BaseException) -> str:
+    """The error, and the reader's lines that led to it."""
     headline = type(error).__name__ + (f": {error}" if str(error) else "")
     lines = [headline, *getattr(error, "__notes__", ())]
     places = passed_through(error)
@@ -54,7 +59,7 @@ def without_traceback(error: BaseException) -> list[str]:
     ours = places and places[-1].is_ours and not places[-1].source.startswith("raise")
     if ours and isinstance(error, Exception) and len(said.splitlines()) == 1:
         lines += ["  It was raised here:", str(places[-1])]
-    return [*map(wrapped, lines)]
+    return "\n".join(lines)
 
 
 def spelling_hint(error: BaseException) -> str:

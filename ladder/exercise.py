@@ -9,9 +9,10 @@ from typing import Any
 
 from common.emulator import Counters, KernelFault
 from common.emulator.faults import Site
-from common.messages import without_traceback, wrapped
+from common.messages import in_brief, wrapped
 from common.nvfp4.cases import VerificationError
 from common.places import Place, calls_leading_to, passed_through, readers_functions
+from ladder.step import Step
 
 
 class NotYetError(Exception):
@@ -40,15 +41,25 @@ def checker(check: Callable[[Any], str]) -> Callable[[Any], Verdict]:
         except NotYetError as error:
             return Verdict(False, str(error))
         except Exception as error:  # A fault, a wrong result, or code that does not compile.
-            return Verdict(False, "\n".join([*without_traceback(error), *_way_in(error, attempt)]))
+            return Verdict(False, "\n".join([in_brief(error), *_way_in(error, attempt)]))
 
     return judge
 
 
-def executed(counters: Counters, opcode: str) -> dict[Site, int]:
+def run(step: Step, m: int, n: int, k: int, **options: Any) -> Counters:
+    """`step.count`, which also checks the result. A failure says what the shape was."""
+    step.ptx  # noqa: B018  (If it does not compile, the shape is beside the point.)
+    try:
+        return step.count(m, n, k, **options)
+    except (KernelFault, VerificationError) as error:
+        error.add_note(f"  The product had M = {m}, N = {n} and K = {k}.")
+        raise
+
+
+def executed(counters: Counters, *opcodes: str) -> dict[Site, int]:
     """How often warps ran each instruction whose opcode starts so. Dead code is not among them."""
     runs = counters.by_site["instructions"].items()
-    return {site: count for site, count in runs if count and site.opcode.startswith(opcode)}
+    return {site: count for site, count in runs if count and site.opcode.startswith(opcodes)}
 
 
 def line_of(site: Site) -> str:
@@ -66,7 +77,7 @@ def _way_in(error: Exception, attempt: Any) -> list[str]:
     calls = {call for at in named for each in functions for call in calls_leading_to(at, each)}
     if calls:
         return ["  Your code gets there from:", *map(str, sorted(calls))]
-    said = "\n".join(without_traceback(error))
+    said = in_brief(error)
     if not functions or any(Place.of(each).name_of_file in said for each in functions):
         return []
     wrong = isinstance(error, VerificationError | KernelFault)

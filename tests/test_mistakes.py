@@ -42,7 +42,7 @@ MISTAKES = {
     "a wrong call": (LOADER.replace("(cursor), 0)", "(cursor))") + INSIDE, "'rank'", 8),
     "a wrong signature": (LOADER.replace("tile, cursor", "cursor") + INSIDE, "3 were given", 2),
     "no return": (LOADER.replace("    return cursor\n", "") + OUTSIDE, "`return cursor`", 2),
-    "no jit": (LOADER.replace("@dsl.jit", "") + INSIDE, "needs `@dsl.jit`", 4),
+    "no jit": (LOADER.replace("@dsl.jit", "#") + INSIDE, "needs `@dsl.jit`", 4),
     "an early exit": (LOADER.replace(READY, "break") + OUTSIDE, "break", 8),
     "a missing operand": (LOADER.replace(READY, "dsl.ptx('$x;')") + INSIDE, "no `x=`", 8),
     "misspelt PTX": (LOADER.replace(READY, "dsl.ptx('fenc.sc.cta;')") + INSIDE, "'fenc", 8),
