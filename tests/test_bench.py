@@ -7,8 +7,11 @@ import pytest
 import torch
 
 import ladder
-from common.bench import baselines, protocol, records
+from common.bench import baselines, cublas_releases, protocol, records
 from common.bench.records import Record, Result
+from common.display import ratios, throughput
+from common.display.tables import Table
+from common.nvfp4 import cases
 from common.nvfp4.cases import exact_case, gaussian_case
 from ladder import benchmark, cli, show
 
@@ -54,6 +57,24 @@ def test_a_record_opens_whole_even_if_resaved_on_windows(tmp_path, encoding):
         ({"gpu": {}}, "has no 'name'"),
         ({"results": [{"arm": "step00"}]}, "missing"),
         ({"results": [vars(a_record().results[0]) | {"microseconds": [0]}]}, "positive"),
+        *(
+            ({"results": [vars(result) | change for result in a_record().results]}, message)
+            for change, message in [
+                ({"microseconds": [10**400]}, "times"),
+                ({"microseconds": [1e-320]}, "times"),
+                ({"microseconds": [True]}, "times"),
+                ({"shape": [0, 1, 1]}, "shape"),
+                ({"shape": [-16, 16, 16]}, "shape"),
+                ({"shape": [10**400, 16, 16]}, "shape"),
+                ({"arm": ["step00"]}, "not one line of text"),
+                ({"arm": "\ud800"}, "not one line of text"),
+            ]
+        ),
+        ({"created": "0001-01-01T00:00:00+14:00"}, "date"),
+        ({"created": "9999-12-31T23:59:59-14:00"}, "date"),
+        ({"created": "2026-02-30"}, "date"),
+        ({"protocol": {"rounds": -1}}, "rounds"),
+        ({"data": json.loads("[" * 100 + "]" * 100)}, "nested"),
     ],
 )
 def test_a_bad_record_is_named_and_skipped(tmp_path, change, message):
@@ -61,6 +82,68 @@ def test_a_bad_record_is_named_and_skipped(tmp_path, change, message):
     (tmp_path / "bad.json").write_text(json.dumps(json.loads(good.read_text()) | change))
     with pytest.warns(UserWarning, match=f"bad.json.*{message}"):
         assert records.load_all(tmp_path) == [a_record()]
+
+
+def test_a_records_text_stays_text(tmp_path):
+    record, arm = a_record(), r"a|b <b>*c* $\x$"
+    record.gpu["name"] = "H100 ($2 #1 $3)"
+    record.results[0] = dataclasses.replace(record.results[0], arm=arm)
+    record = records.load(record.save(tmp_path))
+    for picture in (throughput.measured(record, [arm]), ratios.by_shape(record, arm)):
+        picture.save(tmp_path / "plot.png")  # As maths, neither name would parse.
+    for table in (throughput.table(record), Table(["arm"], [[arm]])._repr_markdown_()):
+        assert r"| a\|b \<b>\*c\* \$\x\$ |" in table
+    assert r"H100 (\$2 #1 \$3)" in throughput.table(record)
+
+
+@pytest.mark.parametrize(
+    ("version", "target", "expected"),
+    [
+        ("13.1.1", "sm_103a", ["5% faster", "CUB-9577"]),
+        ("13.4.1", "sm_103a", ["5% faster"]),
+        ("13.5.1", "sm_103a", ["CUB-10573"]),
+        ("13.6.1", "sm_103a", ["CUB-10573"]),
+        ("13.6.2", "sm_103a", []),
+        ("13.7.0", "sm_103a", ["CUB-10573"]),
+        ("13.10.0", "sm_103a", []),
+        ("12.9.1", "sm_121a", ["3× faster"]),
+        ("13.1.1", "sm_120a", ["13.5 and 13.6"]),
+        ("13.1.1", "sm_90a", []),
+        ("unknown", "sm_103a", []),
+    ],
+)
+def test_a_dated_or_faulty_cublas_is_named_with_its_remedy(version, target, expected):
+    record = a_record()
+    record.versions["cublas"], record.gpu["target"] = version, target
+    expected = [*expected, "pip install"] if expected else []
+    assert all(part in line for part, line in zip(expected, record.caveats, strict=True))
+    assert all(part in throughput.table(record) for part in expected)
+    assert not cublas_releases.concerns(cublas_releases.GOOD_RELEASE, target)
+
+
+def test_the_plot_names_a_dated_cublas():
+    assert "13.1.0 is dated" in throughput.measured(a_record(), ["step00"]).get_supxlabel()
+
+
+def test_all_arms_write_the_same_c_for_a_copy_and_another_for_the_next(monkeypatch):
+    monkeypatch.setattr(torch, "_scaled_mm", lambda *args, out_dtype, out: out)
+    case = gaussian_case(16, 16, 32, tensor_scale=1.0)
+    (theirs,), ours = baselines.blackwell_arms(), benchmark.step_arm(ladder.load(0))
+    c = ours.bind(case.a, case.b)()
+    assert theirs.bind(case.a, case.b)() is c
+    assert theirs.bind(case.a.clone(), case.b.clone())() is not c
+
+
+def test_data_made_and_checked_in_pieces_is_held_to_the_same_standard(monkeypatch):
+    monkeypatch.setattr(cases, "_PIECE_ELEMENTS", 16 * 64)
+    case = gaussian_case(40, 50, 64)
+    assert case.a.scales.float().max() == 448  # One tensor scale, fitted to the largest piece.
+    assert len(case.a.codes.unique(dim=0)) == 40
+    c = ladder.reference(case.a, case.b).half()
+    assert 0.5 < case.check(c) <= 1
+    c[39, 49] += 0.5
+    with pytest.raises(ladder.VerificationError, match=r"C\[39, 49\]"):
+        case.check(c)
 
 
 def test_every_arm_goes_first_in_turn():

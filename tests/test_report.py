@@ -86,12 +86,31 @@ def test_each_step_is_compared_with_the_baseline_of_its_own_process(plant, tmp_p
 
 
 def test_a_report_in_which_every_step_fails_still_opens(plant, tmp_path):
-    plant({"step20 verify": "wrong", "step21 verify": "illegal", "step22 1024": "baseline"})
+    plant({"step20 verify": "wrong", "step21 verify": "illegal", "step22 1024": "refused"})
     assert cli.main(COMMAND) == cli.WRONG
     (record,) = records.load_all(tmp_path)
     assert outcomes(record) == ["wrong", "crashed", "failed"]
     assert "3 outputs are wrong" in record.rows["step20"].cause
     assert "No step could be timed" in words(show.throughput(ladder.load(21), live=False))
+
+
+def test_a_baseline_that_fails_costs_no_step_its_time(plant, tmp_path, capsys):
+    plant({"step20 cuBLAS": "refused", "step22 cuBLAS": "crash"})
+    assert cli.main(COMMAND) == 0
+    (record,) = records.load_all(tmp_path)
+    assert outcomes(record) == ["timed"] * 3
+    assert {record.result(step, CUBE).median for step in record.rows} == {8.0}
+    assert [record.ratio(step, CUBE) for step in record.rows] == [None, 1.5, None]
+    assert "CUBLAS_STATUS_NOT_SUPPORTED when calling" in record.rows["step20"].warnings[0]
+    assert "it crashed beside step22" in record.dropped[-1].cause
+    assert "cuBLAS was dropped" in words(show.throughput(ladder.load(22), live=False))
+
+
+def test_a_report_times_thin_shapes_where_there_are_thin_steps(plant, monkeypatch):
+    jobs = []
+    monkeypatch.setattr(report, "fill", lambda record, steps, job, keep: jobs.append(job))
+    cli.main(["report", "27"])
+    assert jobs[0].shapes == [*benchmark.DEFAULT_SHAPES, (16, 8192, 8192), (128, 8192, 8192)]
 
 
 def alive(pid):

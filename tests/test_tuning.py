@@ -51,6 +51,7 @@ def timed(monkeypatch):
     monkeypatch.setattr(search, "gpu_turn", contextlib.nullcontext)
     monkeypatch.setattr(search, "gaussian_case", lambda *shape, device: None)
     monkeypatch.setattr(search, "spills", lambda step, target: 0)
+    monkeypatch.setattr(search.memory, "free_bytes", lambda gpu: 16 * 10**9)
     monkeypatch.setattr(search._Search, "_time", clock)
     monkeypatch.setattr(Step, "verify", lambda step, on: None)
     return settings
@@ -90,6 +91,24 @@ def test_the_limit_on_shared_memory_is_the_gpus_own(timed, monkeypatch):
     )
     trials = ladder.tune(STEP, *SHAPE, space={"geometry.stages": [2]}).trials
     assert "70,000 fit" in trials[-1].dropped
+
+
+def test_running_out_of_memory_is_foreseen_or_else_explained(timed, monkeypatch):
+    assert ladder.tune(STEP, *[32768] * 3, space={"schedule.width": [8]}).source == "measured"
+    with pytest.raises(ValueError, match=r"cannot be tuned at 65536.*needs 30\.1 GB.*16\.0 GB"):
+        ladder.tune(STEP, *[65536] * 3)
+
+    def verify(step, on):
+        if step.roles.schedule.width in too_hungry:
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Step, "verify", verify)
+    too_hungry = [8]
+    trials = ladder.tune(STEP, *SHAPE, space={"schedule.width": [8]}).trials
+    assert trials[-1].dropped == "it ran out of memory"
+    too_hungry = [64]
+    with pytest.raises(ValueError, match=r"ran out of memory. Use a smaller shape"):
+        ladder.tune(STEP, *SHAPE, again=True)
 
 
 def test_a_narrow_search_does_not_lose_a_better_winner(timed):

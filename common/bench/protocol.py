@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +10,19 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from common.bench.graph import Graph
+from common.bench.graph import Work as Work
 from common.bench.monitor import Monitor
 from common.nvfp4.cases import Case, VerificationError
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.gpu import gpu_at
-from common.sizes import ceil_div
+from common.sizes import Shape, ceil_div
 
-Work = Callable[[], torch.Tensor]
 Kind = Literal["step", "baseline", "memory"]
 
 _MOST_SETS = 64
-_SUBMISSION_CYCLES = 400_000
+_LEAST_FILLER_BYTES = 256 << 20
+_CLEARED_WARM_UP_SECONDS = 0.025
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,17 @@ class Protocol:
     rest_seconds: float
     """Idle time before each arm, so that none pays for the heat of the one before."""
     cool_down: bool = False
-    """After the rest, wait until neither heat nor power holds the clock back, and start cold."""
+    """After the rest, wait until neither heat nor power holds the clock back."""
     clear_l2: bool = False
-    """Overwrite the L2 before every launch, and time the launches one by one."""
+    """Overwrite the L2 before every launch, time the launches one by one, and take the median."""
     locked_clock: bool = False
     """Refuse to run unless the user has locked the clock."""
     block_seconds: float = 0
-    """Replay the graph back to back for this long, and take the mean."""
+    """Go on launching until the launches have taken this long."""
+    untimed_launches: int = 0
+    """These come just before the timed ones. With 0, a whole replay of the graph does."""
+    settling_share: float = 0
+    """The part of a block, from its start, that is left out of its mean."""
 
     def __post_init__(self) -> None:
         if self.rounds < 1:
@@ -47,17 +54,19 @@ class Protocol:
 
     @property
     def from_article(self) -> bool:
-        return self.cool_down or self.clear_l2 or self.locked_clock
+        return self.cool_down or self.clear_l2 or self.locked_clock or self.block_seconds > 0
 
 
 STANDARD = Protocol("standard", rounds=9, launches=12, rest_seconds=0.25)
 QUICK = Protocol("quick", rounds=3, launches=12, rest_seconds=0.05)
 
-# The four of the GB300 article.
-COOLED = Protocol("cooled", rounds=5, launches=25, rest_seconds=8, cool_down=True)
-CLEARED = Protocol("cleared", rounds=5, launches=25, rest_seconds=0.25, clear_l2=True)
-LOCKED = Protocol("locked", rounds=5, launches=25, rest_seconds=0.25, locked_clock=True)
-SUSTAINED = replace(COOLED, name="sustained", rounds=2, block_seconds=60)
+# The four of the GB300 article, with the settings of its author's own benchmark.
+COOLED = Protocol("cooled", 5, launches=25, rest_seconds=8, cool_down=True, untimed_launches=8)
+CLEARED = Protocol("cleared", 1, launches=25, rest_seconds=0, clear_l2=True, block_seconds=0.1)
+LOCKED = replace(COOLED, name="locked", locked_clock=True)
+SUSTAINED = Protocol(
+    "sustained", 3, launches=25, rest_seconds=0, block_seconds=60, settling_share=1 / 3
+)
 ARTICLE = (COOLED, CLEARED, LOCKED, SUSTAINED)
 PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, QUICK, *ARTICLE)}
 
@@ -70,6 +79,8 @@ class Arm:
     kind: Kind
     bind: Callable[[NVFP4Tensor, NVFP4Tensor], Work]
     check: Callable[[Case, torch.Tensor], object] = Case.check
+    extra_bytes: Callable[[Shape, int], int] = lambda shape, copies: 0
+    """The memory that it needs besides A, B and C, given the number of copies of those."""
 
 
 class Timings(NamedTuple):
@@ -81,7 +92,11 @@ class Timings(NamedTuple):
 
 def operand_sets(case: Case, l2_bytes: int) -> int:
     """Enough copies that the L2 has forgotten each by its next turn."""
-    return max(2, min(_MOST_SETS, ceil_div(2 * l2_bytes, case.a.nbytes + case.b.nbytes)))
+    return _fewest_sets(case.a.nbytes + case.b.nbytes, l2_bytes)
+
+
+def _fewest_sets(operand_bytes: int, l2_bytes: int) -> int:
+    return max(2, min(_MOST_SETS, ceil_div(2 * l2_bytes, operand_bytes)))
 
 
 def rotation(fewest_sets: int, fewest_launches: int) -> tuple[int, int]:
@@ -91,82 +106,77 @@ def rotation(fewest_sets: int, fewest_launches: int) -> tuple[int, int]:
     return sets, max(sets, fewest_launches)
 
 
+def copies_and_launches(operand_bytes: int, protocol: Protocol, l2_bytes: int) -> tuple[int, int]:
+    if protocol.clear_l2:
+        return 1, protocol.launches
+    if operand_bytes > 4 * l2_bytes:  # Little of a copy outlasts its own launch, so spare memory.
+        return 2, max(2, protocol.launches)
+    return rotation(_fewest_sets(operand_bytes, l2_bytes), protocol.launches)
+
+
+def filler_bytes(protocol: Protocol, l2_bytes: int) -> int:
+    """What is overwritten to clear the L2."""
+    return max(_LEAST_FILLER_BYTES, 2 * l2_bytes) if protocol.clear_l2 else 0
+
+
 def round_order(names: Sequence[str], round_index: int) -> list[str]:
     first = round_index % len(names)
     return [*names[first:], *names[:first]]
 
 
-def time_arms(arms: Sequence[Arm], case: Case, protocol: Protocol, l2_bytes: int) -> Timings:
-    copies, launches = rotation(operand_sets(case, l2_bytes), protocol.launches)
-    if protocol.clear_l2:
-        copies, launches = 1, protocol.launches
-    sets = [(case.a.clone(), case.b.clone()) for _ in range(copies)]
-    graphs = {a.name: _Graph(a, case, sets, 1 if protocol.clear_l2 else launches) for a in arms}
-    microseconds: dict[str, list[float]] = {name: [] for name in graphs}
-    for round_index in range(protocol.rounds):
-        for name in round_order(list(graphs), round_index):
+def time_arms(
+    arms: Sequence[Arm],
+    case: Case,
+    protocol: Protocol,
+    l2_bytes: int,
+    guard: Callable[[Arm], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> Timings:
+    """Each arm is set up and checked inside `guard`. One whose error it swallows is left out."""
+    copies, launches = copies_and_launches(case.a.nbytes + case.b.nbytes, protocol, l2_bytes)
+    sets = [(case.a, case.b), *((case.a.clone(), case.b.clone()) for _ in range(copies - 1))]
+    filler = case.a.codes.new_empty(filler_bytes(protocol, l2_bytes))
+    timers = {}
+    for arm in arms:
+        with guard(arm):
+            works = [arm.bind(a, b) for a, b in sets]
+            graph = _checked_graph(arm, case, works, 1 if protocol.clear_l2 else launches)
+            timers[arm.name] = _timer(graph, works, protocol, filler)
+
+    microseconds: dict[str, list[float]] = {name: [] for name in timers}
+    for round_index in range(protocol.rounds if timers else 0):
+        for name in round_order(list(timers), round_index):
             time.sleep(protocol.rest_seconds)
             if protocol.cool_down:
                 Monitor(gpu_at(case.a.device.index)).cool_down()
-            microseconds[name].append(_time_once(graphs[name], protocol, l2_bytes) / launches)
+            microseconds[name].append(timers[name]())
     return Timings(microseconds, copies, launches)
 
 
-def _time_once(graph: _Graph, protocol: Protocol, l2_bytes: int) -> float:
-    """The microseconds of all of a round's launches."""
+def _checked_graph(arm: Arm, case: Case, works: list[Work], launches: int) -> Graph:
+    for work in works:
+        work()  # Builds, loads and first-time allocations.
+    graph = Graph([works[launch % len(works)] for launch in range(launches)])
+
+    # What is verified is the very graph that will be timed.
+    graph.result.fill_(torch.nan)
+    graph.replay()
+    try:
+        arm.check(case, graph.result)
+    except VerificationError as error:
+        raise VerificationError(f"{arm.name} is wrong, so it was not timed. {error}") from None
+    return graph
+
+
+def _timer(
+    graph: Graph, works: list[Work], protocol: Protocol, filler: torch.Tensor
+) -> Callable[[], float]:
+    """A function that takes one round's timing: the microseconds of one launch."""
+    seconds = protocol.block_seconds
     if protocol.clear_l2:
-        filler = torch.empty(4 * l2_bytes, dtype=torch.uint8, device="cuda")
-        return sum(graph.microseconds(filler.zero_) for _ in range(protocol.launches))
-    if not protocol.cool_down:
-        return graph.microseconds(graph.replay)
-    first = graph.microseconds(_spin)
-    if not protocol.block_seconds:
-        return first
-    # The GPU slows as it heats, so the block is made of seconds until it has lasted long enough.
-    total, replays, batch = 0.0, 0, ceil_div(10**6, int(first) + 1)
-    while total < 1e6 * protocol.block_seconds:
-        total, replays = total + graph.microseconds(_spin, batch), replays + batch
-    return total / replays
-
-
-def _spin() -> None:
-    """A kernel that takes time and makes no heat."""
-    torch.cuda._sleep(_SUBMISSION_CYCLES)  # type: ignore[no-untyped-call]
-
-
-class _Graph:
-    """An arm's launches, captured so that the host's speed plays no part, and then verified."""
-
-    def __init__(
-        self, arm: Arm, case: Case, sets: list[tuple[NVFP4Tensor, NVFP4Tensor]], launches: int
-    ) -> None:
-        self._works = [arm.bind(a, b) for a, b in sets]  # They own the memory that the graph uses.
-        for work in self._works:
-            work()  # Builds, loads and first-time allocations.
-        torch.cuda.synchronize()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
-            for launch in range(launches):
-                result = self._works[launch % len(sets)]()
-
-        # What is verified is the very graph that will be timed.
-        result.fill_(torch.nan)
-        self.replay()
-        try:
-            arm.check(case, result)
-        except VerificationError as error:
-            raise VerificationError(f"{arm.name} is wrong, so it was not timed. {error}") from None
-
-    def replay(self) -> None:
-        self._graph.replay()
-
-    def microseconds(self, lead_in: Callable[[], object], replays: int = 1) -> float:
-        """`lead_in` keeps the GPU busy while the timed work is submitted."""
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        lead_in()
-        start.record()
-        for _ in range(replays):
-            self.replay()
-        end.record()
-        end.synchronize()
-        return 1000 * float(start.elapsed_time(end))
+        return lambda: graph.cleared(filler, _CLEARED_WARM_UP_SECONDS, seconds, protocol.launches)
+    if seconds:
+        return lambda: graph.sustained(seconds, protocol.settling_share)
+    # The untimed launches end on the last copy, so that the timed ones start on the coldest.
+    untimed = [works[launch % len(works)] for launch in range(-protocol.untimed_launches, 0)]
+    lead_in = Graph(untimed) if untimed else graph
+    return lambda: graph.microseconds(lead_in.replay)

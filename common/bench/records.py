@@ -10,6 +10,7 @@ import math
 import os
 import re
 import statistics
+import textwrap
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from common import files
+from common.bench import cublas_releases
 from common.bench.protocol import ARTICLE, Kind
 from common.paths import DATA
 from common.sizes import Shape
@@ -24,6 +26,11 @@ from common.sizes import Shape
 FORMAT = "nvfp4-ladder benchmark"
 VERSION = 1
 SHIPPED = DATA / "measured"
+
+_LARGEST_SIDE = 2**31
+_MICROSECONDS = (1e-3, 1e12)
+_YEARS = range(2020, 2200)
+_DEEPEST_NESTING = 16
 
 
 class RecordError(ValueError):
@@ -47,17 +54,21 @@ class Result:
         whole = (int(s) if isinstance(s, float) and s % 1 == 0 else s for s in self.shape)
         object.__setattr__(self, "shape", tuple(whole))
         object.__setattr__(self, "microseconds", tuple(self.microseconds))
+        _check_text("an arm's name", self.arm)
         if self.kind not in get_args(Kind):
             raise ValueError(
                 f"the kind of {self.arm} is {self.kind!r}, and not in {get_args(Kind)}"
             )
-        if len(self.shape) != 3 or not all(isinstance(side, int) for side in self.shape):
-            raise ValueError(f"the shape of {self.arm} is not three integers")
-        valid = [
-            isinstance(time, int | float) and 0 < time < math.inf for time in self.microseconds
-        ]
+        sides = [type(side) is int and 0 < side <= _LARGEST_SIDE for side in self.shape]
+        if sides != [True] * 3:
+            raise ValueError(f"the shape of {self.arm} is not three integers from 1 to 2³¹")
+        least, most = _MICROSECONDS
+        valid = [_is_number(time) and least <= time <= most for time in self.microseconds]
         if not valid or not all(valid):
-            raise ValueError(f"the times of {self.arm} are missing, or not all positive numbers")
+            raise ValueError(
+                f"the times of {self.arm} are missing, or not all positive numbers of "
+                f"microseconds from {least:g} to {most:g}"
+            )
 
     @property
     def median(self) -> float:
@@ -70,6 +81,23 @@ class Result:
 
     def teraflops(self, microseconds: float | None = None) -> float:
         return 2 * math.prod(self.shape) / (microseconds or self.median) / 1e6
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """Why a rival has no result at a shape."""
+
+    arm: str
+    shape: Shape
+    cause: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        _check_text("a dropped arm's name", self.arm)
+        _check_text(f"the cause for dropping {self.arm}", self.cause)
+
+    def __str__(self) -> str:
+        return f"{self.arm} was dropped at {'×'.join(map(str, self.shape))}: {self.cause}"
 
 
 Outcome = Literal["timed", "wrong", "hung", "crashed", "failed", "interrupted", "not run"]
@@ -91,6 +119,7 @@ class Row:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "warnings", tuple(self.warnings))
+        _check_text("a step's name", self.step)
         if self.outcome not in get_args(Outcome):
             raise ValueError(f"the outcome of {self.step} is not in {get_args(Outcome)}")
 
@@ -117,6 +146,15 @@ class Record:
             row["step"]: Row(**row | {"baselines": tuple(Result(**b) for b in row["baselines"])})
             for row in self.protocol.get("rows", ())
         }
+
+    @property
+    def dropped(self) -> list[Dropped]:
+        return [Dropped(**entry) for entry in self.protocol.get("dropped", ())]
+
+    def drop(self, dropped: Dropped) -> None:
+        if dropped not in self.dropped:
+            entry = {**vars(dropped), "shape": list(dropped.shape)}
+            self.protocol.setdefault("dropped", []).append(entry)
 
     def add_row(self, row: Row, results: Iterable[Result] = ()) -> None:
         """Add or replace a report's row. `results` are all that its process timed."""
@@ -147,6 +185,31 @@ class Record:
         beside = self.rows.get(arm, Row(arm)).baselines
         own = (result for result in beside if (result.arm, result.shape) == (baseline, shape))
         return next(own, self.result(baseline, shape)).median / self.result(arm, shape).median
+
+    @property
+    def rival(self) -> str | None:
+        """The baseline that ratios are to, or None if every baseline was dropped."""
+        baselines = self.arms("baseline")
+        if (meant := self.protocol.get("rival")) in baselines:
+            return str(meant)
+        return baselines[-1] if baselines else None
+
+    def ratio(self, arm: str, shape: Shape) -> float | None:
+        """The speedup over the rival, if the two were timed beside each other."""
+        beside = self.rows[arm].baselines if arm in self.rows else self.results
+        if not any((result.arm, result.shape) == (self.rival, shape) for result in beside):
+            return None
+        return self.speedup(arm, str(self.rival), shape) if self.has(arm, shape) else None
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a reader must know before trusting the ratios, a line for each."""
+        lines = cublas_releases.advice(self.versions["cublas"], self.gpu["target"])
+        for arm, cause in {dropped.arm: dropped.cause for dropped in self.dropped}.items():
+            lines.append(f"{arm} was dropped where it has no figure: {textwrap.shorten(cause, 90)}")
+        if self.gpu.get("l2_fell_back"):
+            lines.append("The probe found no split of the L2, so tiles went in row-major order")
+        return lines
 
     @property
     def provenance(self) -> str:
@@ -184,6 +247,7 @@ def load(path: Path | str) -> Record:
         content = json.loads(Path(path).read_bytes())  # From bytes, it detects BOMs and UTF-16.
         if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
             raise ValueError(f'its "format" is not "{FORMAT}"')
+        _check_nesting(content)
         if (version := content.pop("version")) != VERSION:
             newer = isinstance(version, int | float) and version > VERSION
             advice = ". Upgrade nvfp4-ladder to read it" if newer else f", and not {VERSION}"
@@ -196,38 +260,63 @@ def load(path: Path | str) -> Record:
         raise RecordError(f"{path} is cut short or is not valid JSON: {error}") from None
     except KeyError as error:
         raise RecordError(f"{path} is not a benchmark record: it has no {error}") from None
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, AttributeError, OverflowError) as error:
         raise RecordError(f"{path} is not a readable benchmark record: {error}") from None
     return record
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _check_text(name: str, text: object) -> None:
+    if not isinstance(text, str) or not text.isprintable():
+        raise ValueError(f"{name} is {text!r}, and not one line of text")
+
+
+def _check_nesting(value: object, depth: int = 0) -> None:
+    if depth > _DEEPEST_NESTING:
+        raise ValueError(f"it is nested more than {_DEEPEST_NESTING} levels deep")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, depth + 1)
+
+
 def _check_header(record: Record) -> None:
     texts = {"created": record.created, **{f"gpu.{k}": record.gpu[k] for k in ("name", "target")}}
+    texts["versions.cublas"] = record.versions["cublas"]
     for name, text in texts.items():
-        if not isinstance(text, str):
-            raise ValueError(f"its {name} is {text!r}, and not text")
-    # PowerShell writes a date back in local time, and records are ordered by this text.
-    created = datetime.datetime.fromisoformat(record.created)
-    if created.tzinfo:
-        record.created = created.astimezone(datetime.UTC).isoformat()
-    _ = record.provenance
+        _check_text(f"its {name}", text)
+    if not _is_number(rounds := record.protocol["rounds"]) or not 1 <= rounds < math.inf:
+        raise ValueError(f"its protocol.rounds is {rounds!r}, and not a number from 1 up")
+    try:
+        created = datetime.datetime.fromisoformat(record.created)
+    except ValueError:
+        created = datetime.datetime.min
+    if created.year not in _YEARS:
+        raise ValueError(f"its date, {record.created}, is not a possible one in ISO 8601's form")
+    if created.tzinfo:  # PowerShell writes a date back in local time, and records sort by the text.
+        created = created.astimezone(datetime.UTC)
+    record.created = created.isoformat()
 
 
 def _check_complete(record: Record) -> None:
+    excused = {(dropped.arm, dropped.shape) for dropped in record.dropped}
     if record.rows and not record.results:  # Every step of a report may have failed.
         return
-    if not record.arms("baseline"):
+    if not record.results or not (record.arms("baseline") or excused):
         raise ValueError("it has no baseline")
     # A report's processes may have had room for different shapes.
     steps = [] if record.rows else record.arms("step")
     needed = set(itertools.product([*steps, *record.arms("baseline", "memory")], record.shapes))
     found = [(result.arm, result.shape) for result in record.results]
-    if len(set(found)) < len(found) or not needed <= set(found):
+    if len(set(found)) < len(found) or not needed <= {*found, *excused}:
         raise ValueError("it does not have one result for each arm and shape")
     for step, row in record.rows.items():
         shapes = [shape for arm, shape in found if arm == step]
         own = {(result.arm, result.shape) for result in row.baselines}
-        if own != set(itertools.product(record.arms("baseline"), shapes)):
+        expected = set(itertools.product(record.arms("baseline"), shapes))
+        if not expected - excused <= own <= set(found):
             raise ValueError(f"the row of {step} does not have its own baselines")
 
 

@@ -8,12 +8,14 @@ from common.display.throughput import shape_label
 
 
 def by_shape(record: Record, arm: str) -> Picture:
-    baseline = record.arms("baseline")[-1]
-    height = 1.5 + 0.25 * len(record.shapes)
-    picture, axes = canvas(f"{arm} against {baseline}", height, f"{record.provenance}.")
-    ratios = [record.speedup(arm, baseline, shape) for shape in record.shapes]
+    found = {shape: ratio for shape in record.shapes if (ratio := record.ratio(arm, shape))}
+    if not found:
+        raise LookupError(f"the record has no shape at which both {arm} and a baseline were timed")
+    note = ".\n".join([record.provenance, *record.caveats]) + "."
+    picture, axes = canvas(f"{arm} against {record.rival}", 1.5 + 0.25 * len(found), note)
+    ratios = list(found.values())
     bars = axes.barh(
-        list(map(shape_label, record.shapes)),
+        list(map(shape_label, found)),
         [ratio - 1 for ratio in ratios],
         left=1,
         color=[BLUE if ratio >= 1 else ORANGE for ratio in ratios],

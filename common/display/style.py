@@ -59,9 +59,9 @@ def canvas(title: str, height: float, note: str = "") -> tuple[Picture, Axes]:
     picture = Picture(figsize=(9.5, height), layout="constrained", facecolor="white")
     axes = picture.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
-    picture.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=12)
+    picture.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=12, parse_math=False)
     if note:
-        picture.supxlabel(note, x=0.01, ha="left", fontsize=9, color="#555555")
+        picture.supxlabel(note, x=0.01, ha="left", fontsize=9, color="#555555", parse_math=False)
     return picture, axes
 
 

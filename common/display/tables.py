@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
+
+_CODE_OR_MARKUP = re.compile(r"(`[^`]*`)|(?<!\\)([<$*]|\[(?=.*\]\())")
 
 
 class Table:
@@ -14,8 +17,8 @@ class Table:
         self.note = note
 
     def _repr_markdown_(self) -> str:
-        headers, *rows = self.cells
-        return f"{markdown(headers, rows, right_aligned=True)}\n\n{self.note}"
+        headers, *rows = ([*map(literal, row)] for row in self.cells)
+        return f"{markdown(headers, rows, right_aligned=True)}\n\n{literal(self.note)}"
 
     def __repr__(self) -> str:
         first, *others = (max(map(len, column)) for column in zip(*self.cells, strict=True))
@@ -31,7 +34,16 @@ def markdown(
 ) -> str:
     """`right_aligned` applies to every column but the first."""
     rule = ["---", *["---:" if right_aligned else "---"] * (len(headers) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, rule, *rows))
+    return "\n".join(f"| {' | '.join(map(_in_cell, row))} |" for row in (headers, rule, *rows))
+
+
+def literal(text: str) -> str:
+    """Markdown that shows `text` as it is: no HTML, maths, emphasis or link. `Code` stays code."""
+    return _CODE_OR_MARKUP.sub(lambda found: found[1] or f"\\{found[2]}", text)
+
+
+def _in_cell(text: str) -> str:
+    return re.sub(r"(?<!\\)\|", r"\\|", text).replace("\n", " ")
 
 
 def _text(cell: object) -> str:

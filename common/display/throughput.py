@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from common.bench import published
 from common.bench.records import Record, Result
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, canvas
-from common.display.tables import markdown
+from common.display.tables import literal, markdown
 from common.sizes import Shape, ceil_div
 
 _PANELS_ACROSS = 4
@@ -27,12 +27,12 @@ def measured(record: Record, arms: Sequence[str], marked: str | None = None) -> 
     """
     baselines = record.arms("baseline")
     colours = {arm: ORANGE if arm == marked else BLUE for arm in arms}
-    colours |= {arm: GREY if arm == baselines[-1] else PALE for arm in baselines}
+    colours |= {arm: GREY if arm == record.rival else PALE for arm in baselines}
     shapes: list[Shape | None] = [*record.shapes] or [None]
     down = ceil_div(len(shapes), _PANELS_ACROSS)
     across = ceil_div(len(shapes), down)
 
-    height = 1 + down * (0.85 + 0.27 * len(colours))
+    height = 1 + down * (0.85 + 0.27 * len(colours)) + 0.15 * len(record.caveats)
     title = f"Throughput on {record.gpu['name']}, for each M × N × K"
     picture, whole = canvas(title, height, _method(record))
     whole.remove()
@@ -40,7 +40,8 @@ def measured(record: Record, arms: Sequence[str], marked: str | None = None) -> 
         axes = picture.add_subplot(down, across, index + 1)
         _draw_bars(axes, record, shape, colours)
         labels = [f"{arm} (this step)" if arm == marked else arm for arm in colours]
-        axes.set_yticks(range(len(colours)), labels if index % across == 0 else [""] * len(labels))
+        labels = labels if index % across == 0 else [""] * len(labels)
+        axes.set_yticks(range(len(colours)), labels, parse_math=False)
         axes.set_ylim(len(colours) - 0.4, -0.6)
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_xlabel("TFLOP/s")
@@ -72,23 +73,23 @@ def _draw_bars(axes: Axes, record: Record, shape: Shape | None, colours: dict[st
 
 
 def _ratio(record: Record, result: Result) -> str:
-    if result.kind != "step":
-        return ""
-    return f", {record.speedup(result.arm, record.arms('baseline')[-1], result.shape):.2f}×"
+    ratio = record.ratio(result.arm, result.shape) if result.kind == "step" else None
+    return f", {ratio:.2f}×" if ratio else ""
 
 
 def _ratios_are_to(record: Record) -> str:
     where = ", as timed in each step's own process" if record.rows else ""
-    return f"Ratios are to {record.arms('baseline')[-1]}{where}."
+    ratios = f"Ratios are to {record.rival}{where}" if record.rival else "No baseline was timed"
+    return ".\n".join([ratios, *record.caveats]) + "."
 
 
 def _method(record: Record) -> str:
     if not record.results:
         return f"No step could be timed on {record.created[:10]}. The record holds the causes."
-    pooled = "\nA baseline's bar pools the rounds of all those processes." if record.rows else ""
+    pooled = "\nA baseline's bar pools the rounds of all the processes." * bool(record.rows)
     return (
-        f"{record.provenance}; whiskers span them.\n"
-        f"Quantised Gaussian data, any decoding included. {_ratios_are_to(record)}{pooled}"
+        f"{record.provenance}; whiskers span them.{pooled}\n"
+        f"Quantised Gaussian data, any decoding included. {_ratios_are_to(record)}"
     )
 
 
@@ -143,5 +144,7 @@ def table(record: Record) -> str:
         *record.arms("memory"),
     ]:
         failed = arm in reported and reported[arm].outcome != "timed"
-        rows.append([arm, *(reported[arm].outcome if failed else cell(arm, s) for s in shapes)])
-    return f"{markdown(headers, rows)}\n\n{record.provenance}. {_ratios_are_to(record)}"
+        cells = (reported[arm].outcome if failed else cell(arm, shape) for shape in shapes)
+        rows.append([literal(arm), *cells])
+    note = literal(f"{record.provenance}. {_ratios_are_to(record)}")
+    return f"{markdown(headers, rows)}\n\n{note}"

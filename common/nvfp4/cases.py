@@ -14,6 +14,8 @@ from common.nvfp4.elements import BLOCK
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 
 _PIECE_ELEMENTS = 2**24
+"""Large matrices are made and checked in pieces, so that no FP32 or FP64 copy is ever whole."""
+_UNQUANTIZED_ROWS = 1024
 _FULL_CHECK_MACS = 2**40
 """Above this many multiply-adds, a sample of the rows is compared."""
 
@@ -34,6 +36,7 @@ class Case:
     b: NVFP4Tensor
     exact: bool = False
     unquantized: tuple[torch.Tensor, torch.Tensor] | None = None
+    """The first rows of A and B, as they were before they were quantised."""
 
     def check(self, c: torch.Tensor, dtype: torch.dtype = torch.float16) -> float:
         """Raise unless `c` is a right product. Returns the share of the bound that it uses."""
@@ -41,25 +44,28 @@ class Case:
         if c.shape != (m, n) or c.dtype != dtype:
             name = str(dtype).removeprefix("torch.")
             raise VerificationError(f"expected {name} {[m, n]}, got {c.dtype} {list(c.shape)}")
-        if c.isnan().any():
+        if not c.numel():
+            return 0.0
+        if c.amax().isnan():
             raise VerificationError(self._locate(c.isnan(), "are NaN, or were never written"))
-        a, b = self.a.dequantize(), self.b.dequantize(torch.float64)
-        used = 0.0
-        for rows in _row_pieces(m, n, k, c.device):
-            used = max(used, self._check_rows(c[rows], a[rows].double(), b, rows))
-            if self.unquantized:
-                x, y = self.unquantized
-                _check_against_unquantized(c[rows], x[rows], y)
+        used = max(self._check_rows(c[rows], rows) for rows in _row_pieces(m, n, k, c.device))
+        if self.unquantized:
+            x, y = (rows[:_UNQUANTIZED_ROWS] for rows in self.unquantized)
+            _check_against_unquantized(c[: len(x), : len(y)], x, y)
         return used
 
-    def _check_rows(
-        self, c: torch.Tensor, a: torch.Tensor, b: torch.Tensor, rows: torch.Tensor
-    ) -> float:
-        expected = a @ b.T
+    def _check_rows(self, c: torch.Tensor, rows: torch.Tensor) -> float:
+        a = self.a.dequantize(torch.float64, rows)
+        expected, bound = (torch.empty_like(c, dtype=torch.float64) for _ in range(2))
+        for columns in row_slices(*self.b.shape):
+            b = self.b.dequantize(torch.float64, columns)
+            expected[:, columns] = a @ b.T
+            if not self.exact:
+                bound[:, columns] = _error_bound(expected[:, columns], a, b, c.dtype)
         if self.exact:
             wrong, used = c != expected.to(c.dtype), 0.0
         else:
-            share = (c - expected).abs() / _error_bound(expected, a, b, c.dtype)
+            share = (c - expected).abs() / bound
             wrong, used = ~(share <= 1), share.max().item()
         if wrong.any():
             row, column = wrong.nonzero()[0].tolist()
@@ -72,10 +78,11 @@ class Case:
     def _locate(self, wrong: torch.Tensor, problem: str, rows: torch.Tensor | None = None) -> str:
         bad_rows, bad_columns = wrong.any(1).nonzero()[:, 0], wrong.any(0).nonzero()[:, 0]
         first_column = wrong[bad_rows[0]].nonzero()[0, 0]
+        count = sum(int(wrong[piece].sum()) for piece in row_slices(*wrong.shape))
         if rows is not None:
             bad_rows = rows[bad_rows]
         return (
-            f"On {self.name} data, {wrong.sum()} of {wrong.numel()} outputs {problem}, within rows "
+            f"On {self.name} data, {count} of {wrong.numel()} outputs {problem}, within rows "
             f"{bad_rows[0]}–{bad_rows[-1]} and columns {bad_columns[0]}–{bad_columns[-1]}. "
             f"The first is C[{bad_rows[0]}, {first_column}]."
         )
@@ -110,13 +117,43 @@ def gaussian_case(
 ) -> Case:
     """Standard normal values, quantised."""
     generator = torch.Generator(device).manual_seed(seed)
-    x, y = (torch.randn(rows, k, generator=generator, device=device) for rows in (m, n))
-    a, b = quantizer.quantize(x, tensor_scale), quantizer.quantize(y, tensor_scale)
+    a, x = _gaussian_operand(m, k, generator, tensor_scale)
+    b, y = _gaussian_operand(n, k, generator, tensor_scale)
     return Case("Gaussian", a, b, unquantized=(x, y))
 
 
+def row_slices(rows: int, columns: int) -> list[slice]:
+    """A matrix's rows, in pieces that take little memory whatever their type."""
+    height = max(1, _PIECE_ELEMENTS // max(1, columns))
+    return [slice(top, min(top + height, rows)) for top in range(0, max(1, rows), height)]
+
+
+def _gaussian_operand(
+    rows: int, k: int, generator: torch.Generator, tensor_scale: float | torch.Tensor | None
+) -> tuple[NVFP4Tensor, torch.Tensor]:
+    """The operand, and its first rows before they were quantised."""
+    pieces, start = row_slices(rows, k), generator.get_state()
+
+    def values() -> Iterator[torch.Tensor]:
+        generator.set_state(start)
+        for piece in pieces:
+            size = (piece.stop - piece.start, k)
+            yield torch.randn(size, generator=generator, device=generator.device)
+
+    first_rows = next(values())[:_UNQUANTIZED_ROWS].clone()
+    if tensor_scale is None and len(pieces) > 1:  # All the pieces need the same one.
+        largest = max(float(x.abs().max()) for x in values())
+        tensor_scale = quantizer.quantize(torch.full((1, BLOCK), largest)).tensor_scale
+    parts = [quantizer.quantize(x, tensor_scale) for x in values()]
+    codes = torch.cat([part.codes for part in parts])
+    scales = torch.cat([part.scales.view(torch.uint8) for part in parts])
+    return NVFP4Tensor(codes, scales.view(torch.float8_e4m3fn), parts[0].tensor_scale), first_rows
+
+
 def _longest_row(operand: NVFP4Tensor) -> float:
-    return float(operand.dequantize().square().sum(dim=1).max().sqrt() / operand.tensor_scale)
+    squares = (operand.dequantize(rows=rows).square() for rows in row_slices(*operand.shape))
+    longest = max(float(piece.sum(dim=1).max().sqrt()) for piece in squares)
+    return longest / float(operand.tensor_scale)
 
 
 def _error_bound(
@@ -145,8 +182,6 @@ def _check_against_unquantized(c: torch.Tensor, x: torch.Tensor, y: torch.Tensor
 
 
 def _row_pieces(m: int, n: int, k: int, device: torch.device) -> Iterator[torch.Tensor]:
-    if m == 0 or n == 0:
-        return
     # An odd stride visits every position within a tile. The last row has the largest addresses.
     stride = m * n * k // _FULL_CHECK_MACS | 1
     rows = torch.arange(m - 1, -1, -stride, device=device).flip(0)

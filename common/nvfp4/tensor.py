@@ -83,13 +83,15 @@ class NVFP4Tensor:
             self._layouts[repack] = Derived(self._scales, lambda scales: _checked(repack, scales))
         return self._layouts[repack].get()
 
-    def dequantize(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        """The values, which the format defines in FP32, converted to `dtype`."""
-        rows, k = self.shape
-        blocks = elements.decode_e2m1(elements.unpack(self._codes))
-        blocks = blocks.view(rows, k // elements.BLOCK, elements.BLOCK)
-        blocks *= (self._scales.float() * self._tensor_scale)[..., None]
-        return blocks.view(rows, k).to(dtype)
+    def dequantize(
+        self, dtype: torch.dtype = torch.float32, rows: slice | torch.Tensor = slice(None)
+    ) -> torch.Tensor:
+        """The values of some rows or all, which the format defines in FP32, as `dtype`."""
+        scales = self._scales.view(torch.uint8)[rows].view(self._scales.dtype)
+        blocks = elements.decode_e2m1(elements.unpack(self._codes[rows]))
+        blocks = blocks.view(*scales.shape, elements.BLOCK)
+        blocks *= (scales.float() * self._tensor_scale)[..., None]
+        return blocks.flatten(1).to(dtype)
 
     def to(self, device: torch.device | str | int) -> NVFP4Tensor:
         if isinstance(device, torch.dtype):

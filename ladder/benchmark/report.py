@@ -39,24 +39,39 @@ def fill(record: Record, steps: Sequence[str], job: Job, after_row: Callable[[Ro
     """Add a row to `record` for each step. After an interruption, the rest are "not run"."""
     for step in steps:
         record.add_row(Row(step))
+    barred: dict[str, str] = {}
     for step in steps:
         try:
-            row, timed = _run_step(step, job)
+            row, timed, rival = _run_step(step, job, barred)
+            while rival and rival not in barred:  # The fault was not the step's, so it runs again.
+                barred[rival] = f"it {row.outcome} beside {step}: {row.cause}"
+                row, timed, rival = _run_step(step, job, barred)
         except KeyboardInterrupt:
             record.add_row(Row(step, "interrupted"))
             raise
         if timed:
             beside = tuple(result for result in timed.results if result.kind == "baseline")
-            row, record.data = dataclasses.replace(row, baselines=beside), timed.data
+            row = dataclasses.replace(row, baselines=beside)
+            _take_over(record, timed)
         record.add_row(row, timed.results if timed else ())
         after_row(row)
 
 
-def _run_step(step: str, job: Job) -> tuple[Row, Record | None]:
+def _take_over(record: Record, timed: Record) -> None:
+    """All that a step's process found out, but for its results."""
+    record.data, record.gpu = timed.data, record.gpu | timed.gpu
+    record.protocol = timed.protocol | record.protocol
+    for dropped in timed.dropped:
+        record.drop(dropped)
+
+
+def _run_step(step: str, job: Job, barred: dict[str, str]) -> tuple[Row, Record | None, str]:
+    """The row, the process's record if it finished, and any baseline that kept it from that."""
     with tempfile.TemporaryDirectory(prefix="ladder-report-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
+        order = {"step": step, "shapes": job.shapes, "barred": barred}
         with (folder / LOG).open("wb") as log:
-            process = _start(step, job, folder, log.fileno())
+            process = _start(order, job, folder, log.fileno())
         try:
             overran = _wait(process, folder, job.time_limit)
         finally:
@@ -65,21 +80,21 @@ def _run_step(step: str, job: Job) -> tuple[Row, Record | None]:
         progress = Progress.read(folder)
         row = Row(step, progress.outcome, progress.cause, progress.verified, (*progress.warnings,))
         if progress.outcome == "timed":
-            return row, records.load_all(folder)[0]
-        if progress.outcome != "not run":
-            return row, None
-        if overran:
+            return row, records.load_all(folder)[0], ""
+        if progress.outcome == "not run" and overran:
             cause = f"it was stopped at the limit of {job.time_limit:g} s while {progress.stage}"
-            return dataclasses.replace(row, outcome="hung", cause=cause), None
-        cause = f"its process {_ending(process.returncode)} while {progress.stage}"
-        said = (folder / LOG).read_bytes()[progress.logged :].decode(errors="replace")
-        if last_words := said.strip().splitlines():
-            cause += f". It last said: {last_words[-1][:300]}"
-        return dataclasses.replace(row, outcome="crashed", cause=cause), None
+            row = dataclasses.replace(row, outcome="hung", cause=cause)
+        elif progress.outcome == "not run":
+            cause = f"its process {_ending(process.returncode)} while {progress.stage}"
+            said = (folder / LOG).read_bytes()[progress.logged :].decode(errors="replace")
+            if last_words := said.strip().splitlines():
+                cause += f". It last said: {last_words[-1][:300]}"
+            row = dataclasses.replace(row, outcome="crashed", cause=cause)
+        return row, None, progress.rival
 
 
-def _start(step: str, job: Job, folder: Path, log: int) -> subprocess.Popen[bytes]:
-    order = {"step": step, "shapes": job.shapes, "protocol": dataclasses.asdict(job.protocol)}
+def _start(order: dict[str, object], job: Job, folder: Path, log: int) -> subprocess.Popen[bytes]:
+    order = {**order, "protocol": dataclasses.asdict(job.protocol)}
     # Our own import path and no other, so that it finds this very package from any folder.
     return subprocess.Popen(
         [sys.executable, "-P", *_WORKER, str(folder), json.dumps(order)],

@@ -23,6 +23,7 @@ from common.nvfp4.cases import VerificationError
 from common.runtime import gpu as runtime
 from common.sizes import Shape
 from ladder import benchmark, catalog
+from ladder.benchmark.rivals import Watch
 
 LOG = "log"
 STARTING, WAITING = "starting", "waiting for the GPU"
@@ -42,6 +43,8 @@ class Progress:
     warnings: list[str] = field(default_factory=list)
     logged: int = 0
     """The bytes that the process had printed when this stage began."""
+    rival: str = ""
+    """The baseline that is being tried, and so is to blame if the process ends now."""
 
     @staticmethod
     def read(folder: Path) -> Progress:
@@ -63,7 +66,7 @@ def main(folder: Path, order: dict[str, Any]) -> None:
         _verify_and_time(folder, order, progress).save(folder)
     except Exception as error:
         cause = f"{type(error).__name__} while {progress.stage}: {str(error).strip()}"
-        progress.update(folder, outcome=_outcome(error, order["step"], progress), cause=cause)
+        progress.update(folder, outcome=_outcome(error), cause=cause)
     else:
         progress.update(folder, outcome="timed")
 
@@ -95,13 +98,13 @@ def _verify_and_time(folder: Path, order: dict[str, Any], progress: Progress) ->
             shapes,
             Protocol(**order["protocol"]),
             lambda record: begin("timing", shapes[shapes.index(record.shapes[-1]) + 1 :]),
+            watch=Watch(lambda name: progress.update(folder, rival=name), order.get("barred")),
         )
 
 
-def _outcome(error: Exception, step: str, progress: Progress) -> Outcome:
+def _outcome(error: Exception) -> Outcome:
     if isinstance(error, VerificationError | KernelFault):
-        # A benchmark checks the baselines too, and their faults are not the step's.
-        return "wrong" if not progress.verified or str(error).startswith(step) else "failed"
+        return "wrong"
     return "crashed" if re.search("CUDA error|CUDA_ERROR", str(error)) else "failed"
 
 

@@ -10,13 +10,12 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from common.bench import baselines
+from common.bench import baselines, memory, sides
 from common.bench.monitor import Monitor
-from common.bench.protocol import STANDARD, Arm, Protocol, Work, time_arms
+from common.bench.protocol import STANDARD, Arm, Protocol, time_arms
 from common.bench.records import Record, Result
 from common.bench.turns import gpu_turn
 from common.nvfp4.cases import gaussian_case
-from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import gpu as runtime
 from common.runtime.diagnosis import why_no_gpu
 from common.runtime.fingerprint import SOURCE_DIGEST
@@ -26,6 +25,8 @@ from common.runtime.toolchain import PINNED
 from common.sizes import Shape
 from common.version import VERSION
 from ladder import catalog, families
+from ladder.benchmark.rivals import Lineup, Watch
+from ladder.running.arms import step_arm as step_arm
 from ladder.running.verification import checked_shape
 from ladder.step import Step
 
@@ -47,10 +48,14 @@ def bench(
     shapes: Sequence[Shape] = DEFAULT_SHAPES,
     protocol: Protocol = STANDARD,
     after_shape: Callable[[Record], object] = lambda record: None,
+    *,
+    rivals: Sequence[Arm] = (),
+    watch: Watch | None = None,
 ) -> Record:
     """Verify and time `steps`, by default all that this GPU runs, and the GPU's baselines.
 
-    A shape that does not fit in the GPU's memory is skipped with a warning.
+    `rivals` are further arms to time beside them. A shape that does not fit in the GPU's memory is
+    skipped with a warning, and so is a baseline or a rival that fails or does not fit.
     """
     shapes = timeable(shapes)
     gpu = runtime.current_gpu()
@@ -71,15 +76,21 @@ def bench(
         family.check_shape(shape)
     if protocol.from_article:  # They are slow, and have one rival.
         arms = [arm for arm in arms if arm.kind == "baseline"][-1:]
-    arms = [*map(step_arm, steps), *arms]
+    arms = [*map(step_arm, steps), *rivals, *arms]
+    if len({arm.name for arm in arms}) < len(arms):
+        raise ValueError(f"two arms have one name, among {[arm.name for arm in arms]}")
 
     with gpu_turn(gpu):
         monitor, record = Monitor(gpu), new_record(gpu, protocol, tensor_scale)
         monitor.warn_if_busy()
         if protocol.locked_clock:
             record.protocol["locked_mhz"] = monitor.locked_clock()
+        record.protocol["rival"] = [arm.name for arm in arms if arm.kind == "baseline"][-1]
+        if any(sides.PROBE.name in step.kernels for step in steps):
+            record.gpu |= _l2_split(gpu)
         for shape in shapes:
-            if results := _time_shape(arms, shape, protocol, gpu, tensor_scale):
+            lineup = Lineup(record, shape, watch or Watch())
+            if results := _time_shape(arms, lineup, protocol, gpu, tensor_scale):
                 record.results += results
                 after_shape(record)
     if not record.results:
@@ -95,26 +106,28 @@ def timeable(shapes: Sequence[Shape]) -> list[Shape]:
     return distinct
 
 
+def _l2_split(gpu: Gpu) -> dict[str, object]:
+    """What the steps that probe the L2 will go by. A process probes only once."""
+    found = sides.sides_of(gpu)
+    return {"l2_sides": [found.count(0), found.count(1)], "l2_fell_back": 1 not in found}
+
+
 def _time_shape(
-    arms: list[Arm], shape: Shape, protocol: Protocol, gpu: Gpu, tensor_scale: float | None
+    arms: list[Arm], lineup: Lineup, protocol: Protocol, gpu: Gpu, tensor_scale: float | None
 ) -> list[Result]:
+    shape = lineup.shape
     try:
+        arms = lineup.admit(arms, protocol, gpu)
         case = gaussian_case(*shape, _SEED, gpu.device, tensor_scale)
-        times, sets, launches = time_arms(arms, case, protocol, gpu.l2_bytes)
-    except torch.OutOfMemoryError:
-        name = "×".join(map(str, shape))
-        warnings.warn(f"{name} was skipped: it does not fit in {gpu.name}'s memory", stacklevel=3)
+        times, sets, launches = time_arms(arms, case, protocol, gpu.l2_bytes, lineup.guard)
+    except (memory.DoesNotFitError, torch.OutOfMemoryError) as error:
+        foreseen = isinstance(error, memory.DoesNotFitError)
+        cause = error if foreseen else f"{gpu.name} ran out of memory"
+        warnings.warn(f"{'×'.join(map(str, shape))} was skipped: {cause}", stacklevel=3)
         return []
     rounded = {name: tuple(round(time, 2) for time in rounds) for name, rounds in times.items()}
-    return [Result(arm.name, arm.kind, shape, rounded[arm.name], sets, launches) for arm in arms]
-
-
-def step_arm(step: Step) -> Arm:
-    def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
-        c = baselines.empty_product(a, b)
-        return lambda: step(a, b, out=c)
-
-    return Arm(step.name, "step", bind)
+    timed = [arm for arm in arms if arm.name in times]
+    return [Result(arm.name, arm.kind, shape, rounded[arm.name], sets, launches) for arm in timed]
 
 
 def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Record:

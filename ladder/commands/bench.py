@@ -70,6 +70,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
             bar.update()
 
         record = benchmark.bench(steps, shapes, method, keep)
+    output.summary(caveats=record.caveats)
     for result in record.results:
         output.result(**dataclasses.asdict(result))
     output.summary(f"{table(record)}\nThe record is {args.out / record.file_name}")

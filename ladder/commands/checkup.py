@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import platform
 import warnings
@@ -11,7 +12,7 @@ from typing import Literal
 
 import torch
 
-from common.bench import records
+from common.bench import baselines, cublas_releases, records
 from common.runtime import cache, diagnosis, toolchain
 from common.runtime import gpu as runtime
 from common.runtime.targets import SM90
@@ -51,7 +52,9 @@ def examine() -> Iterator[Finding]:
         yield _guarded("Variants", _variants, "broken")
     yield _guarded("Emulator", _emulator, "broken")
     yield _guarded("Jupyter", _jupyter, "broken")
-    yield _guarded("GPU", _gpu, "limited")
+    yield (gpu := _guarded("GPU", _gpu, "limited"))
+    if gpu.state == "ok":
+        yield _guarded("cuBLAS", _cublas, "limited")
     yield _guarded("Records", _records, "limited")
 
 
@@ -93,11 +96,18 @@ def _compiler() -> Finding:
         except BuildError:
             name = f"{package}=={version}" if version else package
             remedy = f"Run `pip install '{name.replace('dsl', 'dsl[cu13]')}'`"
-            return Finding("Compiler", "limited", f"{name} is not installed", remedy)
+            return Finding("Compiler", "limited", _shortfall(package, version), remedy)
     importlib.import_module("common.runtime.compiler")
     toolchain.assemble(_EMPTY_KERNEL, SM90)
     found = "CuTe DSL {} loads, and ptxas {} runs".format(*toolchain.PINNED.values())
     return Finding("Compiler", "ok", found)
+
+
+def _shortfall(package: str, wanted: str | None) -> str:
+    try:
+        return f"{package} is at {importlib.metadata.version(package)}, and we need {wanted}"
+    except importlib.metadata.PackageNotFoundError:
+        return f"{package} is not installed"
 
 
 def _cache(can_compile: bool) -> Finding:
@@ -162,6 +172,14 @@ def _gpu() -> Finding:
     driver = "its driver supports CUDA {}.{}".format(*runtime.driver_version())
     found = f"{gpu} runs steps {', '.join(names)}; {driver}"
     return Finding("GPU", "ok", found, str(diagnosis.torch_advice(machine) or ""))
+
+
+def _cublas() -> Finding:
+    gpu, version = runtime.current_gpu(), baselines.cublas_version()
+    assert gpu and gpu.target
+    if not (advice := cublas_releases.advice(version, gpu.target.name)):
+        return Finding("cuBLAS", "ok", f"{version} is the rival in benchmarks")
+    return Finding("cuBLAS", "limited", advice[0], "\n".join(advice[1:]))
 
 
 def _records() -> Finding:

@@ -6,12 +6,11 @@ import argparse
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
-from common.bench import protocol, records
+from common.bench import cublas_releases, protocol, records
 from common.bench.records import Record, Row
 from common.runtime import diagnosis
 from common.runtime import gpu as runtime
@@ -61,7 +60,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
     steps = named or catalog.steps_for(gpu)
     if not gpu or not steps:
         raise UnsupportedGPUError(f"no step runs on {gpu}. `ladder list` shows what each needs")
-    shapes = _checked_shapes(args.shape or benchmark.DEFAULT_SHAPES, steps, gpu)
+    shapes = _checked_shapes(args.shape, steps, gpu)
     arguments.check_writable(args.out)
 
     job = report.Job(shapes, protocol.QUICK if args.quick else protocol.STANDARD, args.time_limit)
@@ -69,6 +68,9 @@ def run(args: argparse.Namespace, output: Output) -> int:
     output.summary(f"Verifying and timing {len(steps)} steps on {gpu}", gpu=record.gpu)
     if advice := diagnosis.torch_advice(diagnosis.inspect_machine()):
         output.warning(str(advice))
+    # At the start, when it is not too late to install another.
+    if concerns := cublas_releases.advice(record.versions["cublas"], record.gpu["target"]):
+        output.warning(". ".join(concerns))
     bar = tqdm(total=len(steps), desc="Reporting", unit="step", leave=False, disable=None)
 
     def keep(row: Row) -> None:
@@ -88,10 +90,10 @@ def run(args: argparse.Namespace, output: Output) -> int:
     return SUCCESS if outcomes == {"timed"} else CANNOT_RUN
 
 
-def _checked_shapes(shapes: Sequence[Shape], steps: list[Step], gpu: runtime.Gpu) -> list[Shape]:
+def _checked_shapes(asked: list[Shape] | None, steps: list[Step], gpu: runtime.Gpu) -> list[Shape]:
     """Refuse now what every step's process would refuse."""
     (family,) = {families.of(step.target_on(gpu)) for step in steps}
-    distinct = benchmark.timeable(shapes)
+    distinct = benchmark.timeable(asked or [*benchmark.DEFAULT_SHAPES, *family.thin_shapes])
     for shape in distinct:
         family.check_shape(shape)
     return distinct

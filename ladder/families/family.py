@@ -40,6 +40,8 @@ class Family:
     """That of a benchmark's operands, or None to fit one to the data."""
     check_shape: Callable[[Shape], None] = check_for_cublaslt
     """Raises for a shape that the baselines cannot run."""
+    thin_shapes: tuple[Shape, ...] = ()
+    """A report adds these to its cubes, if the ladder has steps that are made for few rows."""
 
     figure: Callable[[Step], Picture] | None = None
     """A step's throughput, for when nobody has measured it."""

@@ -44,4 +44,5 @@ HOPPER = Family(
     baselines=lambda: baselines.hopper_arms(expand),
     tensor_scale=None,
     check_shape=lambda shape: None,
+    thin_shapes=((16, 8192, 8192), (128, 8192, 8192)),
 )

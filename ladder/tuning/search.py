@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 
-from common.bench.baselines import empty_product
-from common.bench.protocol import QUICK, STANDARD, Arm, Work, time_arms
+from common.bench import memory
+from common.bench.protocol import QUICK, STANDARD, time_arms
 from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError, gaussian_case
-from common.nvfp4.tensor import NVFP4Tensor
 from common.progress import progress_bar
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.toolchain import BuildError
 from common.sizes import Shape
 from ladder.running import plans
+from ladder.running.arms import step_arm
 from ladder.running.verification import checked_shape
 from ladder.step import Step
 from ladder.tuning import winners
@@ -109,7 +108,17 @@ def tune(
         best = _verified(step, winner.setting)
         return Tuning(best, shape, winner.setting, "remembered", why, winner.microseconds)
     with gpu_turn(gpu):
-        return _Search(step, shape, gpu, rounds, trusted=space is None).run()
+        try:
+            memory.check_fits([step_arm(step)] * (_FINALISTS + 1), shape, STANDARD, gpu)
+            return _Search(step, shape, gpu, rounds, trusted=space is None).run()
+        except memory.DoesNotFitError as error:
+            cause = str(error)
+        except torch.OutOfMemoryError:
+            cause = f"{gpu.name} ran out of memory"
+    raise memory.DoesNotFitError(
+        f"{step.name} cannot be tuned at {'×'.join(map(str, shape))}: {cause}. Use a smaller "
+        "shape, or stop what else is using the GPU"
+    )
 
 
 def _verified(step: Step, setting: Setting) -> Step:
@@ -178,6 +187,8 @@ class _Search:
             self._trials[key] = Trial(setting, None, f"it cannot be built or launched: {error}")
         except (VerificationError, KernelFault) as error:
             self._trials[key] = Trial(setting, None, f"it is wrong: {error}")
+        except torch.OutOfMemoryError:
+            self._trials[key] = Trial(setting, None, "it ran out of memory")
 
     def _measure(self, setting: Setting) -> Trial:
         step = self._configure(setting)
@@ -189,13 +200,7 @@ class _Search:
 
     def _time(self, settings: list[Setting], final: bool = False) -> list[float]:
         """Each one's median. The very launches that are timed are checked first."""
-        # The arms share their outputs, so that the final needs no more memory than a trial.
-        output = functools.cache(empty_product)
-
-        def bind(step: Step, a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
-            return functools.partial(step, a, b, out=output(a, b))
-
         steps = map(self._configure, settings)
-        arms = [Arm(str(i), "step", functools.partial(bind, step)) for i, step in enumerate(steps)]
+        arms = [replace(step_arm(step), name=str(i)) for i, step in enumerate(steps)]
         timings = time_arms(arms, self._case, STANDARD if final else QUICK, self._gpu.l2_bytes)
         return [statistics.median(timings.microseconds[arm.name]) for arm in arms]
