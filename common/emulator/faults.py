@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from common.messages import without_traceback
-from common.paths import ROOT
+from common.places import Place
 
 Kind = Literal[
     "deadlock",
@@ -50,14 +49,11 @@ class Site:
 
     @property
     def place(self) -> str:
-        return f"{self.file}:{self.line}" if self.file else f"PTX line {self.ptx_line}"
+        return Place(self.file, self.line).name if self.file else f"PTX line {self.ptx_line}"
 
     @property
     def source(self) -> str:
-        if not self.file:
-            return ""
-        text = linecache.getline(str(ROOT / self.file), self.line)
-        return (text or linecache.getline(self.file, self.line)).strip()
+        return Place(self.file, self.line).source if self.file else ""
 
 
 class Party(NamedTuple):

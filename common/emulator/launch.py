@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import threadpoolctl
 import torch
-from tqdm import tqdm
 
 from common.emulator import tensor_maps
 from common.emulator.config import Config
@@ -20,6 +19,7 @@ from common.emulator.machine import PROGRESS_EVERY, Machine
 from common.emulator.memory import GlobalMemory, Region, region_of
 from common.emulator.observer import Names, Observer
 from common.emulator.program import Program, load
+from common.progress import progress_bar
 from common.runtime.launch import Argument
 from common.runtime.tensor_map import TensorMap
 
@@ -103,7 +103,7 @@ def emulate(
     variables = program.layout.module_variables()
     memory = GlobalMemory([*regions, *variables.values()])
     symbols = {name: region.start for name, region in variables.items()}
-    bar = tqdm(desc="Emulating", unit=" instructions", unit_scale=True, delay=5, leave=False)
+    bar = progress_bar(desc="Emulating", unit=" instructions", unit_scale=True, delay=5)
     progress = progress or (lambda counters: bar.update(PROGRESS_EVERY))
     # The products are small, and a second BLAS thread would spend its time being woken.
     with bar, _thread_pools().limit(limits=1, user_api="blas"):

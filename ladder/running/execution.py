@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
-from tqdm import tqdm
 
 from common.device.shared import SharedPlan
 from common.emulator import Counters, emulate
 from common.emulator.observer import Names, Observer
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.nvfp4.validation import describe
+from common.progress import progress_bar
 from common.runtime import gpu
 from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, count_tiles
@@ -127,8 +127,8 @@ def _emulate(
     macs = _padded_macs(step, (problem.m, problem.n, problem.k))
     counters = Counters()
     bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(
-        desc=f"Emulating {step.name}", total=macs, delay=5, leave=False, bar_format=bar_format
+    with progress_bar(
+        desc=f"Emulating {step.name}", total=macs, delay=5, bar_format=bar_format
     ) as bar:
         for launch in _plan(step, problem):
             kernel = step.kernels[launch.kernel]
