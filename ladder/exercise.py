@@ -62,6 +62,14 @@ def executed(counters: Counters, *opcodes: str) -> dict[Site, int]:
     return {site: count for site, count in runs if count and site.opcode.startswith(opcodes)}
 
 
+def words(returned: Any, count: int) -> list[Any]:
+    """What the learner's device function returned, which must be `count` 32-bit words."""
+    if not isinstance(returned, list | tuple) or len(returned) != count:
+        got = len(returned) if isinstance(returned, list | tuple) else type(returned).__name__
+        raise NotYetError(f"Return a list of {count} words. Yours returns: {got}.")
+    return list(returned)
+
+
 def line_of(site: Site) -> str:
     """To end a message with: the source of the instruction that it is about."""
     return f"\n    {site.place}: {site.source or site.opcode}"

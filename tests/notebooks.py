@@ -37,6 +37,10 @@ if __name__ == "__main__":
         notebook = execute(read(source), committed_path(source).parent)
         for cell in notebook.cells:
             if "outputs" in cell:  # Progress bars mean nothing once they have finished.
-                cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+                cell.outputs = [
+                    out
+                    for out in cell.outputs
+                    if out.get("name") != "stderr" and out.get("data", 1)
+                ]
         nbformat.write(notebook, committed_path(source))
         print(f"Wrote {committed_path(source).name}")

@@ -79,7 +79,7 @@ def _places(error: Exception) -> list[Place]:
 
 def _complaint(error: Any) -> str:
     if log := getattr(error, "ptxas_error", ""):
-        faults = dict.fromkeys(re.findall(r"error\s*: (.*)", log))
+        faults = dict.fromkeys(re.findall(r"line \d+; (?:error|fatal)\s*: (.*)", log))
         return f"ptxas refused an instruction: {'; '.join(faults) or log}"
     if advice := _ADVICE.get(getattr(error, "code", "")):
         return advice

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from common.device import dsl
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step01 import STEP
 from ladder.testing import tcgen05_main_loop
 
@@ -11,7 +11,7 @@ from ladder.testing import tcgen05_main_loop
 @checker
 def check(one_lane: Callable[[], dsl.Boolean]) -> str:
     step = STEP.but(one_lane=one_lane)
-    step.count(256, 512, 384, sm_count=2, races=True, strict=True)
+    run(step, 256, 512, 384, sm_count=2, races=True, strict=True)
     if "%laneid" in step.ptx:
         raise NotYetError("The result is right, but the PTX reads %laneid. Do without it.")
     loop = tcgen05_main_loop(step.sass, mmas=2)

@@ -11,7 +11,7 @@ from common.device.accumulator_rows import read as read
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step00.geometry import Geometry
 from ladder.step00.roles import Roles
 from ladder.step03 import STEP
@@ -37,7 +37,7 @@ def write(
 @checker
 def check(drain: Callable[[Cta[Roles], Tile, dsl.Int32, Cursor, dsl.Float32], None]) -> str:
     step = STEP.but(drain=drain)
-    step.count(256, 768, 768, sm_count=2, races=True, strict=True)
+    run(step, 256, 768, 768, sm_count=2, races=True, strict=True)
     # Each parity's code reads some columns, releases, and reads the rest of its 256.
     *stretches, _ = step.ptx.split("mbarrier.arrive.shared::cluster")
     early = [sum(map(int, re.findall(r"32x32b\.x(\d+)", text))) for text in stretches]

@@ -1,6 +1,7 @@
 """The exercise of notebook 08: a tail that is exact and still slower."""
 
-from ladder.exercise import NotYetError, checker
+from common.sizes import round_up
+from ladder.exercise import NotYetError, checker, run
 from ladder.step07.plan import WholeMmas
 from ladder.step08 import STEP
 
@@ -10,8 +11,14 @@ _SHAPE = (256, 256, 768 + 512)
 @checker
 def check(plan: WholeMmas) -> str:
     step = STEP.but(k_extent=plan)
-    step.count(256, 768, 208, sm_count=2, races=True, strict=True)
-    counters, folded = step.count(*_SHAPE, races=True), STEP.count(*_SHAPE)
+    for k in (208, 784):
+        walked = run(step, 256, 512, k, sm_count=2, races=True, strict=True)["mma_k"] // 2
+        if walked != round_up(k, 64):
+            raise NotYetError(
+                f"The result is right, but at K={k} the MMAs cover {walked}. Rounding up to 64 "
+                f"would make that {round_up(k, 64)}."
+            )
+    counters, folded = run(step, *_SHAPE, races=True), STEP.count(*_SHAPE)
     found = (counters["mma_instructions"], counters["mma_k"])
     if found != (8 + 8, _SHAPE[2]):
         raise NotYetError(

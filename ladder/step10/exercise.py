@@ -7,7 +7,7 @@ from collections.abc import Callable
 from common.device import dsl
 from common.device.cta import Cta
 from common.device.mma import Fragment
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run, words
 from ladder.step10 import STEP, fragments, sass
 from ladder.step10.geometry import Geometry, corner
 from ladder.step10.roles import Fragments, Roles
@@ -20,16 +20,17 @@ def check(a_codes: Callable[[Geometry, dsl.Int32, dsl.Int32, int], list[dsl.Int3
     def read(cta: Cta[Roles], warp: dsl.Int32, slot: dsl.Int32, k: int) -> Fragments:
         geometry, (first_row, first_column), a = cta.roles.geometry, corner(warp), []
         for row in fragments.band_rows(geometry, first_row):
-            if len(codes := a_codes(geometry, cta.shared.a[slot], row, k)) != 4:
-                raise NotYetError(f"Return four words, not {len(codes)}.")
+            codes = words(a_codes(geometry, cta.shared.a[slot], row, k), 4)
             a.append(Fragment(codes, fragments.a_scales(cta, slot, row, k)))
         return Fragments(a, fragments.b_fragments(cta, slot, first_column, k))
 
     step = STEP.but(read=read)
-    passes = step.count(*_SHAPE, races=True)["shared_wavefronts"]
+    passes = run(step, *_SHAPE, races=True)["shared_wavefronts"]
     before, after = sass.main_loop(STEP.sass), sass.main_loop(step.sass)
-    if sass.total(after, "LDSM") >= sass.total(before, "LDSM"):
-        raise NotYetError("The result is right, but A's codes still come through ldmatrix.")
+    tile = STEP.roles.geometry
+    for_b = sass.total(before, "LDSM") * tile.stripes // (tile.stripes + tile.bands)
+    if sass.total(after, "LDSM") > for_b:
+        raise NotYetError("The result is right, but some of A's codes still come through ldmatrix.")
     return (
         f"The result is right. A stage takes {sass.total(after, 'LDS')} loads where it took "
         f"{sass.total(before, 'LDS')}, and shared memory makes "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Integral
 
 from ladder.exercise import NotYetError, checker
 from ladder.step11.schedule import Strips
@@ -23,9 +24,9 @@ def _rows_read(width: int, sm_count: int, tile_m: int, tile_n: int) -> int:
 def check(width: Callable[[int, int, int], int]) -> str:
     for tile in _TILES:
         for gpu, sm_count in _GPUS.items():
-            if not isinstance(chosen := width(sm_count, *tile), int):
+            if not isinstance(chosen := width(sm_count, *tile), Integral):
                 raise NotYetError(f"Return a whole number of tiles, not {chosen!r}.")
-            rows = _rows_read(chosen, sm_count, *tile)
+            rows = _rows_read(int(chosen), sm_count, *tile)
             fewest = min(_rows_read(other, sm_count, *tile) for other in range(1, sm_count))
             if rows > _TOLERANCE * fewest:
                 raise NotYetError(

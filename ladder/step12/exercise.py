@@ -1,18 +1,19 @@
 """The exercise of notebook 12: one barrier for each box."""
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step10.store import Store
 from ladder.step12 import STEP
 from ladder.step12.waits import times_passed
 
 _TILES, _BOXES, _WARPS = 3, 4, 8
+_SPELLINGS = ("bar.sync", "bar.cta.sync", "barrier.sync", "barrier.cta.sync")
 
 
 @checker
 def check(store: Store) -> str:
     step = STEP.but(store=store)
-    counters = step.count(128, 128 * _TILES, 128, sm_count=1, races=True, strict=True)
-    barriers = times_passed(counters, step.ptx, "bar.sync") // _WARPS
+    counters = run(step, 128, 128 * _TILES, 128, sm_count=1, races=True, strict=True)
+    barriers = sum(times_passed(counters, step.ptx, name) for name in _SPELLINGS) // _WARPS
     if barriers > _TILES * _BOXES + 1:
         raise NotYetError(
             f"The result is right, but a warp meets {barriers} barriers for {_TILES * _BOXES} "

@@ -1,7 +1,7 @@
 """The exercise of notebook 13: one helper warp for both loads and stores."""
 
 from common.emulator import KernelFault
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step10.roles import Helper
 from ladder.step12.waits import gaps_between_tiles
 from ladder.step13 import STEP
@@ -13,7 +13,7 @@ _SHAPE = (128, 128 * _TILES, 640)
 @checker
 def check(helper: Helper) -> str:
     try:
-        merged = STEP.but(helpers=(helper,)).count(*_SHAPE, sm_count=1, races=True, trace=True)
+        merged = run(STEP.but(helpers=(helper,)), *_SHAPE, sm_count=1, races=True, trace=True)
     except KernelFault as fault:
         if fault.kind == "deadlock" and "barrier 1" in str(fault):
             raise NotYetError(
@@ -22,7 +22,7 @@ def check(helper: Helper) -> str:
             ) from None
         raise
     apart = STEP.count(*_SHAPE, sm_count=1, trace=True)
-    one, two = (sum(gaps_between_tiles(run.trace, _TILES)) for run in (merged, apart))
+    one, two = (sum(gaps_between_tiles(each.trace, _TILES)) for each in (merged, apart))
     return (
         f"The result is right. Between tiles the tensor cores idle for {one:,.0f} modelled cycles "
         f"with one helper, and for {two:,.0f} with two."

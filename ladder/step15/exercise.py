@@ -1,6 +1,6 @@
 """The exercise of notebook 15: fit a tile of 256 rows."""
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step10.geometry import Geometry
 from ladder.step15 import STEP
 
@@ -19,7 +19,8 @@ def check(geometry: Geometry) -> str:
         raise NotYetError(f"That takes {needed:,} bytes of shared memory, and {limit:,} fit.")
     if spilled := step.build().spill_bytes:
         raise NotYetError(f"{geometry.mma_registers} registers are too few: {spilled} bytes spill.")
-    ours, before = (each.count(768, 128, 256) for each in (step, STEP))
+    shape = (768, 128, 256)  # On one SM, so that the rings wrap.
+    ours, before = run(step, *shape, sm_count=1, races=True), STEP.count(*shape)
     return (
         f"It is right, in {needed:,} bytes and {geometry.mma_registers} registers. For the same "
         f"product, TMA loads {1 - ours['tma_load_bytes'] / before['tma_load_bytes']:.0%} less, and "

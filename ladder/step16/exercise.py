@@ -12,12 +12,15 @@ def check(choices: Round) -> str:
     field = candidates(STEP, choices)
     if len(field) > _MOST_SETTINGS:
         raise NotYetError(f"That is {len(field)} settings, and you may have {_MOST_SETTINGS}.")
-    for candidate in field:
-        values = {**knobs(STEP), **candidate.setting}
-        if candidate.step and values["geometry.stage_k"] == 256 and values["geometry.stages"] > 1:
-            candidate.step.verify(200, 130, 784, on="emulator")
-            return f"{describe(candidate.setting)} fits, and is right. A GPU could now judge it."
-    reasons = [f"{describe(c.setting)}: {c.dropped}" for c in field if c.dropped]
+    reasons = []
+    for setting, step, dropped in field:
+        values = {**knobs(STEP), **setting}
+        if values["geometry.stage_k"] != 256 or values["geometry.stages"] < 2:
+            continue
+        if step and not (spilled := step.build().spill_bytes):
+            step.verify(200, 130, 784, on="emulator")
+            return f"{describe(setting)} fits, and is right. A GPU could now judge it."
+        reasons.append(f"{describe(setting)}: {dropped or f'{spilled} bytes spill'}")
     raise NotYetError(
         "No setting with two or more stages of 256 is left to time. " + "; ".join(reasons[:2])
     )

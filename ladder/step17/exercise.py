@@ -1,6 +1,6 @@
 """The exercise of notebook 17: claim the next tile before loading this one."""
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step10.roles import Helper
 from ladder.step13.store import run_store_warp
 from ladder.step17 import STEP
@@ -12,11 +12,15 @@ _SEEDS = range(3)
 def check(loader: Helper) -> str:
     step = STEP.but(helpers=(loader, run_store_warp))
     for seed in _SEEDS:
-        trace = step.count(192, 512, 128, sm_count=2, races=True, trace=True, seed=seed).trace
-        asks, loads = (
-            min(span.start for span in trace if span.cta == 0 and span.unit == unit)
-            for unit in ("launch control", "TMA")
-        )
-        if asks > loads:
-            raise NotYetError("The result is right, but the first request follows the first load.")
-    return f"The request now leads the loads, and {len(_SEEDS)} orders of answers all come right."
+        trace = run(step, 192, 512, 128, sm_count=2, races=True, trace=True, seed=seed).trace
+        own = [span for span in trace if span.cta == 0]
+        asks = sorted(span.start for span in own if span.unit == "launch control")
+        loads = sorted(s.start for s in own if s.unit == "TMA" and "mbarrier" in s.site.opcode)
+        first_loads = loads[:: len(loads) // len(asks)]
+        for turn, (ask, load) in enumerate(zip(asks, first_loads, strict=True), 1):
+            if ask > load:
+                raise NotYetError(
+                    f"The result is right, but in a CTA's tile number {turn} the request follows "
+                    "the first load."
+                )
+    return f"Each request now leads its loads, and {len(_SEEDS)} orders of answers all come right."

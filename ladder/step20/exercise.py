@@ -13,7 +13,7 @@ from common.nvfp4 import elements
 from common.runtime import cache
 from common.runtime.launch import Kernel, Parameter
 from common.runtime.targets import SM90
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, words
 
 _WORDS = 256
 _PAIR_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]
@@ -21,9 +21,7 @@ _PAIR_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]
 
 def _decode_words(decode: Callable[[dsl.Int32], list[dsl.Int32]], args: Any) -> None:
     index = dsl.Int64(thread.index())
-    pairs = decode(memory.load_global(args.codes + 4 * index))
-    if len(pairs) != 4:
-        raise NotYetError(f"Return four pairs, not {len(pairs)}.")
+    pairs = words(decode(memory.load_global(args.codes + 4 * index)), 4)
     memory.store_global_16_bytes(args.values + 16 * index, [dsl.Int32(pair) for pair in pairs])
 
 

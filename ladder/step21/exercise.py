@@ -2,9 +2,11 @@
 
 import itertools
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step21 import STEP
 from ladder.step21.schedule import Bands
+
+_CLUSTERS, _MOST_PANELS = 66, 24
 
 
 @checker
@@ -19,8 +21,14 @@ def check(schedule: Bands) -> str:
                     f"Of {rows}×{columns} tiles, turn {turn} is at {before} and the next jumps to "
                     f"{after}, whose panel of B has long left the L2."
                 )
+    wave = [schedule.place(turn, 32, 32) for turn in range(_CLUSTERS)]
+    if (panels := sum(len(set(side)) for side in zip(*wave, strict=True))) > _MOST_PANELS:
+        raise NotYetError(
+            f"No turn jumps, but the bands are gone: a wave of {_CLUSTERS} tiles reads {panels} "
+            f"panels of A and B, where a band needs at most {_MOST_PANELS}."
+        )
     tile = STEP.roles.geometry
-    STEP.but(schedule=schedule).count(schedule.height * tile.tile_m + 1, tile.tile_n + 1, 16)
+    run(STEP.but(schedule=schedule), schedule.height * tile.tile_m + 1, tile.tile_n + 1, 16)
     return (
         "No turn jumps, every tile is computed, and the compiled kernel is right across two bands."
     )

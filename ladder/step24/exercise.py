@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, executed, run
 from ladder.step24 import STEP
 
 _ROWS_LEFT, _WARPS = 87, 6
@@ -10,9 +10,12 @@ _ROWS_LEFT, _WARPS = 87, 6
 
 @checker
 def check(produce: Callable[..., None]) -> str:
-    counters = STEP.but(produce=produce).count(16, 256 + _ROWS_LEFT, 32, sm_count=2, races=True)
-    by_site = counters.by_site["instructions"].items()
-    claims = sum(count for site, count in by_site if site.opcode.startswith("atom"))
+    counters = run(STEP.but(produce=produce), 16, 256 + _ROWS_LEFT, 32, sm_count=2, races=True)
+    if not (claims := sum(executed(counters, "atom").values())):
+        raise NotYetError(
+            "The result is right, but no row is claimed. With rows that are dealt out in advance, "
+            "a loader may wait for a CTA that has no SM."
+        )
     # Each warp makes one last claim, to learn that nothing is left.
     if claims > (allowed := -(-_ROWS_LEFT // 4) + _WARPS):
         raise NotYetError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from common.sizes import ceil_div
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
 from ladder.step25 import STEP
 from ladder.tuning.space import resized
 
@@ -27,5 +27,5 @@ def check(choose: Callable[[int, int, int], int]) -> str:
                 + f"width {width} takes {_waves(*problem, width)} waves, which is {cost[width]} "
                 f"columns of MMAs. Width {best} needs {cost[best]}."
             )
-    resized(STEP, tile_n=width).count(*small[:2], 32, sm_count=2 * small[2])
+    run(resized(STEP, tile_n=width), *small[:2], 32, sm_count=2 * small[2])
     return f"Every choice is the cheapest, and the kernel is right at your width of {width}."

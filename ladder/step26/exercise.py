@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, executed, run
 from ladder.step import Step
 from ladder.step26 import STEP
 
 
 def _reads(step: Step) -> int:
-    by_site = step.count(16, 128, 256, sm_count=2).by_site["instructions"].items()
-    return sum(count for site, count in by_site if site.opcode.startswith("ld.shared::cluster"))
+    return sum(executed(run(step, 16, 128, 256, sm_count=2), "ld.shared::cluster").values())
 
 
 @checker
 def check(store: Callable[..., None]) -> str:
     step = STEP.but(store=store)
     for sm_count in (1, 4):  # No split, and a split in three.
-        step.verify(16, 100, 384, on="emulator", sm_count=sm_count, strict=True)
+        run(step, 16, 100, 384, sm_count=sm_count, races=True, strict=True)
     if (reads := _reads(step)) > (before := _reads(STEP)) // 2:
         raise NotYetError(
             f"The result is right, but a pair of CTAs still makes {reads} reads of partial sums. "

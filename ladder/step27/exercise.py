@@ -2,7 +2,8 @@
 
 from common.runtime.targets import SM90
 from common.sizes import ceil_div
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, run
+from ladder.step20.geometry import CONSUMER_WARPS
 from ladder.step27 import STEP
 from ladder.step27.geometry import StreamingGeometry
 
@@ -16,8 +17,10 @@ def check(geometry: StreamingGeometry) -> str:
         raise NotYetError(f"N = {_N} makes {ctas} CTAs, for {SM90.sm_count} SMs.")
     if (ring := geometry.stages * geometry.tile_m * geometry.code_row_bytes) < _IN_FLIGHT:
         raise NotYetError(f"The ring holds {ring:,} bytes of codes, and the step's {_IN_FLIGHT:,}.")
-    n, k = geometry.tile_m, 1024
-    rows = STEP.but(geometry=geometry).count(1, n, k, races=True)["mma_macs"] // (n * k)
+    # One CTA's share of that product, with a K that goes round the ring and on.
+    n, k = geometry.tile_m, (geometry.stages + CONSUMER_WARPS) * geometry.stage_k
+    step = STEP.but(geometry=geometry)
+    rows = run(step, 1, n, k, sm_count=1, races=True)["mma_macs"] // (n * k)
     if rows > 8:
         raise NotYetError(f"The result is right, but the MMAs cover {rows} rows, where 8 would do.")
     return f"{ctas} CTAs, {ring:,} bytes in each ring, the narrowest MMA, and the right result."
