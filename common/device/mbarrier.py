@@ -51,3 +51,37 @@ def arrive_for_warp(barrier: dsl.Int32, when: dsl.Boolean = True) -> None:
     """Arrive once, after every lane of the warp has come this far."""
     thread.sync_warp()
     arrive(barrier, when=(thread.lane() == 0) & when)
+
+
+def wait_asleep(barrier: dsl.Int32, parity: dsl.Int32, scope: str = "cta") -> None:
+    """As `wait`, but the thread may sleep for up to 10 ms at a time, and the phase's end wakes it.
+
+    With the `scope` "cluster" it then also sees what another CTA stored before it arrived.
+    """
+    order = "" if scope == "cta" else f".acquire.{scope}"
+    dsl.ptx(
+        f"""{{
+        .reg .pred ended;
+        RETRY:
+        mbarrier.try_wait.parity{order}.shared::cta.b64 ended, [$barrier], $parity, 10000000;
+        @!ended bra RETRY;
+        }}""",
+        barrier=barrier,
+        parity=parity,
+    )
+
+
+def signal_peer(barrier: dsl.Int32) -> None:
+    """Every thread arrives on another CTA's barrier. It publishes no stores, so needs no fence."""
+    dsl.ptx("mbarrier.arrive.release.cta.shared::cluster.b64 _, [$barrier];", barrier=barrier)
+
+
+def publish_word(word: dsl.Int32, places: list[tuple[dsl.Int32, dsl.Int32]]) -> None:
+    """Store `word` in several CTAs, then arrive in each. A place is an address and its barrier."""
+    for address, _ in places:
+        dsl.ptx("st.shared::cluster.b32 [$at], $word;", at=address, word=word)
+    dsl.ptx("fence.acq_rel.cluster;")  # One fence for all, where each releasing arrive costs one.
+    for _, barrier in places:
+        dsl.ptx(
+            "mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [$barrier];", barrier=barrier
+        )

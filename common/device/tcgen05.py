@@ -27,23 +27,23 @@ def operand_descriptor(address: dsl.Int32, offset: int = 0, *, swizzle: int = 12
     if swizzle not in _SWIZZLES:
         raise ValueError(f"an operand's swizzle is 32, 64 or 128 bytes, and not {swizzle}")
     mode = _DESCRIPTOR_VERSION | _SWIZZLES[swizzle]
-    return _at(offset, descriptor.matrix(address, 0, swizzle, mode))
+    return advanced(descriptor.matrix(address, 0, swizzle, mode), offset)
 
 
 def absolute_descriptor(address: dsl.Int32, offset: int, rest: dsl.Int32) -> dsl.Int64:
     """For K=96 alone: a row that runs off the end of its line goes on in the tile at `rest`."""
     mode = _DESCRIPTOR_VERSION | _SWIZZLE_128B | _ABSOLUTE
-    return _at(offset, descriptor.matrix(address, 0, 128, mode, leading=rest))
+    return advanced(descriptor.matrix(address, 0, 128, mode, leading=rest), offset)
 
 
 def scale_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:
     """One atom of scales: 32 rows of 16 bytes, with no swizzle."""
-    return _at(offset, descriptor.matrix(address, 0, 16, _DESCRIPTOR_VERSION))
+    return advanced(descriptor.matrix(address, 0, 16, _DESCRIPTOR_VERSION), offset)
 
 
-def _at(offset: int, tile: dsl.Int64) -> dsl.Int64:
+def advanced(tile: dsl.Int64, offset: int) -> dsl.Int64:
     """Blackwell adds to a whole descriptor in one instruction, where building one takes two."""
-    return tile + (offset >> 4)
+    return tile + (offset >> 4) if offset else tile
 
 
 def instruction_descriptor(m: int, n: int, k: int, first_scale_byte: int = 0) -> int:
@@ -63,6 +63,11 @@ def instruction_descriptor(m: int, n: int, k: int, first_scale_byte: int = 0) ->
         | first_scale_byte << 29  # of A
         | (k == 96) << 31
     )
+
+
+def scale_address(column: dsl.Int32, first_scale_byte: int) -> dsl.Int32:
+    """An MMA's operand for its scales. The top two bits repeat the descriptor's byte."""
+    return column | dsl.Int32(dsl.Uint32(first_scale_byte << 30)) if first_scale_byte else column
 
 
 def _group(ctas: int) -> str:
@@ -118,8 +123,11 @@ def mma(
     )
 
 
-def commit(barrier: dsl.Int32, *, cta_group: int = 2) -> None:
-    """Arrive on `barrier` in each CTA of the group, once this thread's copies and MMAs are done."""
+def commit(barrier: dsl.Int32, ctas: dsl.Int32 = BOTH_CTAS, *, cta_group: int = 2) -> None:
+    """Arrive on `barrier` once this thread's copies and MMAs so far are done.
+
+    A pair arrives in each of `ctas`, which is a mask of ranks in the cluster.
+    """
     instruction = f"tcgen05.commit.{_group(cta_group)}.mbarrier::arrive::one.shared::cluster"
     if cta_group == 1:
         dsl.ptx(f"{instruction}.b64 [$barrier];", barrier=barrier)
@@ -127,7 +135,7 @@ def commit(barrier: dsl.Int32, *, cta_group: int = 2) -> None:
         dsl.ptx(
             f"{instruction}.multicast::cluster.b64 [$barrier], $ctas;",
             barrier=barrier,
-            ctas=dsl.Int16(BOTH_CTAS),
+            ctas=dsl.Int16(ctas),
         )
 
 

@@ -13,7 +13,7 @@ import torch
 from common.runtime import torch_private
 from common.runtime.launch import Argument, Kernel, Launch
 from common.runtime.targets import Target, UnsupportedGPUError, target_for
-from common.runtime.tensor_map import SWIZZLES, TensorMap
+from common.runtime.tensor_map import PROMOTIONS, SWIZZLES, TensorMap
 from common.runtime.toolchain import Build
 from common.sizes import round_up
 
@@ -210,7 +210,7 @@ def _encode(arg: Argument) -> bytes:
     if isinstance(arg, TensorMap):
         address, size = arg.tensor.data_ptr(), arg.tensor.itemsize
         return encode_tensor_map(
-            address, size, arg.extents, arg.strides, arg.box[::-1], arg.swizzle
+            address, size, arg.extents, arg.strides, arg.box[::-1], arg.swizzle, arg.promotion
         )
     if isinstance(arg, torch.Tensor):
         return arg.data_ptr().to_bytes(8, "little")
@@ -225,6 +225,7 @@ def encode_tensor_map(
     strides: tuple[int, ...],
     box: tuple[int, ...],
     swizzle: int,
+    promotion: int = 128,
 ) -> bytes:
     """The driver's 128 bytes. A plain copy only moves bits, so elements are typed by size."""
     cuda = driver()
@@ -239,7 +240,7 @@ def encode_tensor_map(
             [cuda.cuuint32_t(1)] * len(box),
             cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cuda.CUtensorMapSwizzle(SWIZZLES.index(swizzle)),
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cuda.CUtensorMapL2promotion(PROMOTIONS.index(promotion)),
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )

@@ -10,6 +10,7 @@ import torch
 from common.runtime.targets import TARGETS
 
 SWIZZLES = (0, 32, 64, 128)
+PROMOTIONS = (0, 64, 128, 256)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +20,17 @@ class TensorMap:
     `box` is in the tensor's own order of dimensions. Instructions, like the driver, list
     coordinates the other way round: the contiguous dimension first.
     `swizzle` is the width in bytes of the pattern in shared memory, or 0 for none.
+    `promotion` is the least that a miss in the L2 fetches from DRAM, in bytes, or 0 for no least.
     """
 
     tensor: torch.Tensor
     box: tuple[int, ...]
     swizzle: int = 0
+    promotion: int = 128
 
     def __post_init__(self) -> None:
+        if self.promotion not in PROMOTIONS:
+            raise ValueError(f"a promotion of {self.promotion} bytes is none of {PROMOTIONS}")
         if len(self.box) != self.tensor.ndim:
             raise ValueError(f"a box of {self.box} does not fit {self.tensor.ndim} dimensions")
         if self.tensor.ndim and self.tensor.shape[-1] > 1 and self.tensor.stride(-1) != 1:

@@ -7,13 +7,13 @@ from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
 from ladder.step00.accumulators import BAND
-from ladder.step00.geometry import LEADER
 from ladder.step00.output import place_in_c
+from ladder.step00.pair import PairCta
 from ladder.step00.roles import Roles
 
 
 @dsl.jit
-def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.Float32) -> None:
+def drain(cta: PairCta, tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.Float32) -> None:
     """Store the finished accumulator at `d`, and hand it back as soon as it has been read."""
     geometry, accumulators = cta.roles.geometry, cta.roles.accumulators
     row = tile.row * geometry.tile_m + cta.rank * geometry.a_rows + thread.index()
@@ -32,10 +32,10 @@ def drain(cta: Cta[Roles], tile: Tile, d: dsl.Int32, cursor: Cursor, scale: dsl.
         thread.sync_warp()  # The next load needs every lane, whichever of them stored.
 
 
-def release(cta: Cta[Roles], cursor: Cursor) -> None:
+def release(cta: PairCta, cursor: Cursor) -> None:
     """Let the next tile's MMAs begin."""
     tcgen05.fence_before_signal()
-    free = memory.in_cta(cta.rings.accumulator.free(cursor), LEADER)
+    free = cta.in_leader(cta.rings.accumulator.free(cursor))
     mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
 
 

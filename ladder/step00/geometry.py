@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from common.device import dsl, tcgen05
+from common.device import dsl, tcgen05, thread
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_ROWS
 from common.runtime.operands import ATOM_K
@@ -95,6 +95,7 @@ class Geometry(dsl.Fixed):
                 "operands": Barriers(self.operand_stages),
                 "scales": Barriers(self.scale_stages),
                 "accumulator": Barriers(1, free_arrivals=PAIR * EPILOGUE_WARPS),
+                "exit": Barriers(1, ready_arrivals=thread.WARP),
             },
             buffers={
                 "tmem_address": Buffer(4, align=16),

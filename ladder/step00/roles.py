@@ -18,8 +18,9 @@ from common.sizes import Shape
 from ladder import roles
 from ladder.step00.accumulators import OneAccumulator
 from ladder.step00.geometry import LINE_BYTES, PAIR, WARPS, Geometry
+from ladder.step00.pair import PairCta
 
-Loader: TypeAlias = "Callable[[Cta[Roles], Tile, Cursor], Cursor]"
+Loader: TypeAlias = "Callable[[PairCta, Tile, Cursor], Cursor]"
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class Roles(roles.Roles):
     k_extent: Callable[[Geometry, dsl.Int32], dsl.Int32]
     load_operands: Loader
     load_scales: Loader
-    multiply: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, Cursor, Cursor], tuple[Cursor, Cursor]]
+    multiply: Callable[..., tuple[Cursor, Cursor]]
     accumulators: OneAccumulator
-    drain: Callable[[Cta[Roles], Tile, dsl.Int32, Cursor, dsl.Float32], None]
+    drain: Callable[[PairCta, Tile, dsl.Int32, Cursor, dsl.Float32], None]
     store: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, list[dsl.Int32]], None]
     schedule: Schedule
     exact_threads: bool
@@ -72,11 +73,15 @@ class Roles(roles.Roles):
 
     def plan(self, problem: Problem) -> list[Launch]:
         geometry = self.geometry
-        args = {
+        maps = {
             "a": code_map(problem.a, geometry.a_rows, geometry.operand_k, swizzle=LINE_BYTES),
             "b": code_map(problem.b, geometry.b_rows, geometry.operand_k, swizzle=LINE_BYTES),
             "a_scales": scale_map(problem.a, geometry.a_rows, geometry.scale_k),
             "b_scales": scale_map(problem.b, geometry.b_rows, geometry.scale_k),
+        }
+        args = {
+            # As in the article's code, a miss in the L2 fetches no more than was asked for.
+            **{name: replace(tensor_map, promotion=0) for name, tensor_map in maps.items()},
             **problem.tensor_scales(),
             "c": problem.c,
             "m": problem.m,

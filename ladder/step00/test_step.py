@@ -3,8 +3,13 @@
 import re
 
 import pytest
+import torch
 
+import ladder
 from common.device import tcgen05
+from common.emulator.instructions import tcgen05_mma
+from common.nvfp4.cases import exact_case
+from common.runtime.operands import Problem
 from ladder.step00 import STEP
 from ladder.testing import count_sass
 
@@ -23,6 +28,41 @@ def test_instruction_descriptors_are_those_of_nvidias_k96_kernel():
     words = re.findall(r"tcgen05\.mma\S*\.block16 .*?(0x[0-9a-f]{8})", STEP.ptx)
     assert words == ["0x90400480", "0xd04004a0"]
     assert tcgen05.instruction_descriptor(256, 256, 64, 0) == 0x10400480
+
+
+def test_every_k96_mma_has_the_form_that_the_articles_kernel_runs(monkeypatch):
+    seen, chunks, column = [], tcgen05_mma._chunks, tcgen05_mma._column
+    monkeypatch.setattr(tcgen05_mma, "_chunks", lambda *a: (seen.append(a), chunks(*a))[1])
+    addresses = []
+    monkeypatch.setattr(tcgen05_mma, "_column", lambda at: (addresses.append(at), column(at))[1])
+    STEP.count(256, 256, 192)
+    assert {word >> 32 for word, _, row_bytes in seen if row_bytes == 48} == {0x40104040}
+    # The accumulator and both scales, of the MMA that starts on an atom and of the one in mid-atom.
+    assert [address >> 30 for address in addresses[-6:]] == [0, 0, 0, 0, 2, 2]
+
+
+def test_waits_sleep_and_tensor_maps_promote_nothing():
+    assert STEP.ptx.count("try_wait") == len(re.findall(r"try_wait.*?, 10000000;", STEP.ptx))
+    case = exact_case(8, 8, 16)
+    (launch,) = STEP.roles.plan(Problem(case.a, case.b, torch.empty(8, 16), 2))
+    assert [launch.args[name].promotion for name in ("a", "b", "a_scales", "b_scales")] == [0] * 4
+
+
+def test_the_loaders_start_without_tmem():
+    slow = STEP.with_ptx(STEP.ptx.replace("tcgen05.alloc", "nanosleep.u32 9000; tcgen05.alloc"))
+    trace = slow.count(256, 256, 192, trace=True).trace
+    first = {
+        unit: min(s.start for s in trace if s.unit == unit) for unit in ("TMA", "tensor cores")
+    }
+    assert first["TMA"] < 2000 and first["tensor cores"] > 5000
+
+
+def test_a_main_loop_that_does_not_take_the_accumulator_is_made_to_wait_for_it():
+    def multiply(cta, d, scale_tmem, operands, scales):
+        return STEP.roles.multiply(cta, d, scale_tmem, operands, scales)
+
+    counters = STEP.but(multiply=multiply).count(256, 512, 192, sm_count=2, races=True, strict=True)
+    assert counters["mma_instructions"] == 4
 
 
 def test_sass_has_two_pair_mmas_nine_scale_copies_and_one_multicast_load():
@@ -49,3 +89,11 @@ def test_the_next_tile_waits_until_the_only_accumulator_is_drained():
     ]
     first_tile_end, second_tile_start = mmas[1].end, mmas[2].start
     assert second_tile_start - first_tile_end > 4 * (mmas[0].end - mmas[0].start)
+    # Its first scales have been copied by then: they do not wait for the drain.
+    copies = [s for s in trace if s.cta == 0 and ".cp" in s.site.opcode and "cores" in s.unit]
+    assert copies[-1].end < (first_tile_end + second_tile_start) / 2
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_only_the_claim_of_a_route_fences_the_whole_gpu(number):
+    assert count_sass(ladder.load(number), "MEMBAR.ALL.GPU") == (number == 9)

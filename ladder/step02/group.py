@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from common.device import dsl, tcgen05
-from common.device.cta import Cta
-from common.device.ring import Cursor, Ring
-from common.runtime.operands import ATOM_K
-from ladder.step00.main_loop import copy_atom, issue_mma, scale_columns
-from ladder.step00.roles import Roles
+from common.device.pair_ring import PairRing
+from common.device.ring import Cursor
+from common.sizes import round_up
+from ladder.step00.main_loop import copy_scales, describe_operands, issue_mma, wait_for_accumulator
+from ladder.step00.pair import PairCta
 
 
 class Mma(NamedTuple):
@@ -35,7 +35,7 @@ def even_mmas(length: int, mma_k: int, scale_k: int) -> list[Mma]:
 class Stages(dsl.Fixed):
     """A ring, addressed by K."""
 
-    ring: Ring
+    ring: PairRing
     first: Cursor
     stage_k: int
 
@@ -44,6 +44,10 @@ class Stages(dsl.Fixed):
         for _ in range(k // self.stage_k):
             cursor = self.ring.next(cursor)
         return cursor
+
+    def after(self, end: int) -> Cursor:
+        """Where the loader goes on, if this stretch stops at `end`."""
+        return self.at(round_up(end, self.stage_k))
 
     def wait_for(self, start: int, end: int) -> None:
         """Wait for each stage that begins in this stretch."""
@@ -56,43 +60,39 @@ class Stages(dsl.Fixed):
         """Free each stage that ends in this stretch, once the work issued so far is done."""
         for k in range(start, end):
             if (k + 1) % self.stage_k == 0:
-                tcgen05.commit(self.ring.free(self.at(k)))
+                tcgen05.commit(self.ring.free(self.at(k)), self.ring.producers)
 
 
 class Group(dsl.Fixed):
     def __init__(
         self,
-        cta: Cta[Roles],
+        cta: PairCta,
         d: dsl.Int32,
         scale_tmem: dsl.Int32,
         operands: Cursor,
         scales: Cursor,
         accumulate: dsl.Boolean,
+        accumulator: Cursor | None = None,
     ) -> None:
-        """Without `accumulate`, the group's first MMA overwrites the accumulator at `d`."""
+        """Without `accumulate`, the first MMA waits for the accumulator and overwrites it."""
         self.cta, self.d, self.scale_tmem, self.accumulate = cta, d, scale_tmem, accumulate
+        self.accumulator = accumulator
         self.operands = Stages(cta.rings.operands, operands, cta.roles.geometry.operand_k)
         self.scales = Stages(cta.rings.scales, scales, cta.roles.geometry.scale_k)
 
     def copy_scales(self, window: int) -> None:
         """Fill TMEM's columns of scales with those from `window` on."""
-        end = window + self.scales.stage_k
-        self.scales.wait_for(window, end)
-        for place, k in enumerate(range(window, end, ATOM_K)):
-            columns = scale_columns(self.cta, self.scale_tmem, place)
-            copy_atom(self.cta, self.scales.at(k).slot, k % self.scales.stage_k // ATOM_K, *columns)
+        self.scales.wait_for(window, window + self.scales.stage_k)
+        copy_scales(self.cta, self.scales.at(window).slot, self.scale_tmem)
 
     def multiply(self, mma: Mma) -> None:
         self.operands.wait_for(mma.start, mma.end)
+        if mma.start == 0:
+            wait_for_accumulator(self.cta, self.accumulator, needed=dsl.not_(self.accumulate))
         first, last = self.operands.at(mma.start).slot, self.operands.at(mma.end - 1).slot
-        byte, k = mma.start % self.operands.stage_k // 2, mma.end - mma.start
+        offset, k = mma.start % self.operands.stage_k, mma.end - mma.start
         # The slot after the ring's last is its first, so the rest of a row is at no fixed
         # distance: the descriptor gives its address. Where nothing is left over, that is unused.
-        a, b = (
-            tcgen05.absolute_descriptor(slots[first], byte, rest=slots[last])
-            if k == 96
-            else tcgen05.operand_descriptor(slots[first], byte)
-            for slots in (self.cta.shared.a, self.cta.shared.b)
-        )
+        a, b = describe_operands(self.cta, first, offset, k, rest=last)
         accumulate = mma.start > 0 or self.accumulate
         issue_mma(self.cta, self.d, a, b, self.scale_tmem, mma.start - mma.window, accumulate, k)

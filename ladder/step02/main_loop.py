@@ -3,46 +3,55 @@
 from __future__ import annotations
 
 from common.device import dsl
-from common.device.cta import Cta
 from common.device.ring import Cursor
-from ladder.step00.roles import Roles
-from ladder.step02.group import Group, even_mmas
+from common.sizes import round_up
+from ladder.step00.pair import PairCta
+from ladder.step02.group import Group, Mma, even_mmas
 
 
 def multiply_groups(
-    cta: Cta[Roles], d: dsl.Int32, scale_tmem: dsl.Int32, operands: Cursor, scales: Cursor
+    cta: PairCta,
+    d: dsl.Int32,
+    scale_tmem: dsl.Int32,
+    operands: Cursor,
+    scales: Cursor,
+    accumulator: Cursor | None = None,
 ) -> tuple[Cursor, Cursor]:
     extent = cta.roles.k_extent(cta.roles.geometry, cta.args.k)
-    return run_groups(cta, d, scale_tmem, operands, scales, extent)
+    return run_groups(cta, d, scale_tmem, operands, scales, extent, accumulator)
 
 
 @dsl.jit
 def run_groups(
-    cta: Cta[Roles],
+    cta: PairCta,
     d: dsl.Int32,
     scale_tmem: dsl.Int32,
     operands: Cursor,
     scales: Cursor,
     extent: dsl.Int32,
+    accumulator: Cursor | None = None,
 ) -> tuple[Cursor, Cursor]:
-    group_k = cta.roles.geometry.group_k
-    for k in range(0, extent, group_k):
-        group = Group(cta, d, scale_tmem, operands, scales, accumulate=k > 0)
-        issue_group(group)
-        operands, scales = group.operands.at(group_k), group.scales.at(group_k)
+    geometry = cta.roles.geometry
+    for k in range(0, extent, geometry.group_k):
+        operands, scales = issue_group(
+            Group(cta, d, scale_tmem, operands, scales, k > 0, accumulator),
+            even_mmas(geometry.group_k, geometry.mma_k, geometry.scale_k),
+        )
     return operands, scales
 
 
-def issue_group(group: Group) -> None:
+def issue_group(group: Group, mmas: list[Mma]) -> tuple[Cursor, Cursor]:
     """Wait for each stage as late as possible, and free it as soon as possible."""
-    geometry = group.cta.roles.geometry
     take_scales(group, 0)
-    for mma in even_mmas(geometry.group_k, geometry.mma_k, geometry.scale_k):
+    for mma, following in zip(mmas, [*mmas[1:], None], strict=True):
         group.multiply(mma)
         # The next scales go before the release, so that no commit stands between MMA and copy.
-        if mma.end % geometry.scale_k == 0 and mma.end < geometry.group_k:
-            take_scales(group, mma.end)
-        group.operands.release(mma.start, mma.end)
+        if following and following.window != mma.window:
+            take_scales(group, following.window)
+        # The last MMA frees its stage, even if it stops short of the end.
+        end = mma.end if following else round_up(mma.end, group.operands.stage_k)
+        group.operands.release(mma.start, end)
+    return group.operands.after(mmas[-1].end), group.scales.after(mmas[-1].end)
 
 
 def take_scales(group: Group, k: int) -> None:

@@ -1,65 +1,52 @@
-"""The loop over whole groups stays as it was. After it comes a tail, whose MMAs are optional."""
+"""The loop over whole groups stays as it was. After it, one branch chooses a compiled tail."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
-from common.device import dsl, tcgen05
-from common.device.cta import Cta
+from common.device import dsl
 from common.device.ring import Cursor
 from common.nvfp4.elements import BLOCK
 from ladder.step00.geometry import Geometry
-from ladder.step02.group import Group, Mma, Stages
-from ladder.step02.main_loop import run_groups
+from ladder.step00.pair import PairCta
+from ladder.step02.group import Group
+from ladder.step02.main_loop import issue_group, run_groups
 from ladder.step07.plan import WholeMmas
 
-GRAIN = 32
-"""The length of every tail is a multiple of this, since both sizes of MMA are."""
 
-
-@dsl.jit
 def multiply_with_tail(
-    cta: Cta[Any], d: dsl.Int32, scale_tmem: dsl.Int32, operands: Cursor, scales: Cursor
+    cta: PairCta,
+    d: dsl.Int32,
+    scale_tmem: dsl.Int32,
+    operands: Cursor,
+    scales: Cursor,
+    accumulator: Cursor | None = None,
 ) -> tuple[Cursor, Cursor]:
-    geometry, plan = cta.roles.geometry, cta.roles.k_extent
+    geometry = cta.roles.geometry
+    plan: Any = cta.roles.k_extent
     extent = plan(geometry, cta.args.k)
     tail_k = dsl.Int32(plan.tail_k(geometry, dsl.Uint32(extent)))  # Unsigned: a cheaper remainder.
-    operands, scales = run_groups(cta, d, scale_tmem, operands, scales, extent - tail_k)
-
-    tail = Group(cta, d, scale_tmem, operands, scales, accumulate=extent > tail_k)
-    optional = optional_mmas(geometry, plan)
-    for index in dsl.range_constexpr(len(optional)):
-        if optional[index][1] >> tail_k // GRAIN & 1:
-            issue_tail_mma(tail, optional[index][0])
-    return finish(tail.operands, tail_k), finish(tail.scales, tail_k)
+    operands, scales = run_groups(
+        cta, d, scale_tmem, operands, scales, extent - tail_k, accumulator
+    )
+    tail = Group(cta, d, scale_tmem, operands, scales, extent > tail_k, accumulator)
+    return issue_tail(tail, plan, tail_k)
 
 
-def optional_mmas(geometry: Geometry, plan: WholeMmas) -> list[tuple[Mma, int]]:
-    """Every MMA that some tail has, in order, with a bit set for each length of tail that does."""
-    lengths: dict[Mma, int] = defaultdict(int)
-    for k in range(BLOCK, 2 * geometry.group_k, BLOCK):
-        tail_k = plan.tail_k(geometry, plan(geometry, k))
-        for mma in plan.tail(geometry, tail_k):
-            lengths[mma] |= 1 << tail_k // GRAIN
-    return sorted(lengths.items())
-
-
-def issue_tail_mma(tail: Group, mma: Mma) -> None:
-    """An MMA does only its own waits and releases, because it may be the last."""
-    if mma.start == mma.window:
-        tail.copy_scales(mma.window)
-    tail.multiply(mma)
-    tail.operands.release(mma.start, mma.end)
-    tail.scales.release(mma.start, mma.end)
+def tail_lengths(geometry: Geometry, plan: WholeMmas) -> list[int]:
+    """Every length of tail that some K has."""
+    every_k = range(BLOCK, 2 * geometry.group_k, BLOCK)
+    return sorted({plan.tail_k(geometry, plan(geometry, k)) for k in every_k} - {0})
 
 
 @dsl.jit
-def finish(stages: Stages, tail_k: dsl.Int32) -> Cursor:
-    """Free the stage that the tail stopped in, and move past it, as its loader has done."""
-    cursor = stages.first
-    for k in range(0, tail_k, stages.stage_k):
-        if k + stages.stage_k > tail_k:
-            tcgen05.commit(stages.ring.free(cursor))
-        cursor = stages.ring.next(cursor)
-    return cursor
+def issue_tail(tail: Group, plan: WholeMmas, tail_k: dsl.Int32) -> tuple[Cursor, Cursor]:
+    """Each length of tail has code of its own, with no test inside it."""
+    geometry = tail.cta.roles.geometry
+    operands, scales = tail.operands.first, tail.scales.first
+    lengths = tail_lengths(geometry, plan)
+    for index in dsl.range_constexpr(len(lengths)):
+        length = lengths[index]
+        if tail_k == length:
+            operands, scales = issue_group(tail, plan.tail(geometry, length))
+    return operands, scales

@@ -2,17 +2,16 @@
 
 import pytest
 
+from ladder.step07.main_loop import tail_lengths
 from ladder.step08 import STEP
 
 GEOMETRY, PLAN = STEP.roles.geometry, STEP.roles.k_extent
 
 
 def least_extent(k):
-    """By search. A K=64 MMA must start on an atom of scales, and a K=96 on half of one."""
-    ends = {0}
-    for start in range(0, k, 32):
-        if start in ends:
-            ends |= {start + 96, start + 64} if start % 64 == 0 else {start + 96}
+    """By search. Long MMAs come first, and a short one must start on an atom of scales."""
+    ends = set(range(0, k + 96, 96))
+    ends |= {start + short for start in ends if start % 64 == 0 for short in (64, 128)}
     return min(end for end in ends if end >= k)
 
 
@@ -30,8 +29,14 @@ def test_no_legal_sequence_pads_less_and_none_has_fewer_mmas():
         assert (extent - tail_k) // 96 + len(PLAN.tail(GEOMETRY, tail_k)) == -(-k // 96)
 
 
-@pytest.mark.parametrize("k", [224, 800], ids=["scales of two stages", "and codes of two"])
-def test_a_last_mma_that_reaches_into_the_next_stage(k):
+def test_short_mmas_come_last_in_the_articles_eight_forms():
+    tails = [[b - a for a, b, _ in PLAN.tail(GEOMETRY, k)] for k in tail_lengths(GEOMETRY, PLAN)]
+    folded = [[96] * long + [64] * short for long in (0, 2, 4, 6) for short in (1, 2)]
+    assert [sizes for sizes in tails if 64 in sizes] == folded
+
+
+@pytest.mark.parametrize("k", [320, 832], ids=["into the next stage", "alone after a group"])
+def test_short_mmas_over_three_tiles(k):
     assert STEP.count(8, 520, k, sm_count=2, races=True, strict=True)["mma_k"] == 3 * k
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
-from common.sizes import ceil_div
+from common.bench.l2_model import NVFP4_BYTES
+from common.sizes import Shape, ceil_div
 
 Place: TypeAlias = tuple[int, int]
 """A tile's row and column."""
@@ -15,6 +16,8 @@ Routes: TypeAlias = list[list[Place]]
 """One for each cluster: those of side 0 of the L2, then those of side 1."""
 
 POCKET = 8
+TILE = 256
+"""The side of a GB300 tile, in values."""
 
 
 class Grid(NamedTuple):
@@ -79,6 +82,87 @@ def owned(grid: Grid) -> Routes:
 
 
 ORDERS: tuple[Order, ...] = (row_major, pockets, hilbert, owned)
+"""Ours, which we have measured on Hopper. Those of the article's code follow."""
+
+
+def plain(grid: Grid) -> Routes:
+    """Down each column in turn. The article's text calls this row-major."""
+    return deal_to_both_sides(_down_columns(grid.tiles), grid)
+
+
+def pockets_8x8(grid: Grid) -> Routes:
+    """Pockets of 8×8 tiles, which snake along N in bands of eight rows."""
+    return deal_to_both_sides(_snaking(grid.tiles, 8, 8), grid)
+
+
+def owned_plain(grid: Grid) -> Routes:
+    """Each side goes down its own part of each column in turn."""
+    return _own_rows(grid, _down_columns)
+
+
+def owned_pockets_8x8(grid: Grid) -> Routes:
+    """`pockets_8x8`, in which each side takes the tiles of its own rows. It won at 8192³."""
+    return _own_rows(grid, lambda pool: _snaking(pool, 8, 8))
+
+
+def owned_pockets_8x4(grid: Grid) -> Routes:
+    """The same, with pockets of eight rows and four columns."""
+    return _own_rows(grid, lambda pool: _snaking(pool, 8, 4))
+
+
+def owned_hilbert(grid: Grid) -> Routes:
+    """Each side follows a Hilbert curve of its own through its rows."""
+    return _own_rows(grid, _on_own_curve)
+
+
+ARTICLE_ORDERS: tuple[Order, ...] = (
+    plain,
+    pockets_8x8,
+    owned_plain,
+    owned_pockets_8x8,
+    owned_pockets_8x4,
+    owned_hilbert,
+)
+
+
+def for_shape(shape: Shape) -> Order:
+    """The choice that the article's code makes, from its author's measurements.
+
+    Reordering lost there with 99 MB of operands, which the L2 can hold, and won with 159 MB.
+    """
+    m, n, k = shape
+    fewer, more = sorted((ceil_div(m, TILE), ceil_div(n, TILE)))
+    if (m + n) * k * NVFP4_BYTES < 128 << 20:
+        return owned_pockets_8x8 if fewer == more == 32 else owned_plain
+    return owned_pockets_8x4 if fewer >= 48 and more <= 1.25 * fewer else owned_hilbert
+
+
+def _own_rows(grid: Grid, walk: Callable[[Sequence[Place]], list[Place]]) -> Routes:
+    """The first rows go to side 0 and the rest to side 1, to the tile, so they may share one."""
+    if 0 in grid.split:
+        return plain(grid)
+    tiles, boundary = grid.tiles, _share_of_first_side(grid, whole_rows=False)
+    first, second = grid.split
+    return deal(walk(tiles[:boundary]), first) + deal(walk(tiles[boundary:]), second)
+
+
+def _down_columns(tiles: Sequence[Place]) -> list[Place]:
+    return sorted(tiles, key=lambda tile: tile[::-1])
+
+
+def _snaking(tiles: Sequence[Place], height: int, width: int) -> list[Place]:
+    def position(tile: Place) -> tuple[int, int, Place]:
+        band, pocket = tile[0] // height, tile[1] // width
+        return band, -pocket if band % 2 else pocket, tile
+
+    return sorted(tiles, key=position)
+
+
+def _on_own_curve(tiles: Sequence[Place]) -> list[Place]:
+    """The curve starts in the first of these rows."""
+    top = min((row for row, _ in tiles), default=0)
+    side = 1 << max((max(row - top, column) for row, column in tiles), default=0).bit_length()
+    return sorted(tiles, key=lambda tile: _along_curve((tile[0] - top, tile[1]), side))
 
 
 def in_pockets(tiles: Sequence[Place]) -> list[Place]:
@@ -87,13 +171,15 @@ def in_pockets(tiles: Sequence[Place]) -> list[Place]:
     return sorted(tiles, key=lambda tile: (tile[1] // POCKET, (tile[0] - top) // POCKET, tile))
 
 
-def _share_of_first_side(grid: Grid) -> int:
-    """Whole rows, in proportion to the clusters. One row is split only to save a whole wave."""
+def _share_of_first_side(grid: Grid, whole_rows: bool = True) -> int:
+    """In proportion to the clusters. With `whole_rows`, a row is split only to save a wave."""
     tiles, (first, second) = grid.rows * grid.columns, grid.split
     waves = ceil_div(tiles, grid.clusters)
     fits = range(max(0, tiles - waves * second), min(tiles, waves * first) + 1)
     fair = tiles * first / grid.clusters
-    return min(fits, key=lambda share: (share % grid.columns != 0, abs(share - fair)))
+    return min(
+        fits, key=lambda share: (whole_rows and share % grid.columns != 0, abs(share - fair))
+    )
 
 
 def _along_curve(tile: Place, side: int) -> int:

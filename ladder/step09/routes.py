@@ -12,7 +12,7 @@ import torch
 
 from common.bench import sides as probe
 from common.bench.sides import MOST_SMS, Sides
-from common.device import dsl, memory, thread
+from common.device import dsl, mbarrier, memory, thread
 from common.device.cta import Cta
 from common.device.shared import Buffer
 from common.runtime import gpu, scratch
@@ -32,9 +32,14 @@ _SIDE_WORDS = [f"sides_{word}" for word in range(MOST_SMS // 64)]
 
 @dataclass(frozen=True)
 class Routed(Schedule):
-    """Each cluster claims a route of its own side, and reads its tiles from the table."""
+    """Each cluster claims a route of its own side, and reads its tiles from the table.
 
-    order: Order = field(default=orders.owned, metadata=dsl.HOST_ONLY)
+    A claim takes a trip to memory, which no load should wait for. So cluster i starts with the
+    first tile of route i, whichever side that was meant for, and claims while that tile runs.
+    """
+
+    order: Order | None = field(default=None, metadata=dsl.HOST_ONLY)
+    """By default, the one that `orders.for_shape` chooses."""
     per_shape: Mapping[Shape, Order] = field(default_factory=dict, metadata=dsl.HOST_ONLY)
     """Other orders, for the shapes that prefer them."""
     sides: Sides | None = field(default=None, metadata=dsl.HOST_ONLY)
@@ -44,18 +49,26 @@ class Routed(Schedule):
     def for_whole_warp(self) -> Routed:
         return replace(self, whole_warp=True)
 
+    def for_shape(self, shape: Shape) -> Routed:
+        """This schedule with its order settled."""
+        order = self.per_shape.get(shape) or self.order or orders.for_shape(shape)
+        return replace(self, order=order)
+
     def set_up(self, cta: Cta[Any]) -> None:
-        claim_route(cta)
+        mbarrier.init(cta.shared.route_claimed[0], 1)
+        mbarrier.fence_inits()
+        memory.prefetch(_entry(cta, thread.cluster_index(), 0))
 
     def first(self, cta: Cta[Any]) -> Tile:
-        route = memory.load_from_cluster(memory.in_cta(cta.shared.route[0], 0))
-        return self._tile(cta, route * cta.args.route_length)
+        claim_route(cta)
+        return self._tile(cta, dsl.Int32(0), route=thread.cluster_index())
 
     def next(self, cta: Cta[Any], tile: Tile) -> Tile:
-        return self._tile(cta, tile.turn + 1)
+        mbarrier.wait_asleep(cta.shared.route_claimed[0], 0, scope="cluster")
+        return self._tile(cta, tile.turn + 1, route=memory.load_shared(cta.shared.route[0]))
 
-    def _tile(self, cta: Cta[Any], turn: dsl.Int32) -> Tile:
-        entry = memory.load_global(cta.args.routes + turn * 4)
+    def _tile(self, cta: Cta[Any], turn: dsl.Int32, route: dsl.Int32 = 0) -> Tile:
+        entry = memory.load_global(_entry(cta, route, turn))
         if self.whole_warp:
             # To ptxas a loaded value may differ from lane to lane, until redux.sync says otherwise.
             # A lane on its own needs no such hint, and one would hide from ptxas that it is alone.
@@ -64,7 +77,10 @@ class Routed(Schedule):
         return Tile(turn, row, entry - (row << cta.args.column_bits), entry != END)
 
     def routes(self, rows: int, columns: int, clusters: int) -> Routes:
-        return self.order(_grid(rows, columns, clusters, self.sides or (0, 1)))
+        """With no order named, K is taken to be the shorter of M and N. See `for_shape`."""
+        m, n = rows * orders.TILE, columns * orders.TILE
+        order = self.order or orders.for_shape((m, n, min(m, n)))
+        return order(_grid(rows, columns, clusters, self.sides or (0, 1)))
 
     def place(self, turn: int, rows: int, columns: int) -> Place:
         """On the host alone, wave after wave, for the pairs of a GB300 or of the SMs in `sides`."""
@@ -77,7 +93,7 @@ class Routed(Schedule):
         return {probe.PROBE.name: probe.PROBE}
 
     def buffers(self) -> Mapping[str, Buffer]:
-        return {"route": Buffer(4, align=4)}
+        return {"route_claimed": Buffer(mbarrier.BYTES, align=8), "route": Buffer(4, align=4)}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {
@@ -90,7 +106,7 @@ class Routed(Schedule):
         device, sides = problem.c.device, self._sides(problem, tiling)
         clusters = problem.persistent_ctas(tiling) // tiling.cluster
         grid = _grid(*problem.tiles(tiling), clusters, sides)
-        order = self.per_shape.get((problem.m, problem.n, problem.k), self.order)
+        order = self.for_shape((problem.m, problem.n, problem.k)).order
         table = route_table(order, grid, device)
         return {
             "routes": table,
@@ -116,13 +132,26 @@ def claim_route(cta: Cta[Any]) -> None:
     There are as many claims as routes, so the two ends meet and each route is taken once, wherever
     the clusters land. A side that gets more clusters than expected just reaches past the middle.
     """
-    if cta.rank == 0:
+    if (thread.index() == 0) & (cta.rank == 0):  # An epilogue thread, which has nothing to do yet.
         side, last = side_of_this_sm(cta.args), thread.cluster_count() - 1
         before = memory.fetch_and_add(cta.args.claims, 1 + side * 0xFFFF)  # Two 16-bit counts.
         front, back = before & 0xFFFF, before >> 16
-        memory.store_shared_word(cta.shared.route[0], front + side * (last - back - front))
+        announce(cta, route=front + side * (last - back - front))
         if front + back == last:
             memory.store_global_word(cta.args.claims, 0)  # For the next launch.
+
+
+def announce(cta: Cta[Any], route: dsl.Int32) -> None:
+    """Tell every CTA of the cluster."""
+    word, barrier = cta.shared.route[0], cta.shared.route_claimed[0]
+    ranks = range(cta.roles.geometry.cluster)
+    mbarrier.publish_word(
+        route, [(memory.in_cta(word, r), memory.in_cta(barrier, r)) for r in ranks]
+    )
+
+
+def _entry(cta: Cta[Any], route: dsl.Int32, turn: dsl.Int32) -> dsl.Int64:
+    return cta.args.routes + (route * cta.args.route_length + turn) * 4
 
 
 def side_of_this_sm(args: Any) -> dsl.Int32:
@@ -143,11 +172,21 @@ def route_table(order: Order, grid: Grid, device: torch.device) -> torch.Tensor:
             f"{grid.columns} tiles once. It gave {len(routes)} routes, with "
             f"{sum(map(len, routes))} tiles of which {len(set(chain(*routes)))} differ"
         )
+    routes = _none_empty(routes)
     length, bits = max(map(len, routes)) + 1, _column_bits(grid)
     entries = [[row << bits | column for row, column in route] for route in routes]
     padded = [route + [END] * (length - len(route)) for route in entries]
     with scratch.outside_capture(device):
         return torch.tensor(padded, dtype=torch.int32, device=device)
+
+
+def _none_empty(routes: Routes) -> Routes:
+    """A cluster with no first tile would leave before it had followed the route that it claims."""
+    routes = [list(route) for route in routes]
+    for route in routes:
+        if not route and len(longest := max(routes, key=len)) > 1:
+            route.append(longest.pop())
+    return routes
 
 
 def _grid(rows: int, columns: int, clusters: int, sides: Sides) -> Grid:

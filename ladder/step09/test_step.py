@@ -66,7 +66,9 @@ def test_each_tile_is_computed_once_wherever_clusters_land(sms, sides):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("order", orders.ORDERS, ids=lambda order: order.__name__)
+@pytest.mark.parametrize(
+    "order", orders.ORDERS + orders.ARTICLE_ORDERS, ids=lambda order: order.__name__
+)
 def test_every_order_runs(order):
     launch_on(8, split_at(4, 4), order, seed=1)
 
@@ -78,16 +80,19 @@ def store_the_side(cta, row, column, pairs):
 
 @pytest.mark.full
 @pytest.mark.parametrize("first", [76, 72, 74])
-def test_in_the_kernel_each_row_is_computed_on_its_own_side(first):
+def test_in_the_kernel_each_row_after_the_first_wave_is_computed_on_its_own_side(first):
     sides = split_at(first, 152 - first)
     step = STEP.but(schedule=Routed(sides=sides), store=store_the_side)
-    case = exact_case(76 * 256, 16, 16)
+    case = exact_case(152 * 256, 16, 16)
     by_row = step(case.a, case.b, races=False, seed=first).view(torch.int32)[::256, 0]
-    assert by_row.tolist() == [0] * (first // 2) + [1] * (76 - first // 2)
+    # Each side has two waves of rows. A cluster takes its first tile before it has a route.
+    first_side, second_side = by_row[:first], by_row[first:]
+    assert first_side[first // 2 :].tolist() == [0] * (first // 2)
+    assert second_side[76 - first // 2 :].tolist() == [1] * (76 - first // 2)
 
 
 def test_a_shape_can_have_its_own_order_without_a_new_build():
-    schedule = Routed(per_shape={(1024, 1024, 16): orders.hilbert})
+    schedule = Routed(orders.row_major, per_shape={(1024, 1024, 16): orders.hilbert})
 
     def second_tile(m):
         case = exact_case(m, 1024, 16)
@@ -96,6 +101,17 @@ def test_a_shape_can_have_its_own_order_without_a_new_build():
 
     assert (second_tile(1024), second_tile(768)) == (1 << 2 | 1, 0 << 2 | 2)
     assert STEP.but(schedule=schedule).ptx == STEP.ptx
+
+
+def test_an_order_that_leaves_a_cluster_idle_still_computes_every_tile():
+    launch_on(8, split_at(4, 4), lambda grid: [[], grid.tiles, [], []])
+
+
+def test_no_load_waits_for_the_claim():
+    slow = STEP.with_ptx(STEP.ptx.replace("atom.relaxed", "nanosleep.u32 9000; atom.relaxed"))
+    trace = slow.count(256, 512, 16, sm_count=2, trace=True).trace
+    starts = sorted(span.start for span in trace if span.unit == "TMA")
+    assert starts[7] < 4000 < starts[8]  # Both CTAs' four loads for the first tile, then the rest.
 
 
 def test_an_order_that_loses_a_tile_is_refused():
