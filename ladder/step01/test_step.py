@@ -17,5 +17,5 @@ def test_no_election_is_left_in_the_main_loop():
     assert sass_opcodes(STEP).total() < sass_opcodes(BEFORE).total() - 50
 
 
-def test_unlike_in_the_article_as_many_moves_to_uniform_registers_remain():
-    assert count_sass(STEP, "R2UR") == count_sass(BEFORE, "R2UR") > 0
+def test_some_moves_to_uniform_registers_go_and_most_remain():
+    assert count_sass(BEFORE, "R2UR") / 2 < count_sass(STEP, "R2UR") < count_sass(BEFORE, "R2UR")
