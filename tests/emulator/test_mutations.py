@@ -49,7 +49,7 @@ def drop_wait(step, source):
 
 
 def freeze_parity(step, source, parity):
-    return Mutation(step, source, "mbarrier.try_wait", r"%r\d+;", f"{parity};")
+    return Mutation(step, source, "mbarrier.try_wait", r"\], %r\d+", f"], {parity}")
 
 
 def change(step, source, opcode, old, new):
@@ -174,7 +174,11 @@ FAULTS = {
         RACE | {"barrier misuse", "exited CTA"},
         "init_barriers|tma.load|expecting",
     ),
-    "00 no barrier after alloc": (drop("step00", "", "barrier.sync"), EARLY_READ, "load_shared"),
+    "00 no barrier after alloc": (
+        drop("step00", "TMEM_ALLOCATED", "bar.sync"),
+        EARLY_READ,
+        "load_shared",
+    ),
     "00 TMEM kept": (drop("step00", "", "tcgen05.dealloc"), {"TMEM not freed"}, "tcgen05.allocate"),
     "00 too little TMEM": (
         change("step00", "", "tcgen05.alloc", "512", "256"),
