@@ -13,6 +13,11 @@ from common.runtime.targets import SM90
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the full tier too")
     parser.addoption(
+        "--accept-figures",
+        action="store_true",
+        help="write each step's counted figures into its pinned.toml, after a deliberate change",
+    )
+    parser.addoption(
         "--on-gpu",
         action="store_true",
         help="compare the emulator with this machine's Hopper GPU, and not with recorded outputs",

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
+from typing import Any
 
+import torch
+
+from common.emulator import KernelFault
+from common.limits.sass import main_loop
+from common.nvfp4.cases import VerificationError
+from common.nvfp4.elements import BLOCK
+from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime.launch import Launch
+from common.runtime.operands import Problem
 from common.runtime.targets import Target
+from common.sizes import Shape
 from ladder.step import Step
 
 RAGGED_SHAPES = ((1, 1, 16), (129, 129, 464), (257, 31, 96))
@@ -45,3 +57,35 @@ def build_problems(step: Step) -> list[str]:
             # ptxas serialises wgmmas, or drops setmaxnreg, with no more than a numbered remark.
             problems += [f"{where}: {line}" for line in re.findall(r"\(C\d+\).*", build.report)]
     return problems
+
+
+def result_problems(step: Step, *shape: int, **options: Any) -> list[str]:
+    """What `verify` finds wrong, if anything."""
+    try:
+        step.verify(*shape, **options)
+    except (VerificationError, KernelFault) as error:
+        return [str(error)]
+    return []
+
+
+def main_loop_opcodes(step: Step) -> list[str]:
+    """One pass through the main loop, each instruction with its operands."""
+    loop = main_loop(step.build())
+    if not loop:
+        raise LookupError(f"{step.name} has no loop that waits at an mbarrier and issues MMAs")
+    return [f"{each.opcode} {each.operands}" for each in loop.instructions]
+
+
+def launches(step: Step, shape: Shape) -> list[Launch]:
+    """Those that would compute this shape on the step's first GPU. Nothing is allocated."""
+    m, n, k = shape
+    empty = functools.partial(torch.empty, device="meta")
+    a, b = (
+        NVFP4Tensor(
+            empty(rows, k // 2, dtype=torch.uint8),
+            empty(rows, k // BLOCK, dtype=torch.float8_e4m3fn),
+        )
+        for rows in (m, n)
+    )
+    c = empty(m, n, dtype=step.dtype)
+    return step.roles.plan(Problem(a, b, c, step.targets[0].sm_count))

@@ -6,11 +6,14 @@ import dataclasses
 import difflib
 import html
 import inspect
-import textwrap
 from collections.abc import Iterator, Sequence
-from types import CodeType
 from typing import Any
 
+from common.listing.definition import of_class, of_function
+from common.listing.values import spelled
+from common.listing.walk import Walk
+
+_TILING = ("tile_m", "tile_n", "cluster")
 _TINTS = {"+": "rgba(86, 180, 233, 0.3)", "-": "rgba(230, 159, 0, 0.25)"}
 
 
@@ -48,9 +51,10 @@ def source_of(*objects: Any) -> Source:
 
 
 def describe_roles(roles: Any, names: Sequence[str] = ()) -> Source:
-    chosen = _chosen(roles, names)
-    everyone = [getattr(roles, name) for name in _chosen(roles, ())]
-    return Source("\n\n".join(_describe(name, getattr(roles, name), everyone) for name in chosen))
+    """The roles, and all that they call as far as the wrappers of PTX. Each piece stands once."""
+    chosen, attributes = _chosen(roles, names), _attributes_used(roles)
+    pieces = (piece for name in chosen for piece in _pieces(roles, name, attributes))
+    return Source("\n\n".join(dict.fromkeys(pieces)))
 
 
 def diff_roles(before: Any, after: Any, names: Sequence[str] = ()) -> Source:
@@ -70,37 +74,43 @@ def _chosen(roles: Any, names: Sequence[str]) -> Sequence[str]:
     return names or known
 
 
-def _describe(name: str, role: Any, all_roles: list[Any]) -> str:
-    if inspect.isfunction(role):
-        return "\n\n".join(map(_text, _with_helpers(role, [*all_roles])))
-    value = f"{name} = {role!r}\n"
-    if not dataclasses.is_dataclass(role):
-        return value
-    return "\n\n".join([*map(_text, _with_helpers(type(role), [*all_roles])), value])
+def _is_wrapper(module: str, name: str) -> bool:
+    return module.startswith("common.") and module != "common.schedule"
 
 
-def _with_helpers(item: Any, seen: list[Any]) -> Iterator[Any]:
-    """A function or class, then the functions of its own module that it calls."""
-    yield item
-    members = vars(item).values() if inspect.isclass(item) else [item]
-    for function in map(inspect.unwrap, filter(inspect.isfunction, members)):
-        for name in _names_used(function.__code__):
-            helper = function.__globals__.get(name)
-            is_local = inspect.isfunction(helper) and helper.__module__ == item.__module__
-            if is_local and helper not in seen:
-                seen.append(helper)
-                yield from _with_helpers(helper, seen)
+def _attributes_used(roles: Any) -> set[str]:
+    """By the kernel, and by the host that launches it."""
+    return Walk.complete([roles], _is_wrapper, {"kernels", "plan", *_TILING}).attributes
 
 
-def _names_used(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_used(constant)
+def _pieces(roles: Any, name: str, attributes: set[str]) -> Iterator[str]:
+    role = getattr(roles, name)
+    if inspect.isfunction(role) and _is_wrapper(role.__module__, role.__name__):
+        yield _text(role)
+    others = [getattr(roles, other) for other in _chosen(roles, ()) if other != name]
+    elsewhere = {
+        (each.__module__, each.__name__)
+        for each in others
+        if inspect.isfunction(each) and each is not role
+    }
+    walk = Walk(lambda *item: _is_wrapper(*item) or item in elsewhere, attributes)
+    walk.add(role)
+    bases = {base for found in walk.methods for base in found.value.__bases__}
+    for found in walk.found:
+        if inspect.isclass(found.value):
+            text = found.without_methods(walk.methods[found])
+            # A base whose every member is overridden has nothing that runs.
+            if (
+                walk.methods[found]
+                or inspect.get_annotations(found.value)
+                or found.value not in bases
+            ):
+                yield text
+        elif found.value:
+            yield found.text
+    if not inspect.isfunction(role):
+        yield f"{name} = {spelled(role)}\n"
 
 
 def _text(item: Any) -> str:
-    try:
-        return textwrap.dedent(inspect.getsource(item))
-    except (OSError, TypeError):  # A class from a notebook cell has no file.
-        return f"# The source of {item.__qualname__} is not available.\n"
+    return (of_class(item) if inspect.isclass(item) else of_function(inspect.unwrap(item))).text

@@ -67,7 +67,7 @@ def instructions(build: Build) -> tuple[Instruction, ...]:
         else:
             lines.append(line)
     # The stall is bits 105 to 108 of an instruction, as meta-pytorch/ptxv's sass-ctrl.md has it.
-    words = struct.iter_unpack("<8xQ", _section(build.cubin, f".text.{build.entry}"))
+    words = struct.iter_unpack("<8xQ", machine_code(build))
     found = []
     for index, (line, (upper,)) in enumerate(zip(lines, words, strict=False)):
         label = re.search(r"\.L\w+", line["operands"]) if line["opcode"][:3] == "BRA" else None
@@ -116,6 +116,10 @@ def main_loop(build: Build) -> Loop | None:
         if not any(set(other.instructions) < set(loop.instructions) for other in waiting)
     ]
     return max(innermost, key=lambda loop: loop.mmas, default=None)
+
+
+def machine_code(build: Build) -> bytes:
+    return _section(build.cubin, f".text.{build.entry}")
 
 
 def _successors(instruction: Instruction) -> list[int]:

@@ -59,7 +59,7 @@ class Reach:
             return
         if members:
             self._name(set(members))
-        top = _top_level(module, SOURCES[module])
+        top = top_level(module)
         if module not in self.statements:
             self.statements[module] = set()
             for alias, (origin, _) in top.imports.items():
@@ -76,7 +76,7 @@ class Reach:
         """The same under every Python. With `lines`, it changes when a statement only moves."""
         parts = []
         for module, statements in sorted(self.statements.items()):
-            source, top = SOURCES[module].splitlines(), _top_level(module, SOURCES[module])
+            source, top = SOURCES[module].splitlines(), top_level(module)
             for statement in sorted(statements, key=lambda each: each.lineno):
                 place = f"{module}:{statement.lineno}" if lines else module
                 imported = [top.imports.get(name) for name, _ in _uses(statement).names]
@@ -88,7 +88,7 @@ class Reach:
         if name and f"{module}.{name}" not in FILES:
             self.add(module, name)
         elif (module := f"{module}.{name}".rstrip(".")) in FILES:
-            top = _top_level(module, SOURCES[module])
+            top = top_level(module)
             for member in (attribute, "__getattr__") if attribute else [*top.bindings]:
                 self.add(module, member)
 
@@ -96,13 +96,13 @@ class Reach:
         if statement in self.statements[module]:
             return
         self.statements[module].add(statement)
-        uses, imports = _uses(statement), _top_level(module, SOURCES[module]).imports
+        uses, imports = _uses(statement), top_level(module).imports
         for name, attribute in uses.names:
             if name in imports:
                 self._follow(*imports[name], attribute)
             else:
                 self.add(module, name)
-        for method in _methods(statement):
+        for method in methods(statement):
             self._unnamed_methods[method.name].append((module, method))
         self._name(uses.attributes)
 
@@ -122,7 +122,7 @@ class _Uses(NamedTuple):
 
 @functools.cache
 def _uses(statement: ast.stmt) -> _Uses:
-    nodes = list(_evaluated(statement, _methods(statement)))
+    nodes = list(_evaluated(statement, methods(statement)))
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     taken: dict[ast.AST, str] = {node.value: node.attr for node in attributes}
     names = {(node.id, taken.get(node, "")) for node in nodes if isinstance(node, ast.Name)}
@@ -130,31 +130,50 @@ def _uses(statement: ast.stmt) -> _Uses:
 
 
 def _evaluated(node: ast.AST, skipped: list[ast.FunctionDef]) -> Iterator[ast.AST]:
-    """As `ast.walk`, without annotations."""
     yield node
+    for child in evaluated_children(node):
+        if child not in skipped:
+            yield from _evaluated(child, skipped)
+
+
+def evaluated_children(node: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.iter_child_nodes`, without annotations."""
     for field, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
-            is_code = isinstance(child, ast.AST) and field not in ("annotation", "returns")
-            if is_code and child not in skipped:
-                yield from _evaluated(child, skipped)
+            if isinstance(child, ast.AST) and field not in ("annotation", "returns"):
+                yield child
 
 
-def _methods(statement: ast.stmt) -> list[ast.FunctionDef]:
+def bound_names(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [statement.name]
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+def methods(statement: ast.stmt) -> list[ast.FunctionDef]:
     body = statement.body if isinstance(statement, ast.ClassDef) else []
     return [member for member in body if isinstance(member, ast.FunctionDef)]
 
 
-def _lines(statement: ast.stmt) -> range:
+def lines_of(statement: ast.stmt) -> range:
     first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
     return range(first, (statement.end_lineno or first) + 1)
 
 
 def _own_lines(statement: ast.stmt) -> list[int]:
-    if not (methods := _methods(statement)):
-        return [*_lines(statement)]
+    if not (its_methods := methods(statement)):
+        return [*lines_of(statement)]
     assert isinstance(statement, ast.ClassDef)
-    header = range(_lines(statement).start, _lines(statement.body[0]).start)
-    return [*header, *(n for each in statement.body if each not in methods for n in _lines(each))]
+    header = range(lines_of(statement).start, lines_of(statement.body[0]).start)
+    return [
+        *header,
+        *(n for each in statement.body if each not in its_methods for n in lines_of(each)),
+    ]
+
+
+def top_level(module: str) -> Module:
+    return _top_level(module, SOURCES[module])
 
 
 @functools.cache
@@ -171,12 +190,7 @@ def _top_level(module: str, source: bytes) -> Module:
             for alias in node.names:
                 top.imports[alias.asname or alias.name] = _at_its_home(alias.name)
     for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            bound = [statement.name]
-        else:
-            names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-            bound = [name.id for name in names if isinstance(name.ctx, ast.Store)]
-        for name in bound:
+        for name in (bound := bound_names(statement)):
             top.bindings.setdefault(name, []).append(statement)
         if not bound and any(isinstance(n, ast.Call | ast.Store) for n in ast.walk(statement)):
             top.effects.append(statement)

@@ -9,6 +9,7 @@ from typing import Any
 from common.paths import ROOT
 
 FILE_NAME = "pinned.toml"
+_FIRST_OF_THE_USERS = "step40"
 
 
 def file(step: str) -> Path:
@@ -27,5 +28,6 @@ def read(step: str) -> dict[str, Any]:
 
 
 def pinned_steps() -> list[str]:
+    """The project's own. A user's step is always rehearsed, whether it is pinned or not."""
     names = (path.parent.name for path in ROOT.glob(f"ladder/step*/{FILE_NAME}"))
-    return sorted(filter(read, names))
+    return sorted(name for name in names if name < _FIRST_OF_THE_USERS and read(name))

@@ -1,0 +1,1 @@
+"""From the objects that make up a step back to their source, to show it or to export it."""

@@ -1,0 +1,86 @@
+"""What every ladder shares: a family, one interface for schedules, and how a step is trusted."""
+
+import dataclasses
+import itertools
+import sys
+
+import pytest
+
+import ladder
+from common.runtime.gpu import Gpu
+from common.runtime.targets import TARGETS
+from common.schedule import RowMajor
+from ladder import families
+from ladder.step09 import orders
+from ladder.step09.routes import Routed
+from ladder.step11.schedule import Strips
+from ladder.step21.schedule import Bands
+from ladder.testing import result_problems
+from ladder.tuning.space import resized
+
+SIDES = (1, 16, 129, 1008, 2048, 4096, 8192, 16384, 32768)
+
+
+def test_every_step_is_in_one_family():
+    listed = [step for family in families.FAMILIES for step in family.steps()]
+    assert sorted(listed, key=lambda step: step.name) == ladder.steps()
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_familys_builds_hold_whatever_gemm_chooses(target):
+    gpu = Gpu(0, "untuned", target.capability, target.sm_count, 0)
+    built = [step.roles for step in families.of(target).builds(target)]
+    for m, n in itertools.product(SIDES, SIDES[3:]):
+        assert ladder.best_step((m, n, n), gpu).variant(target).roles in built
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("number", "schedule"), [(10, Routed()), (1, Strips(2))], ids=repr)
+def test_a_schedule_serves_another_ladder(number, schedule):
+    step = ladder.load(number).but(schedule=schedule)
+    assert result_problems(step, 260, 260, 16, on="emulator", strict=True) == []
+
+
+@pytest.mark.parametrize("schedule", [RowMajor(), Strips(4), Bands(4), Routed()], ids=repr)
+def test_every_schedule_tells_the_host_its_order(schedule):
+    tiles = list(itertools.product(range(20), range(18)))
+    routes = schedule.routes(20, 18, 76)
+    assert sorted(itertools.chain(*routes)) == tiles
+    assert [schedule.place(turn, 20, 18) for turn in range(76)] == [route[0] for route in routes]
+
+
+def test_a_routed_schedule_places_tiles_in_its_own_order():
+    first_wave = {Routed(orders.hilbert).place(turn, 32, 32) for turn in range(76)}
+    assert max(column for _, column in first_wave) < 16
+
+
+def test_a_copy_with_other_code_is_not_trusted():
+    step = ladder.load(24)
+    assert not step.edited and not dataclasses.replace(step, name="renamed").edited
+    assert resized(step, stages=1).edited
+    assert dataclasses.replace(step, edited_ptx={"gemm": "edited"}).edited
+    assert not dataclasses.replace(step.but(), edited=False).edited
+
+
+def test_a_users_folder_gives_its_step_a_name_and_no_trust(tmp_path, monkeypatch):
+    for name, parent in (("step40", "step05"), ("step41", "step40")):
+        (tmp_path / name).mkdir()
+        code = f"from ladder import {parent}\nSTEP = {parent}.STEP.but(title='Mine')\n"
+        (tmp_path / name / "__init__.py").write_text(code)
+    monkeypatch.setattr(ladder, "__path__", [*ladder.__path__, str(tmp_path)])
+    try:
+        from ladder.step41 import STEP
+    finally:
+        for name in ("step40", "step41"):
+            vars(ladder).pop(name, None)
+            sys.modules.pop(f"ladder.{name}", None)
+    assert (STEP.name, STEP.parent.name, STEP.edited) == ("step41", "step40", True)
+
+
+def test_a_moved_module_is_the_same_module():
+    import common.device.routes
+
+    from ladder import execution
+
+    assert common.device.routes.Routed is Routed
+    assert execution is ladder.running.execution is ladder.execution
