@@ -7,7 +7,6 @@ from numbers import Integral
 
 from ladder.exercise import NotYetError, checker
 from ladder.step11.schedule import Strips
-from ladder.step11.traffic import first_wave_panels
 
 _GPUS = {"an RTX PRO 6000": 188, "an RTX 5090": 170, "a DGX Spark": 48}
 _TILES = ((128, 128), (192, 128), (256, 64), (64, 256))
@@ -16,8 +15,10 @@ _TOLERANCE = 1.05
 
 
 def _rows_read(width: int, sm_count: int, tile_m: int, tile_n: int) -> int:
-    of_a, of_b = first_wave_panels(Strips(width), _GRID, _GRID, sm_count)
-    return of_a * tile_m + of_b * tile_n
+    strips = Strips(width)
+    wave = (strips.place(turn, _GRID, _GRID) for turn in range(sm_count))
+    rows, columns = zip(*wave, strict=True)
+    return len(set(rows)) * tile_m + len(set(columns)) * tile_n
 
 
 @checker
