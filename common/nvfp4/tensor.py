@@ -77,6 +77,10 @@ class NVFP4Tensor:
     def nbytes(self) -> int:
         return self._codes.nbytes + self._scales.nbytes + self._tensor_scale.nbytes
 
+    def memory(self) -> list[torch.Tensor]:
+        """The three tensors that hold its values. They are for their addresses, not for editing."""
+        return [self._codes, self._scales, self._tensor_scale]
+
     def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
         """The block scales in a kernel's layout, made once and again after each edit."""
         if repack not in self._layouts:

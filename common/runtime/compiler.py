@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import tempfile
@@ -48,7 +49,10 @@ def compile_to_ptx(kernel: Kernel, target: Target) -> str:
 
 def compile_host(function: Any, args: list[Any], architecture: str) -> Any:
     """`cute.compile` with no GPU, keeping the PTX and its lines of source."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        if "'" in folder:  # The DSL puts the path between apostrophes, and cannot escape one.
+            stack.enter_context(contextlib.chdir(folder))
+            folder = "."
         options = f"--gpu-arch {architecture} --keep-ptx --generate-line-info --dump-dir '{folder}'"
         return cute.compile(function, *args, options=options)
 

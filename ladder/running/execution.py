@@ -18,6 +18,7 @@ from common.progress import progress_bar
 from common.runtime import gpu
 from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, count_tiles
+from common.runtime.overlap import overlaps
 from common.sizes import Shape, round_up
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ def multiply(
     if out is not None:
         _check_out(out, (m, n), a.device, step.dtype)
     _check_device(step, a.device, (m, n, k), options)
+    if out is not None:
+        claim_out(out, a, b)
 
     columns = round_up(n, OUTPUT_COLUMNS)
     if out is not None and columns == n and is_direct(out):
@@ -73,6 +76,24 @@ def multiply(
     if out is None:
         return c if columns == n else c[:, :n].contiguous()
     return out if c is out else out.copy_(c[:, :n])
+
+
+def claim_out(out: torch.Tensor, a: NVFP4Tensor, b: NVFP4Tensor) -> None:
+    """Refuse an `out` that is not ours to overwrite, and tell autograd of one that is."""
+    for name, operand in (("a", a), ("b", b)):
+        for part in operand.memory():
+            if overlaps(out, part):
+                raise ValueError(
+                    f"out shares memory with {name}, which the kernel would overwrite while it "
+                    "still reads it. Pass another tensor, or leave out `out`"
+                )
+    if out.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            "out requires a gradient, and this product has none. Pass a tensor that does not, or "
+            "call under torch.no_grad()"
+        )
+    # A kernel writes through a raw address. A backward pass that saved `out` must now refuse it.
+    torch.autograd.graph.increment_version(out)
 
 
 def is_direct(out: torch.Tensor) -> bool:

@@ -15,7 +15,7 @@ from common.runtime import torch_private
 from common.runtime.gpu import Gpu
 from common.runtime.operands import OUTPUT_COLUMNS, Problem
 from common.runtime.replay import NotReplayableError, Replay
-from ladder.running.execution import is_direct
+from ladder.running.execution import claim_out, is_direct
 
 if TYPE_CHECKING:
     from ladder.step import Step
@@ -44,6 +44,8 @@ class Plan:
     def run(self, a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None) -> torch.Tensor:
         if out is None:
             out = torch.empty_like(self.like_c, memory_format=torch.contiguous_format)
+        else:
+            claim_out(out, a, b)
         tensors = _tensors(a, self.a_layouts, b, self.b_layouts, out)
         self.replay([tensor.data_ptr() for tensor in tensors])
         return out

@@ -50,6 +50,11 @@ class Verification:
 
 def verify(step: Step, shape: Shape, on: str | None, options: Options) -> Verification:
     shape = checked_shape(shape)
+    if 0 in shape:
+        raise ValueError(
+            f"no kernel runs for the empty shape {'×'.join(map(str, shape))}, so there is nothing "
+            "to verify. Use sizes above 0"
+        )
     if on not in (None, "gpu", "emulator"):
         raise ValueError(f'on is {on!r}. Pass "gpu", "emulator", or None to choose for you')
     gpu = None if on == "emulator" else current_gpu()
@@ -74,7 +79,8 @@ def verify(step: Step, shape: Shape, on: str | None, options: Options) -> Verifi
 
 
 def count(step: Step, shape: Shape, options: Options) -> Counters:
-    shape = checked_shape(shape)
+    if 0 in (shape := checked_shape(shape)):
+        return Counters()  # No kernel runs, so there is no need for operands, which may be vast.
     execution.check_emulation_size(step, shape, options)
     _, counters = _check(step, exact_case(*shape, options.seed), options)
     assert counters is not None
