@@ -39,7 +39,7 @@ class Source(str):
             f"{html.escape(line)}</span>"
             for line in self.splitlines()
         )
-        return "<pre>{}</pre>".format("\n".join(lines))
+        return '<pre style="white-space: pre; overflow-x: auto">{}</pre>'.format("\n".join(lines))
 
     def __repr__(self) -> str:
         return str(self)
@@ -52,19 +52,23 @@ def source_of(*objects: Any) -> Source:
 
 def describe_roles(roles: Any, names: Sequence[str] = ()) -> Source:
     """The roles, and all that they call as far as the wrappers of PTX. Each piece stands once."""
-    chosen, attributes = _chosen(roles, names), _attributes_used(roles)
-    pieces = (piece for name in chosen for piece in _pieces(roles, name, attributes))
-    return Source("\n\n".join(dict.fromkeys(pieces)))
+    return Source(_described(roles, _chosen(roles, names), _attributes_used(roles)))
 
 
 def diff_roles(before: Any, after: Any, names: Sequence[str] = ()) -> Source:
     lines: list[str] = []
+    used_before, used_after = (_attributes_used(r) if r else set() for r in (before, after))
     for name in _chosen(after, names):
         if before is None or getattr(before, name) != getattr(after, name):
-            old = describe_roles(before, [name]).splitlines() if before else []
-            new = describe_roles(after, [name]).splitlines()
+            old = _described(before, [name], used_before).splitlines() if before else []
+            new = _described(after, [name], used_after).splitlines()
             lines += difflib.unified_diff(old, new, f"{name} before", f"{name} after", lineterm="")
     return Source("\n".join(lines), "diff")
+
+
+def _described(roles: Any, names: Sequence[str], attributes: set[str]) -> str:
+    pieces = (piece for name in names for piece in _pieces(roles, name, attributes))
+    return "\n\n".join(dict.fromkeys(pieces))
 
 
 def _chosen(roles: Any, names: Sequence[str]) -> Sequence[str]:

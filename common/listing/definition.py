@@ -19,6 +19,7 @@ from common.runtime import reach
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib")})
 
 
+@functools.cache
 def is_ours(module: str) -> bool:
     """Written by this project or by its user, and not part of a library."""
     package = module.partition(".")[0]
@@ -143,6 +144,7 @@ def _of_statement(module: str, statement: ast.stmt) -> Definition:
     return Definition(module, textwrap.dedent(text), vars(sys.modules[module]))
 
 
+@functools.cache
 def _origin(module: str, name: str) -> tuple[str, str]:
     while module in reach.FILES and name in (imports := reach.top_level(module).imports):
         module, name = imports[name]

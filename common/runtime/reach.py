@@ -136,12 +136,13 @@ def _evaluated(node: ast.AST, skipped: list[ast.FunctionDef]) -> Iterator[ast.AS
             yield from _evaluated(child, skipped)
 
 
-def evaluated_children(node: ast.AST) -> Iterator[ast.AST]:
+@functools.cache
+def evaluated_children(node: ast.AST) -> list[ast.AST]:
     """As `ast.iter_child_nodes`, without annotations."""
-    for field, value in ast.iter_fields(node):
-        for child in value if isinstance(value, list) else [value]:
-            if isinstance(child, ast.AST) and field not in ("annotation", "returns"):
-                yield child
+    annotations = (getattr(node, "annotation", None), getattr(node, "returns", None))
+    return [
+        child for child in ast.iter_child_nodes(node) if child._fields and child not in annotations
+    ]
 
 
 def bound_names(statement: ast.stmt) -> list[str]:
