@@ -1,1 +1,1 @@
-"""NVFP4 weights that other libraries wrote: ModelOpt, compressed-tensors and torchao."""
+"""NVFP4 weights that other libraries wrote: ModelOpt, compressed-tensors, torchao and others."""

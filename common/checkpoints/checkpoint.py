@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -11,19 +10,12 @@ from pathlib import Path
 
 import torch
 
-from common.checkpoints import convert, dialects
-from common.checkpoints.dialects import COMPRESSED_TENSORS, TORCHAO, Parts
+from common.checkpoints import dialects, experts, layer
+from common.checkpoints.dialects import COMFYUI, MODELOPT, Dialect, Parts
 from common.checkpoints.files import CheckpointError, find_tensors
-from common.nvfp4.elements import BLOCK
-from common.nvfp4.scale_layout import ATOM_COLUMNS, ATOM_ROWS
 from common.nvfp4.tensor import NVFP4Tensor
 
 _AWQ_SCALE = "pre_quant_scale"
-_CHANGES_THE_PRODUCT = {
-    "svdquant_lora_a": "SVDQuant's low-rank term",
-    "weight_zero_point": "a zero point for each block",
-    "weight_g_idx": "another order of the columns",
-}
 
 
 class NoSuchLayerError(CheckpointError, KeyError):
@@ -33,13 +25,18 @@ class NoSuchLayerError(CheckpointError, KeyError):
         return str(self.args[0])  # KeyError would put it in quotes.
 
 
-def load_checkpoint(path: str | os.PathLike[str], *, swizzled: bool | None = None) -> Checkpoint:
-    """Open a safetensors file or a sharded folder from ModelOpt, compressed-tensors or torchao.
+def load_checkpoint(
+    path: str | os.PathLike[str], *, swizzled: bool | None = None, comfyui: bool | None = None
+) -> Checkpoint:
+    """Open a safetensors file or a sharded folder of NVFP4 weights.
 
-    The result maps a layer's name, such as "model.layers.0.mlp.up_proj", to its weights.
-    `swizzled` says whether ModelOpt's export was given `enable_swizzle_layout`.
+    It may be from ModelOpt, compressed-tensors, torchao, ComfyUI or MLX. The result maps a layer's
+    name, such as "model.layers.0.mlp.up_proj", to its weights. Expert 3 of a stack is "<name>.3".
+
+    `swizzled` says whether ModelOpt's export was given `enable_swizzle_layout`. `comfyui` says
+    whether comfy-kitchen quantised the file, for one that has lost ComfyUI's marks.
     """
-    checkpoint = Checkpoint(Path(path).expanduser(), swizzled)
+    checkpoint = Checkpoint(Path(path).expanduser(), swizzled, comfyui)
     if others := checkpoint.other_formats:
         name, what = next(iter(others.items()))
         warnings.warn(
@@ -53,17 +50,16 @@ def load_checkpoint(path: str | os.PathLike[str], *, swizzled: bool | None = Non
 class Checkpoint(Mapping[str, NVFP4Tensor]):
     """Each look-up reads one layer into a new [outputs, inputs] tensor on the CPU."""
 
-    def __init__(self, path: Path, swizzled: bool | None = None) -> None:
-        self.path, self._swizzled = path, swizzled
+    def __init__(
+        self, path: Path, swizzled: bool | None = None, comfyui: bool | None = None
+    ) -> None:
+        self.path, self._swizzled, self._comfyui = path, swizzled, comfyui
         self._layers = dialects.group_into_layers(find_tensors(path))
-        formats = {
-            name: dialects.other_format(parts)
-            for name, parts in self._layers.items()
-            if dialects.is_quantized(parts)
-        }
-        self.other_formats = {name: what for name, what in formats.items() if what}
-        """The layers that are quantised, but not to NVFP4, and what each is."""
-        self._nvfp4 = {name: self._layers[name] for name, what in formats.items() if not what}
+        self._nvfp4: dict[str, Parts] = {}
+        self.other_formats: dict[str, str] = {}
+        """The layers and lone tensors that are quantised, but not to NVFP4, and what each is."""
+        for name, parts in self._layers.items():
+            self._sort(name, parts)
         if not self._nvfp4:
             matrices = (name for name, parts in self._layers.items() if _is_linear(parts))
             example = next(iter(self.other_formats or matrices), None)
@@ -94,11 +90,34 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
         return name in self._nvfp4  # Mapping's own would read the layer.
 
     def __repr__(self) -> str:
-        libraries = {dialects.dialect_of(parts).library for parts in self._nvfp4.values()}
+        libraries = {self._dialect(parts).library for parts in self._nvfp4.values()}
         return (
             f"<Checkpoint {self.path.name}: {len(self)} NVFP4 layer{'s' * (len(self) > 1)} in the "
             f"format of {' and '.join(sorted(libraries))}>"
         )
+
+    def _sort(self, name: str, parts: Parts) -> None:
+        """Every tensor that may be quantised ends up in `_nvfp4` or in `other_formats`."""
+        known = {dialects.COMFYUI_MARK}
+        if dialects.is_quantized(parts):
+            stack = experts.split(parts)
+            if what := dialects.other_format(stack[0] if stack else parts):
+                self.other_formats[name] = what
+                return
+            each = {f"{name}.{expert}": own for expert, own in enumerate(stack)}
+            self._nvfp4 |= each or {name: parts}
+            dialect = dialects.dialect_of(parts)
+            known |= {dialect.codes, dialect.scales, *layer.CHANGES_THE_PRODUCT}
+        for part, stored in parts.items():
+            if part not in known and dialects.may_hold_codes(stored):
+                what = f"a tensor of {stored.dtype} that is no part of a layer that we know"
+                self.other_formats[stored.key] = what
+
+    def _dialect(self, parts: Parts) -> Dialect:
+        dialect = dialects.dialect_of(parts)
+        if self._comfyui is None or dialect not in (MODELOPT, COMFYUI):
+            return dialect
+        return COMFYUI if self._comfyui else MODELOPT
 
     def _parts(self, name: str) -> Parts:
         if name not in self._nvfp4:
@@ -111,6 +130,8 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
                 f"layer {name} is {self.other_formats[name]}. Dequantise it with the library that "
                 "wrote it, and call ladder.quantize on the values"
             )
+        if f"{name}.0" in self._nvfp4:
+            return f"{name} is a stack of experts. Ask for one, such as '{name}.0'"
         if name in self._layers:
             return (
                 f"layer {name} is not quantised. Read it with safetensors, and call "
@@ -122,71 +143,10 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
     def _read(self, name: str) -> NVFP4Tensor:
         parts = self._parts(name)
         try:
-            return _assemble(parts, self._swizzled)
+            return layer.assemble(parts, self._dialect(parts), self._swizzled)
         except (ValueError, TypeError) as error:
             raise CheckpointError(f"layer {name} of {self.path}: {error}") from None
 
 
 def _is_linear(parts: Parts) -> bool:
     return "weight" in parts and len(parts["weight"].shape) == 2
-
-
-def _assemble(parts: Parts, swizzled: bool | None) -> NVFP4Tensor:
-    dialect = dialects.dialect_of(parts)
-    for part, meaning in _CHANGES_THE_PRODUCT.items():
-        if part in parts:
-            raise ValueError(f"it has {part}, {meaning}, which an NVFP4 product leaves out")
-    needed = {dialect.codes: "codes", dialect.scales: "block scales"}
-    if dialect is not TORCHAO or _declares_tensor_scale(parts):
-        needed[dialect.tensor_scale] = "tensor scale"
-    for part, meaning in needed.items():
-        if part not in parts:
-            raise ValueError(
-                f"{part}, its {meaning}, is missing. If this is one shard, open the whole folder"
-            )
-
-    codes, scales = parts[dialect.codes].read(), parts[dialect.scales].read()
-    convert.check_one_matrix(codes)
-    if _is_swizzled(parts, swizzled):
-        scales = convert.unswizzle(scales, codes)
-    return NVFP4Tensor(codes, scales, _tensor_scale(parts))
-
-
-def _declares_tensor_scale(parts: Parts) -> bool:
-    """It is optional in torchao, which lists a weight's parts in the file's metadata."""
-    stored = next(iter(parts.values()))
-    return '"per_tensor_scale"' in stored.metadata.get(
-        f"{stored.key.rpartition('.')[0]}.weight", ""
-    )
-
-
-def _is_swizzled(parts: Parts, told: bool | None) -> bool:
-    dialect = dialects.dialect_of(parts)
-    (rows, packed), scales = parts[dialect.codes].shape, parts[dialect.scales]
-    if dialect is TORCHAO:  # Its swizzled scales never have the row-major shape.
-        return scales.shape != (rows, 2 * packed // BLOCK)
-    # ModelOpt's may, and the only trace is this key, which any post-processing of the file adds.
-    whole_atoms = math.prod(scales.shape) % (ATOM_ROWS * ATOM_COLUMNS) == 0
-    if told is None and whole_atoms and "quantization_config" in scales.metadata:
-        raise ValueError(
-            "the file does not say whether its block scales are swizzled. Pass swizzled=True to "
-            "load_checkpoint if it was exported with enable_swizzle_layout, or else swizzled=False"
-        )
-    return bool(told)
-
-
-def _tensor_scale(parts: Parts) -> float:
-    dialect = dialects.dialect_of(parts)
-    if not (stored := parts.get(dialect.tensor_scale)):
-        return 1.0
-    if math.prod(stored.shape) != 1:
-        raise ValueError(
-            f"{dialect.tensor_scale} has shape {list(stored.shape)}, and not one value"
-        )
-    value, divides = float(stored.read()), dialect is COMPRESSED_TENSORS
-    if not 0 <= value < math.inf or (divides and value == 0):
-        raise ValueError(
-            f"{dialect.tensor_scale}, its tensor scale, is {value}. It must be positive, and "
-            "neither infinite nor NaN. Calibrate and export the model again"
-        )
-    return 1 / value if divides else value

@@ -9,8 +9,11 @@ import torch
 from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_COLUMNS, ATOM_ROWS
 from common.nvfp4.tensor import NVFP4Tensor
-from common.nvfp4.validation import describe
+from common.nvfp4.validation import describe, readable
 from common.sizes import ceil_div
+
+_MAGNITUDES = 0x77
+"""The bits of a byte of codes that are not signs."""
 
 
 def from_torchao(tensor: Any) -> NVFP4Tensor:
@@ -35,7 +38,24 @@ def from_torchao(tensor: Any) -> NVFP4Tensor:
         scales = unswizzle(scales, codes)
     if tensor.per_tensor_scale is not None:
         tensor_scale = tensor.per_tensor_scale
-    return NVFP4Tensor(codes, scales, tensor_scale)
+    if scales.dtype == torch.uint8:
+        scales = scales.view(torch.float8_e4m3fn)
+    converted = NVFP4Tensor(codes, scales, tensor_scale)
+    check_not_erased(converted, "per_tensor_scale")
+    return converted
+
+
+def check_not_erased(weights: NVFP4Tensor, tensor_scale_name: str) -> None:
+    """Scales of zero beside real codes mean that a layer was never calibrated."""
+    codes, scales, tensor_scale = weights.memory()
+    if not readable(codes) or (tensor_scale and scales.view(torch.uint8).any()):
+        return
+    if (codes & _MAGNITUDES).any():
+        zero = "every block scale" if tensor_scale else f"{tensor_scale_name}, its tensor scale,"
+        raise ValueError(
+            f"{zero} is 0 although the codes are not, so every value would be 0. Calibrate and "
+            "export the model again"
+        )
 
 
 def check_one_matrix(codes: torch.Tensor) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from common.checkpoints.files import Stored
 from common.nvfp4.elements import BLOCK
@@ -21,36 +22,94 @@ class Dialect:
 
 
 MODELOPT = Dialect("ModelOpt", "weight", "weight_scale", "weight_scale_2")
+COMFYUI = replace(MODELOPT, library="ComfyUI")
+"""ModelOpt's names, but the even index is in the high nibble, and the scales are swizzled."""
 COMPRESSED_TENSORS = Dialect(
     "compressed-tensors", "weight_packed", "weight_scale", "weight_global_scale"
 )
 TORCHAO = Dialect("torchao", "_weight_qdata", "_weight_scale", "_weight_per_tensor_scale")
+MLX = Dialect("MLX", "weight", "scales", "")
+
+COMFYUI_MARK = "comfy_quant"
 
 _UNQUANTIZED = ("BF16", "F16", "F32", "F64")
-_FOREIGN_CODES = {"qweight": "integers packed by GPTQ or AutoAWQ", "blocks": "MXFP4"}
+_NEVER_CODES = (*_UNQUANTIZED, "I64", "U64", "BOOL", "C64")
+_VALUES_AN_ELEMENT = {"F4": 1, "U8": 2, "I8": 2, "U32": 8}
+_FOREIGN_CODES = {
+    "qweight": "integers packed by GPTQ or AutoAWQ",
+    "blocks": "MXFP4",
+    "absmax": "quantised by bitsandbytes",
+    "biases": "MLX's integers",
+}
+
+_TORCHAO_KEY = re.compile(r"(?P<module>.*\.|)_(?P<name>\w+?)_(?P<part>qdata|(per_tensor_)?scale)")
+_JOINED_KEY = re.compile(
+    r"(?P<layer>.*[^._])_(?P<part>blocks|pre_quant_scale|weight(_packed|_zero_point|\w*_scale\w*)?)"
+)
+_BITSANDBYTES_KEY = re.compile(r"(?P<layer>.*)\.weight\.(?P<part>\w*absmax|\w*quant_(map|state).*)")
 
 
 def group_into_layers(tensors: Mapping[str, Stored]) -> dict[str, Parts]:
     layers: dict[str, dict[str, Stored]] = {}
+    places = {key: _place(key) for key in tensors}
+    joined = {layer for key, (layer, part) in places.items() if key == f"{layer}_{part}"}
     for key, stored in tensors.items():
-        # gpt-oss joins a layer's name and its part with an underscore.
-        layer, _, part = key.rpartition("_" if key.endswith("_blocks") else ".")
+        # Beside `experts.down_proj_weight_scale`, the codes are plain `experts.down_proj`.
+        layer, part = (key, "weight") if key in joined else places[key]
         layers.setdefault(layer, {})[part] = stored
     return dict(layers)
+
+
+def _place(key: str) -> tuple[str, str]:
+    """A module with several weights, such as fused experts, joins each to its parts with a `_`."""
+    if found := _TORCHAO_KEY.fullmatch(key):
+        layer = f".{found['module']}{found['name']}".removesuffix(".weight")[1:]
+        return layer, f"_weight_{found['part']}"
+    if found := _JOINED_KEY.fullmatch(key) or _BITSANDBYTES_KEY.fullmatch(key):
+        return found["layer"], found["part"]
+    layer, _, part = key.rpartition(".")
+    return layer, part
 
 
 def dialect_of(parts: Parts) -> Dialect:
     for dialect in (COMPRESSED_TENSORS, TORCHAO):
         if dialect.codes in parts or dialect.tensor_scale in parts:
             return dialect
-    return MODELOPT
+    if MLX.scales in parts and MLX.codes in parts and MODELOPT.scales not in parts:
+        return MLX
+    # ModelOpt can write ComfyUI's mark into the header too, but then adds a key of its own.
+    header = next(iter(parts.values())).metadata if parts else {}
+    marked = "_quantization_metadata" in header and "quantization_config" not in header
+    return COMFYUI if marked or COMFYUI_MARK in parts else MODELOPT
+
+
+def torchao_description(parts: Parts) -> str:
+    """The JSON in which torchao gives a weight's class and lists its parts, or ""."""
+    for stored in parts.values():
+        if found := _TORCHAO_KEY.fullmatch(stored.key):
+            return stored.metadata.get(f"{found['module']}{found['name']}", "")
+    return ""
 
 
 def is_quantized(parts: Parts) -> bool:
     dialect = dialect_of(parts)
     if dialect.codes in parts:
         return parts[dialect.codes].dtype not in _UNQUANTIZED
-    return bool(parts.keys() & {dialect.scales, dialect.tensor_scale, *_FOREIGN_CODES})
+    # An unquantised module may well have a parameter called `biases` or `blocks`.
+    named = parts.keys() & {dialect.scales, dialect.tensor_scale}
+    return bool(named) or any(may_hold_codes(parts[p]) for p in parts.keys() & _FOREIGN_CODES)
+
+
+def may_hold_codes(stored: Stored) -> bool:
+    """Floats of 16 bits or more do not, and nor do indices, masks or single numbers."""
+    fewest_axes = 2 if stored.dtype == "I32" else 1
+    return stored.dtype not in _NEVER_CODES and len(stored.shape) >= fewest_axes
+
+
+def matrix_shape(codes: Stored) -> tuple[int, ...]:
+    """The shape of the 4-bit values that `codes` holds."""
+    *rows, packed = codes.shape or (0,)
+    return (*rows, packed * _VALUES_AN_ELEMENT.get(codes.dtype, 0))
 
 
 def other_format(parts: Parts) -> str | None:
@@ -60,15 +119,29 @@ def other_format(parts: Parts) -> str | None:
             return name
     dialect = dialect_of(parts)
     codes, scales = parts.get(dialect.codes), parts.get(dialect.scales)
-    if codes and codes.dtype != "U8":
-        name = {"F8": "FP8", "I8": "INT8", "I3": "packed integers"}.get(codes.dtype[:2], "unknown")
-        return f"{name} (its {dialect.codes} is {codes.dtype})"
+    block = _block_length(codes, scales) if codes and scales else None
+    # Of the formats that we know, only NVFP4 has two levels of scales, or MLX's blocks of 16.
+    plain = dialect.tensor_scale in parts or (dialect is MLX and block == BLOCK)
+    if codes and codes.dtype not in ("U8", "F4") and not (plain and block == BLOCK):
+        kinds = {"F8": "FP8", "I8": "INT8", "I3": "packed integers"}
+        name = "another of MLX's formats" if dialect is MLX else kinds.get(codes.dtype[:2])
+        return f"{name or 'unknown'} (its {dialect.codes} is {codes.dtype})"
     if not codes or not scales:
         return None
-    if scales.dtype in ("U8", "F8_E8M0"):
+    plain |= '"NVFP4Tensor"' in torchao_description(parts)
+    plain |= block == BLOCK and dialect is not TORCHAO  # A look-up will miss its tensor scale.
+    if scales.dtype == "F8_E8M0" or (scales.dtype == "U8" and (block == 2 * BLOCK or not plain)):
         return "MXFP4 or another MX format (its block scales are powers of two, not E4M3)"
-    if scales.dtype != "F8_E4M3":
+    if scales.dtype not in ("F8_E4M3", "U8"):
         return f"integers or another format (its block scales are {scales.dtype}, not E4M3)"
-    if len(codes.shape) == 2 and scales.shape == (codes.shape[0], codes.shape[1] / BLOCK):
+    if block == 2 * BLOCK:
         return f"FP4 in blocks of {2 * BLOCK} (and not of {BLOCK})"
     return None
+
+
+def _block_length(codes: Stored, scales: Stored) -> float | None:
+    """The values for each scale, if the scales have a row for each row of the codes."""
+    *rows, k = matrix_shape(codes)
+    if not rows or tuple(rows) != scales.shape[:-1] or not scales.shape[-1]:
+        return None
+    return k / scales.shape[-1]

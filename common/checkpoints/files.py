@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from dataclasses import dataclass
-from pathlib import Path
+import warnings
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -14,10 +16,29 @@ _INDEX = ".safetensors.index.json"
 _PICKLES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
 _NO_PICKLES = "Pickles can run code, so they are never opened. Save the model as safetensors"
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
+_OPEN_FILES = 4
 
 
 class CheckpointError(ValueError):
     """A checkpoint, or one layer of it, cannot be read as NVFP4."""
+
+
+class _Reader:
+    """It keeps a few files open, since opening one parses its whole header."""
+
+    def __init__(self) -> None:
+        self._opened = functools.lru_cache(_OPEN_FILES)(lambda path, version: _open(path))
+
+    def open(self, path: Path) -> safe_open:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise CheckpointError(f"{path} is unreadable: {error.strerror}") from None
+        # A file that has been written since is opened again: its old header would mislead.
+        return self._opened(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+    def __reduce__(self) -> tuple[type[_Reader], tuple[()]]:
+        return _Reader, ()
 
 
 @dataclass(frozen=True)
@@ -31,44 +52,75 @@ class Stored:
     shape: tuple[int, ...]
     metadata: dict[str, str]
     """The whole file's."""
+    expert: int | None = None
+    """If this is one slice of the stored tensor, its index along the first axis."""
+    transposed: bool = False
+    _reader: _Reader = field(default_factory=_Reader, compare=False, repr=False)
+
+    def of_expert(self, expert: int, transposed: bool) -> Stored:
+        shape = self.shape[:0:-1] if transposed else self.shape[1:]
+        return replace(self, shape=shape, expert=expert, transposed=transposed)
 
     def read(self) -> torch.Tensor:
-        with _open(self.file) as file:
-            tensor: torch.Tensor = file.get_tensor(self.key)
-        return tensor.clone()  # Or it would be a view of the file, and change with it.
+        try:
+            tensor: torch.Tensor = self._reader.open(self.file).get_tensor(self.key)
+        except SafetensorError as error:
+            raise CheckpointError(f"{self.key} cannot be read from {self.file}: {error}") from None
+        if tensor.dtype == torch.float4_e2m1fn_x2:  # torch can do little with that type.
+            tensor = tensor.view(torch.uint8)
+        if self.expert is not None:
+            tensor = tensor[self.expert].T if self.transposed else tensor[self.expert]
+        # Without a copy it would be a view of the file, and change with it.
+        return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def find_tensors(path: Path) -> dict[str, Stored]:
     """Reads the headers only."""
     tensors: dict[str, Stored] = {}
-    for shard in _shards(path):
-        with _open(shard) as file:
-            metadata = file.metadata() or {}
-            for key in file.keys():  # noqa: SIM118, as it is no dict.
-                if key in tensors:
-                    raise CheckpointError(
-                        f"{key} is in both {tensors[key].file} and {shard}. Open one of the files"
-                    )
-                view = file.get_slice(key)
-                tensors[key] = Stored(shard, key, view.get_dtype(), (*view.get_shape(),), metadata)
+    reader, (shards, promised) = _Reader(), _shards(path)
+    for shard in shards:
+        file = reader.open(shard)
+        metadata = file.metadata() or {}
+        for key in file.keys():  # noqa: SIM118, as it is no dict.
+            if key in tensors:
+                raise CheckpointError(
+                    f"{key} is in both {tensors[key].file} and {shard}. Open one of the files"
+                )
+            view = file.get_slice(key)
+            dtype, shape = view.get_dtype(), (*view.get_shape(),)
+            tensors[key] = Stored(shard, key, dtype, shape, metadata, _reader=reader)
+    if absent := sorted(promised - tensors.keys()):
+        warnings.warn(
+            f"the index of {path} lists {len(absent)} tensors that its shards do not hold, such as "
+            f"{absent[0]}. They may be of different revisions",
+            stacklevel=4,
+        )
     return tensors
 
 
-def _shards(path: Path) -> list[Path]:
+def _shards(path: Path) -> tuple[list[Path], set[str]]:
+    """The files to read, and the tensors that an index says they hold."""
     if not path.exists():
         raise FileNotFoundError(
             f"there is no file or folder {path}. For a model on Hugging Face, pass the folder "
             "that huggingface_hub.snapshot_download returns"
         )
     if not path.is_dir():
-        return _indexed_shards(path) if path.name.endswith(_INDEX) else [path]
+        return _indexed_shards(path) if path.name.endswith(_INDEX) else ([path], set())
 
     # macOS leaves a hidden ._ twin beside each file that it copies.
     indexes, shards = (sorted(path.glob(f"[!.]*{end}")) for end in (_INDEX, ".safetensors"))
     if len(indexes) > 1:
         raise CheckpointError(f"{path} has {len(indexes)} indexes. Open one, such as {indexes[0]}")
     if indexes:
-        return _indexed_shards(indexes[0])
+        indexed, promised = _indexed_shards(indexes[0])
+        if others := [shard.name for shard in shards if shard not in indexed]:
+            warnings.warn(
+                f"{indexes[0]} does not list {', '.join(others)}. To read such a file, open it "
+                "by itself",
+                stacklevel=5,
+            )
+        return indexed, promised
     if not shards:
         pickles = [file.name for file in sorted(path.iterdir()) if file.suffix in _PICKLES]
         instead = f", only {pickles[0]}. {_NO_PICKLES}" if pickles else ""
@@ -76,19 +128,25 @@ def _shards(path: Path) -> list[Path]:
     numbered = [m for shard in shards if (m := re.search(r"-\d+-of-(\d+)$", shard.stem))]
     if numbered and len(numbered) < (total := int(numbered[0][1])):
         raise CheckpointError(f"{path} has {len(numbered)} of {total} shards. Download the rest")
-    return shards
+    return shards, set()
 
 
-def _indexed_shards(index: Path) -> list[Path]:
+def _indexed_shards(index: Path) -> tuple[list[Path], set[str]]:
     try:
         names = json.loads(index.read_bytes())["weight_map"]
-        shards = {key: index.parent / name for key, name in names.items()}
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        files = {index.parent / name: (key, name) for key, name in reversed(names.items())}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise CheckpointError(f"{index} is damaged ({error!r}). Download it again") from None
-    for key, shard in shards.items():
+    for shard, (key, name) in files.items():
+        # By its name, and not by where it leads: Hugging Face links each shard to a blob outside.
+        if (spelt := PureWindowsPath(name)).anchor or ".." in spelt.parts:
+            raise CheckpointError(
+                f"{index} puts {key} in {name}, which is outside its folder. An index may name "
+                "only files in that folder or below it"
+            )
         if not shard.is_file():
             raise CheckpointError(f"{key} should be in {shard}, which is missing. Download it")
-    return sorted(set(shards.values()))
+    return sorted(files), set(names)
 
 
 def _open(path: Path) -> safe_open:
