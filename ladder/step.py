@@ -21,7 +21,7 @@ from common.runtime.toolchain import Build
 from common.sizes import Shape
 from ladder.roles import Roles as Roles
 from ladder.roles import declared
-from ladder.running import execution, rehearsal, verification
+from ladder.running import execution, fusion, rehearsal, verification
 
 OUTPUTS = {torch.float16: "f16", torch.bfloat16: "bf16"}
 """The types of C, and their names in PTX."""
@@ -43,6 +43,10 @@ class Step:
     edited_ptx: Mapping[str, str] = field(default_factory=dict)
     edited: bool = True
     """No test has verified this code, so it is rehearsed in the emulator before a GPU."""
+    reference: fusion.Reference | None = field(default=None, kw_only=True)
+    """What the kernel computes, if that is not `a @ b.T`."""
+    arguments: fusion.Arguments = field(default_factory=dict, kw_only=True)
+    """Tensors that a call passes by name, besides A and B. The kernel may read or write them."""
     _trusted_code: tuple[Roles, Mapping[str, str]] | None = field(default=None, kw_only=True)
     """What `edited=False` was said of. A copy with other code does not inherit the trust."""
     _builds: dict[tuple[str, Target], Build] = field(default_factory=dict, init=False)
@@ -50,6 +54,12 @@ class Step:
     _rehearsed: set[Target] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
+        for name, make in self.arguments.items():
+            if not callable(make):
+                raise TypeError(
+                    f"arguments[{name!r}] must make an example from the shape, such as "
+                    "`lambda m, n, k: torch.randn(n)`. The tensor itself goes to the call"
+                )
         code = (self.roles, self.edited_ptx)
         edited = self.edited or self._trusted_code not in (None, code)
         object.__setattr__(self, "edited", edited)
@@ -65,6 +75,8 @@ class Step:
         title: str | None = None,
         name: str | None = None,
         targets: tuple[Target, ...] | None = None,
+        reference: fusion.Reference | None = None,
+        arguments: fusion.Arguments | None = None,
         **changes: Any,
     ) -> Step:
         """A new step with some roles replaced, and the rest taken from this one."""
@@ -78,13 +90,15 @@ class Step:
             dataclasses.replace(roles, **changes),
             name=name or self._edited_name(),
             parent=self,
+            reference=reference or self.reference,
+            arguments={**self.arguments, **(arguments or {})},
         )
 
     def with_ptx(self, ptx: str, kernel: str = "gemm") -> Step:
         """A new step that runs edited PTX in place of one kernel's."""
         self._kernel(kernel)
         edits = {**self.edited_ptx, kernel: ptx}
-        return Step(self.title, self.targets[:1], self.roles, self._edited_name(), self, edits)
+        return dataclasses.replace(self.but(targets=self.targets[:1]), edited_ptx=edits)
 
     def variant(self, target: Target | None = None, dtype: torch.dtype | None = None) -> Step:
         """The same step for one of its targets alone, or with another type of output."""
@@ -102,7 +116,7 @@ class Step:
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        return self.roles.kernels()
+        return fusion.with_parameters(self.roles.kernels(), self.arguments)
 
     def build(self, kernel: str = "gemm", target: Target | None = None) -> Build:
         """One kernel's PTX, cubin and SASS, from the cache if it is there."""
@@ -161,7 +175,8 @@ class Step:
         self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any
     ) -> torch.Tensor:
         """`a @ b.T` in FP16, written to `out` if that is given. See `Options` for the rest."""
-        return execution.multiply(self, a, b, out, execution.Options(**options))
+        given = {name: options.pop(name) for name in self.arguments if name in options}
+        return execution.multiply(self, a, b, out, execution.Options(**options, arguments=given))
 
     def verify(
         self,
@@ -170,14 +185,17 @@ class Step:
         k: int | None = None,
         *,
         on: str | None = None,
+        reference: fusion.Reference | None = None,
         **options: Any,
     ) -> verification.Verification:
         """Check the result on exact and on Gaussian data, and raise if it is wrong.
 
         `on` is "gpu" or "emulator". By default it is the GPU, if that can run this step.
         The default shape is ragged, and large enough to reach all of the step's code.
+        A step with a `reference` of its own, or one given here, is checked on exact data alone.
         """
-        return verification.verify(self, self._shape(m, n, k), on, execution.Options(**options))
+        step = dataclasses.replace(self, reference=reference) if reference else self
+        return verification.verify(step, self._shape(m, n, k), on, execution.Options(**options))
 
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         """The emulator's counters for one product of this shape."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
@@ -20,6 +20,7 @@ from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, count_tiles
 from common.runtime.overlap import overlaps
 from common.sizes import Shape, round_up
+from ladder.running import fusion
 
 if TYPE_CHECKING:
     from ladder.step import Step
@@ -51,6 +52,8 @@ class Options:
     """Record when each warp and unit is busy, in the counters' `trace`."""
     observer: Observer | None = None
     """Sees the emulated run as it happens."""
+    arguments: fusion.Tensors = field(default_factory=dict)
+    """The values of the step's extra arguments."""
 
     def __post_init__(self) -> None:
         if self.sm_count is not None and self.sm_count < 1:
@@ -64,6 +67,7 @@ def multiply(
     if out is not None:
         _check_out(out, (m, n), a.device, step.dtype)
     _check_device(step, a.device, (m, n, k), options)
+    fusion.check_given(step.arguments, options.arguments, (m, n, k), a.device)
     if out is not None:
         claim_out(out, a, b)
 
@@ -111,7 +115,7 @@ def run(
     target = step.target_on(device)
     step.rehearse(target)
     step = step.variant(target)
-    for launch in _plan(step, Problem(a, b, c, options.sm_count or device.sm_count)):
+    for launch in _plan(step, Problem(a, b, c, options.sm_count or device.sm_count), options):
         gpu.run(step.kernels[launch.kernel], step.build(launch.kernel, target), launch, device)
     return None
 
@@ -134,11 +138,11 @@ def check_emulation_size(step: Step, shape: Shape, options: Options) -> None:
         )
 
 
-def _plan(step: Step, problem: Problem) -> list[Launch]:
+def _plan(step: Step, problem: Problem, options: Options) -> list[Launch]:
     if 0 in (problem.m, problem.n, problem.k):
         problem.c.zero_()  # An empty sum. TMA cannot describe an empty tensor.
         return []
-    return step.roles.plan(problem)
+    return fusion.with_values(step.roles.plan(problem), options.arguments)
 
 
 def _emulate(
@@ -151,7 +155,7 @@ def _emulate(
     with progress_bar(
         desc=f"Emulating {step.name}", total=macs, delay=5, bar_format=bar_format
     ) as bar:
-        for launch in _plan(step, problem):
+        for launch in _plan(step, problem, options):
             kernel = step.kernels[launch.kernel]
             for tensor in launch.scratch:
                 # NaNs, or memory that the last run has just freed could hold the right values.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 import operator
@@ -12,12 +13,13 @@ import torch
 
 from common.emulator import Counters
 from common.nvfp4.cases import Case, VerificationError, exact_case, gaussian_case
+from common.nvfp4.tensor import product_shape
 from common.nvfp4.validation import check_k
 from common.runtime.gpu import current_gpu
 from common.runtime.operands import OUTPUT_COLUMNS, count_tiles
 from common.sizes import Shape, round_up
 from ladder.roles import DEFAULT_SHAPE as DEFAULT_SHAPE
-from ladder.running import execution
+from ladder.running import execution, fusion
 from ladder.running.execution import Options
 
 if TYPE_CHECKING:
@@ -38,11 +40,18 @@ class Verification:
     sm_count: int
     bound_used: float
     """The largest error on Gaussian data, as a share of the worst-case bound."""
+    own_reference: bool = False
+    """Then only exact data was checked, and `bound_used` is 1 unless the result was bit-equal."""
 
     def __repr__(self) -> str:
-        return (
+        heading = (
             f"{self.step} is right at {'×'.join(map(str, self.shape))} on {self.where}, "
             f"using {self.sm_count} SMs:\n"
+        )
+        if self.own_reference:
+            closeness = "within one rounding of" if self.bound_used else "bit-equal to"
+            return f"{heading}  exact data: {closeness} the step's own reference"
+        return heading + (
             "  exact data: bit-equal to the reference\n"
             f"  Gaussian data: within {self.bound_used:.0%} of the error bound"
         )
@@ -73,9 +82,11 @@ def verify(step: Step, shape: Shape, on: str | None, options: Options) -> Verifi
     sm_count = options.sm_count or min(sm_count, clusters * tiling.cluster)
     options = dataclasses.replace(options, sm_count=sm_count)
 
-    _check(step, exact_case(*shape, options.seed, device), options)
-    bound_used, _ = _check(step, gaussian_case(*shape, options.seed, device), options)
-    return Verification(step.name, shape, where, sm_count, bound_used)
+    bound_used, _ = _check(step, exact_case(*shape, options.seed, device), options)
+    # No bound is known for what someone else's function makes of a sum's rounding errors.
+    if not step.reference:
+        bound_used, _ = _check(step, gaussian_case(*shape, options.seed, device), options)
+    return Verification(step.name, shape, where, sm_count, bound_used, bool(step.reference))
 
 
 def count(step: Step, shape: Shape, options: Options) -> Counters:
@@ -100,7 +111,10 @@ def checked_shape(shape: Shape) -> Shape:
 
 def _check(step: Step, case: Case, options: Options) -> tuple[float, Counters | None]:
     """Run into poisoned memory, so that unwritten outputs and stray writes both show."""
-    m, n = case.a.shape[0], case.b.shape[0]
+    m, n, k = product_shape(case.a, case.b)
+    extra = fusion.examples(step.arguments, (m, n, k), case.a.device, options.seed)
+    expected = step.reference and step.reference(case.a, case.b, **copy.deepcopy(extra))
+    options = dataclasses.replace(options, arguments=extra)
     columns = round_up(n, OUTPUT_COLUMNS)
     size = m * columns + 2 * _GUARD_VALUES
     memory = torch.full((size,), _POISON, dtype=torch.int16, device=case.a.device)
@@ -111,6 +125,8 @@ def _check(step: Step, case: Case, options: Options) -> tuple[float, Counters | 
         if (guard != _POISON).any():
             raise VerificationError(f"{step.name} wrote to the memory {side} C")
     try:
+        if step.reference:
+            return float(not fusion.check_results(expected, {"c": c[:, :n], **extra})), counters
         return case.check(c[:, :n], step.dtype), counters
     except VerificationError as error:
         error.args = ("\n".join([str(error), *(counters.hints if counters else ())]),)
