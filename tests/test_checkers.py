@@ -91,7 +91,7 @@ WRONG_ANSWERS = [
     ("22", "expands the larger", {"<=": ">="}, "expanded 200 rows"),
     ("23", "permutes the other way", {"4, 2, 4)": "4, 4, 2)", "0, 1, 4, 2, 3": "0, 1, 3, 4, 2"}, "product is wrong"),
     ("23", "keeps pairs apart", {"0, 1, 4, 2, 3": "0, 1, 4, 3, 2"}, "product is wrong"),
-    ("24", "runs past the last row", {"dsl.min(first + 4, args.b_rows)": "first + 4"}, "expand_row(cta, row)"),
+    ("24", "runs past the last row", {"dsl.min(first + 4, args.b_rows)": "first + 4"}, "out of bounds"),
     ("24", "deals the rows out", {"solution = produce": DEALT_OUT}, "no row is claimed"),
     ("25", "counts only waves", {"clusters) * width": "clusters)"}, "columns of MMAs"),
     ("25", "ignores the waves", {"math.ceil(tiles / clusters)": "tiles"}, "columns of MMAs"),

@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import html
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from common.listing.values import spelled
 from common.listing.walk import Walk
 
 _TILING = ("tile_m", "tile_n", "cluster")
+_EMS_A_CHARACTER = 0.6
 _TINTS = {"+": "rgba(86, 180, 233, 0.3)", "-": "rgba(230, 159, 0, 0.25)"}
 
 
@@ -28,7 +30,10 @@ class Source(str):
         return source
 
     def _repr_markdown_(self) -> str:
-        return f"```{self.language}\n{self.rstrip()}\n```"
+        """JupyterLab breaks a long line in mid-word, unless its box is wide enough and scrolls."""
+        width = math.ceil(_EMS_A_CHARACTER * max(map(len, self.splitlines()), default=0)) + 1
+        box = f'<div style="overflow-x: auto"><div style="min-width: {width}em">'
+        return f"{box}\n\n```{self.language}\n{self.rstrip()}\n```\n\n</div></div>"
 
     def _repr_html_(self) -> str | None:
         """JupyterLab leaves a diff uncoloured. These tints are translucent, to suit any theme."""
