@@ -28,6 +28,7 @@ _COMMANDS = (
     "tune",
     "report",
     "plot",
+    "export",
 )
 
 _JSON_HELP = "print one JSON object, and send the text to stderr"

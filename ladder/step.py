@@ -6,10 +6,12 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 
+from common import files
 from common.display.source import Source, describe_roles, diff_roles
 from common.emulator import Counters
 from common.nvfp4.tensor import NVFP4Tensor
@@ -148,6 +150,13 @@ class Step:
     def diff(self, *roles: str) -> Source:
         """What this step changes in the one before. A ladder's first step changes everything."""
         return diff_roles(self.parent.roles if self.parent else None, self.roles, roles)
+
+    def export(self, path: str | Path) -> Path:
+        """Write one Python file that compiles, launches and checks this step, on its own."""
+        from ladder.exporting.export import export
+
+        files.write_text(Path(path), export(self, Path(path).name))
+        return Path(path)
 
     def runs_on(self, gpu: Gpu | None) -> bool:
         return gpu is not None and gpu.target in self.targets

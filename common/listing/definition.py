@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import linecache
 import re
 import sys
 import sysconfig
@@ -89,7 +90,8 @@ class Definition:
 
     def reference(self, node: ast.AST) -> Reference | None:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            if node.id in self.scope and node.id not in self.local_names:
+            is_global = node.id in self.scope and not node.id.startswith("__")
+            if is_global and node.id not in self.local_names:
                 return Reference(node, *_origin(self.module, node.id), self.scope[node.id])
         elif isinstance(node, ast.Attribute) and (owner := self.reference(node.value)):
             module = owner.value
@@ -106,7 +108,7 @@ def of_function(function: Any) -> Definition:
     closure = {name: cell.cell_contents for name, cell in cells if name != "__class__"}
     scope = {**function.__globals__, **closure} if closure else function.__globals__
     missing = f"def {function.__name__.strip('<>')}():\n    ...  # Its source is not available.\n"
-    text = _source(function) if function.__name__.isidentifier() else None
+    text = _source(function) if function.__name__.isidentifier() else _as_def(function)
     return Definition(function.__module__, text or missing, scope, function)
 
 
@@ -122,7 +124,8 @@ def of_constant(module: str, name: str) -> Definition | None:
     if module not in reach.FILES or name not in reach.top_level(module).bindings:
         return None
     statement = reach.top_level(module).bindings[name][0]
-    return _of_statement(module, statement)
+    is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign)
+    return _of_statement(module, statement) if is_assignment else None
 
 
 def functions_of(member: Any) -> list[Any]:
@@ -158,6 +161,19 @@ def _source(item: Any) -> str | None:
         return textwrap.dedent(inspect.getsource(item))
     except (OSError, TypeError):
         return None
+
+
+def _as_def(function: Any) -> str | None:
+    """A lambda, written as a function. One line may hold several, so go by its columns."""
+    code = function.__code__
+    tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    starts = {(line, column) for line, _, column, _ in code.co_positions()}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda) and (node.body.lineno, node.body.col_offset) in starts:
+            return (
+                f"def anonymous({ast.unparse(node.args)}):\n    return {ast.unparse(node.body)}\n"
+            )
+    return None
 
 
 def _rebuilt(kind: type) -> str:

@@ -86,19 +86,13 @@ class Walk:
         for source in classes:
             node = source.node
             assert isinstance(node, ast.ClassDef)
-            bases = (base for base in node.bases if not self._is_among(source, base, kind.__mro__))
             fields = (each for each in node.body if not isinstance(each, ast.FunctionDef))
-            for part in (*node.decorator_list, *bases, *fields):
+            for part in (*node.decorator_list, *fields):
                 self._read(source, part, {})
         written = [method.name for source in classes for method in reach.methods(source.node)]
         for name in dict.fromkeys(written):
             if name in self._known or name.startswith("__"):
                 self._add_method(classes, name)
-
-    @staticmethod
-    def _is_among(source: Definition, base: ast.expr, classes: tuple[type, ...]) -> bool:
-        found = source.reference(base)
-        return bool(found and found.value in classes)
 
     def _add_method(self, classes: list[Definition], name: str) -> None:
         """The one that the first of `classes` runs, and those that it reaches through `super()`."""
@@ -137,7 +131,7 @@ class Walk:
         if isinstance(node, ast.Attribute):
             if ast.unparse(node.value) not in _NAMESPACES:
                 self.attributes.add(node.attr)
-        elif isinstance(node, ast.If) and (branch := _branch_taken(node, known)) is not None:
+        elif isinstance(node, ast.If | ast.IfExp) and (branch := branch_taken(source, node, known)):
             children = branch
         elif isinstance(node, ast.Call) and (function := _callee(source, node)):
             self._add_function(function, dict(_arguments(source, node, function, known)))
@@ -149,8 +143,7 @@ class Walk:
     def _add_reference(self, found: Reference) -> None:
         if inspect.ismodule(found.value) or self._stops_at(found.module, found.name):
             return
-        constant = definition.of_constant(found.module, found.name)
-        if constant and not isinstance(constant.node, ast.FunctionDef | ast.ClassDef):
+        if constant := definition.of_constant(found.module, found.name):
             if self._is_new(constant):
                 self._read(constant, constant.node, {})
                 self.found[constant] = None
@@ -177,9 +170,15 @@ def _arguments(
             yield name, known.get(node.id, ...) if isinstance(node, ast.Name) else ...
 
 
-def _branch_taken(branch: ast.If, known: dict[str, Any]) -> list[ast.stmt] | None:
-    """Of `if dsl.const_expr(name is None)`, where the call has settled it."""
-    for name, value in known.items():
-        if ast.unparse(branch.test).endswith(f"const_expr({name} is None)"):
-            return branch.body if value is None else branch.orelse
-    return None
+def branch_taken(
+    source: Definition, branch: ast.If | ast.IfExp, known: dict[str, Any]
+) -> list[Any] | None:
+    """Of `if dsl.const_expr(name is None)` where the call settles it, and of `if CONSTANT`."""
+    test, sides = ast.unparse(branch.test), (branch.orelse, branch.body)
+    settled = [v is None for n, v in known.items() if test.endswith(f"const_expr({n} is None)")]
+    if test.isupper() and (constant := source.reference(branch.test)):
+        settled.append(bool(constant.value))
+    if not settled:
+        return None
+    taken = sides[settled[0]]
+    return taken if isinstance(taken, list) else [taken]

@@ -1,0 +1,1 @@
+"""Write a step as one file that needs nothing of this project."""
