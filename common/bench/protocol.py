@@ -81,6 +81,10 @@ class Arm:
     check: Callable[[Case, torch.Tensor], object] = Case.check
     extra_bytes: Callable[[Shape, int], int] = lambda shape, copies: 0
     """The memory that it needs besides A, B and C, given the number of copies of those."""
+    while_timed: Callable[[Shape], contextlib.AbstractContextManager[object]] = (
+        contextlib.nullcontext
+    )
+    """A setting of the GPU that this arm alone runs under."""
 
 
 class Timings(NamedTuple):
@@ -143,12 +147,14 @@ def time_arms(
             timers[arm.name] = _timer(graph, works, protocol, filler)
 
     microseconds: dict[str, list[float]] = {name: [] for name in timers}
+    settings = {arm.name: arm.while_timed for arm in arms}
     for round_index in range(protocol.rounds if timers else 0):
         for name in round_order(list(timers), round_index):
             time.sleep(protocol.rest_seconds)
             if protocol.cool_down:
                 Monitor(gpu_at(case.a.device.index)).cool_down()
-            microseconds[name].append(timers[name]())
+            with settings[name]((case.a.shape[0], *case.b.shape)):
+                microseconds[name].append(timers[name]())
     return Timings(microseconds, copies, launches)
 
 

@@ -85,3 +85,10 @@ def publish_word(word: dsl.Int32, places: list[tuple[dsl.Int32, dsl.Int32]]) -> 
         dsl.ptx(
             "mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [$barrier];", barrier=barrier
         )
+
+
+def init_counted(barrier: dsl.Int32, arrivals: dsl.Int32) -> None:
+    """As `init`, for a number of arrivals that is known only at run time."""
+    dsl.ptx(
+        "mbarrier.init.shared::cta.b64 [$barrier], $arrivals;", barrier=barrier, arrivals=arrivals
+    )

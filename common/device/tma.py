@@ -73,3 +73,39 @@ def commit_stores() -> None:
 def wait_stores_read(pending: int) -> None:
     """Wait until at most `pending` of this thread's groups still read shared memory."""
     dsl.ptx(f"cp.async.bulk.wait_group.read {pending};")
+
+
+def eviction_policy(priority: str) -> dsl.Int64:
+    """For a load's lines in the L2: "evict_first", "evict_normal" or "evict_last"."""
+    return dsl.ptx(f"createpolicy.fractional.L2::{priority}.b64 $out;", out=dsl.Int64, pure=True)
+
+
+def load_with(
+    destination: dsl.Int32,
+    tensor_map: dsl.Int64,
+    at: Sequence[dsl.Int32],
+    barrier: dsl.Int32,
+    *,
+    ctas: dsl.Int32 | None = None,
+    policy: dsl.Int64 | None = None,
+    pair: bool = False,
+) -> None:
+    """As `load`, with a multicast mask or an `eviction_policy` that is known only at run time."""
+    space = "cluster" if ctas is not None or pair else "cta"
+    instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
+    instruction += ".mbarrier::complete_tx::bytes"
+    extras = {}
+    if ctas is not None:
+        instruction, extras["ctas"] = f"{instruction}.multicast::cluster", dsl.Int16(ctas)
+    instruction += ".cta_group::2" if pair else ""
+    if policy is not None:
+        instruction, extras["policy"] = f"{instruction}.L2::cache_hint", policy
+    more = "".join(f", ${name}" for name in extras)
+    dsl.ptx(
+        f"{instruction} [$destination], [$tensor_map, $at], [$barrier]{more};",
+        destination=destination,
+        tensor_map=tensor_map,
+        at=list(at),
+        barrier=barrier,
+        **extras,
+    )

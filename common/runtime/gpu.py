@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from common.runtime.toolchain import Build
 from common.sizes import round_up
 
 _MAP_BYTES = 128
+_PORTABLE_CLUSTER = 8
+"""A larger cluster must be asked for by name, and not every GPU has room for one."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,9 @@ def driver_version() -> tuple[int, int]:
     return version // 1000, version % 1000 // 10
 
 
+_refused_clusters: set[tuple[Gpu, int]] = set()
+
+
 class Call:
     """One launch, encoded for the driver. It may be repeated, with its tensors moved."""
 
@@ -91,6 +97,7 @@ class Call:
         cluster: int = 1,
         shared_bytes: int = 0,
         dependent: bool = False,
+        preferred_cluster: int = 0,
     ) -> None:
         if 0 < gpu.shared_bytes < shared_bytes:
             raise UnsupportedGPUError(
@@ -107,8 +114,11 @@ class Call:
         config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
         config.sharedMemBytes = shared_bytes
-        if attributes := _attributes(cluster, dependent):
-            config.attrs, config.numAttrs = attributes, len(attributes)
+        self._gpu, self._cluster, self._dependent = gpu, cluster, dependent
+        self._prefer(0 if (gpu, preferred_cluster) in _refused_clusters else preferred_cluster)
+        if max(cluster, self._preferred) > _PORTABLE_CLUSTER:
+            allowed = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            cuda.cuFuncSetAttribute(self._function, allowed, 1)  # If not, the launch is refused.
 
         # Each argument gets the size and the alignment of the largest, a tensor map.
         self._values = ctypes.create_string_buffer((len(args) + 1) * _MAP_BYTES)
@@ -140,7 +150,28 @@ class Call:
         self._config.hStream = stream
         places = ctypes.addressof(self._places)
         if (result := self._cuda.cuLaunchKernelEx(self._config, self._function, places, 0))[0]:
-            checked(result)
+            if not (refused := self._preferred):
+                checked(result)
+            self._prefer(0)
+            self.start(stream)  # If the cluster was not the cause, this raises.
+            if (self._gpu, refused) not in _refused_clusters:
+                _refused_clusters.add((self._gpu, refused))
+                warnings.warn(
+                    f"{self._gpu} refuses clusters of {refused} CTAs ({result[0].name}), so "
+                    f"clusters of {self._cluster} run in their place. The result is the same",
+                    stacklevel=2,
+                )
+
+    def resident_clusters(self) -> int:
+        """How many clusters of the ordinary size the GPU can run at once."""
+        count: int = checked(self._cuda.cuOccupancyMaxActiveClusters(self._function, self._config))
+        return count
+
+    def _prefer(self, cluster: int) -> None:
+        self._preferred = cluster
+        if attributes := _attributes(self._cluster, self._dependent, cluster):
+            self._config.attrs = attributes
+        self._config.numAttrs = len(attributes)
 
 
 def encode(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> Call:
@@ -191,13 +222,19 @@ def _load(image: bytes, entry: str, shared_bytes: int, device_index: int) -> Any
 
 
 @functools.cache
-def _attributes(cluster: int, dependent: bool) -> list[Any]:
+def _attributes(cluster: int, dependent: bool, preferred_cluster: int) -> list[Any]:
     cuda, attributes = driver(), []
     if cluster > 1:
         shape = cuda.CUlaunchAttribute()
         shape.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         shape.value.clusterDim.x, shape.value.clusterDim.y, shape.value.clusterDim.z = cluster, 1, 1
         attributes.append(shape)
+    if preferred_cluster:
+        wish = cuda.CUlaunchAttribute()
+        wish.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION
+        size = wish.value.preferredClusterDim
+        size.x, size.y, size.z = preferred_cluster, 1, 1
+        attributes.append(wish)
     if dependent:
         early = cuda.CUlaunchAttribute()
         early.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

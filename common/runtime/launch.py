@@ -52,12 +52,14 @@ class Kernel:
             _SCALARS[kind](args[name]) if kind in _SCALARS else args[name]
             for name, kind in self.parameters.items()
         ]
+        preferred = launch.preferred_cluster
         return {
             "grid": launch.ctas,
             "block": self.threads,
             "args": ordered,
             "cluster": launch.cluster or self.cluster,
             "shared_bytes": self.shared_bytes,
+            **({"preferred_cluster": preferred} if preferred else {}),
         }
 
 
@@ -74,3 +76,8 @@ class Launch:
     """For a kernel that works with any size of cluster."""
     scratch: tuple[torch.Tensor, ...] = ()
     """The arguments that the plan has allocated, and that this launch is the first to write."""
+    preferred_cluster: int | None = None
+    """A Blackwell joins this many consecutive CTAs into one cluster wherever it has the room.
+
+    Elsewhere they form ordinary clusters, so the kernel must ask which size it got.
+    """

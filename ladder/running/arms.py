@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from typing import TYPE_CHECKING
 
 from common.bench import baselines
 from common.bench.protocol import Arm, Work
 from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime import persisting
+from common.runtime.gpu import current_gpu
 from common.runtime.operands import OUTPUT_COLUMNS
 from common.sizes import Shape, round_up
 
@@ -25,4 +29,20 @@ def step_arm(step: Step) -> Arm:
         padded = 2 * m * round_up(n, OUTPUT_COLUMNS) if n % OUTPUT_COLUMNS else 0
         return padded + baselines.expanded_bytes(shape) * ("expand" in step.kernels)
 
-    return Arm(step.name, "step", bind, extra_bytes=workspace)
+    return Arm(
+        step.name,
+        "step",
+        bind,
+        extra_bytes=workspace,
+        while_timed=functools.partial(set_aside, step),
+    )
+
+
+def set_aside(step: Step, shape: Shape) -> contextlib.AbstractContextManager[None]:
+    """Inside this, the L2 has the set-aside that the step's schedule wants for this shape."""
+    gpu = current_gpu()
+    if not gpu or not step.runs_on(gpu):
+        return contextlib.nullcontext()
+    settled = step.for_shape(shape, gpu) if hasattr(step, "for_shape") else step
+    schedule = getattr(settled.roles, "schedule", None)
+    return persisting.set_aside(gpu, getattr(schedule, "set_aside_mib", 0) << 20)
