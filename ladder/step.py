@@ -21,6 +21,7 @@ from common.runtime.launch import Kernel
 from common.runtime.targets import Target, UnsupportedGPUError
 from common.runtime.toolchain import Build
 from common.sizes import Shape
+from ladder.limits import analysis
 from ladder.roles import Roles as Roles
 from ladder.roles import declared
 from ladder.running import execution, fusion, rehearsal, verification
@@ -209,6 +210,13 @@ class Step:
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         """The emulator's counters for one product of this shape."""
         return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
+
+    def limits(self, m: int, n: int, k: int, gpu: str | None = None) -> analysis.Limits:
+        """The least time that each of a GPU's resources allows, which one binds, and an estimate.
+
+        `gpu` is a name such as "GB300". By default it is this machine's, if that runs the step.
+        """
+        return analysis.limits(self, (m, n, k), gpu)
 
     def _shape(self, *given: int | None) -> Shape:
         default = declared(self.roles).default_shape

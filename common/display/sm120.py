@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 
 from common.bench import published
 from common.bench.l2_model import Traffic
+from common.display import estimates
 from common.display.style import (
     BLUE,
     GREY,
@@ -20,7 +21,6 @@ from common.display.style import (
     RED,
     SERIES,
     Picture,
-    canvas,
     tint,
 )
 
@@ -34,14 +34,14 @@ class Ceilings(NamedTuple):
 
 def from_article(figures: dict[str, Any], ceilings: Mapping[int, Ceilings], marked: str) -> Picture:
     note = (
-        f"{published.provenance(figures)}\nCeilings are counted for our kernel. That of DRAM "
-        "assumes an LRU cache, which a real L2 can beat."
+        f"{published.provenance(figures)}\nCeilings are estimated for our kernel. They are "
+        "bounds, and not results."
     )
     title = f"{marked}: its ceilings, and the article's figures"
     for rung in figures["ladder"]:
         if rung["step"] == marked:
             title += f"\nPublished for version {rung['version']}: {rung['effect']}"
-    picture, axes = _panels(title, 5.6, note, "cg;cg;cg;cs", width_ratios=(2, 1))
+    picture, axes = estimates.panels(title, 5.6, note, "cg;cg;cg;cs", width_ratios=(2, 1))
     _ceilings(axes["c"], figures, ceilings, marked)
 
     gains = figures["gain_over_version_1_percent"]
@@ -59,8 +59,8 @@ def from_article(figures: dict[str, Any], ceilings: Mapping[int, Ceilings], mark
 
 
 def cache_traffic(traffic: Mapping[str, Mapping[int, Traffic]], l2_bytes: int) -> Picture:
-    note = f"Simulated: an LRU cache of {l2_bytes >> 20} MB, with the tiles of a wave in step."
-    picture, axes = _panels(
+    note = f"Estimated by our model of an L2 of {l2_bytes >> 20} MB, which evicts lines at random."
+    picture, axes = estimates.panels(
         "What each order of tiles asks of DRAM", 3.6, note, "hd", width_ratios=(2, 3)
     )
     width = 0.8 / len(traffic)
@@ -69,7 +69,7 @@ def cache_traffic(traffic: Mapping[str, Mapping[int, Traffic]], l2_bytes: int) -
         hits = [100 * each.hit_rate for each in by_side.values()]
         reads = [each.dram / 1e6 for each in by_side.values()]
         for panel, values in ((axes["h"], hits), (axes["d"], reads)):
-            bars = panel.bar(places, values, width, color=SERIES[index], label=name)
+            bars = panel.bar(places, values, width, **estimates.bar(SERIES[index]), label=name)
             panel.bar_label(bars, fmt="{:,.0f}", fontsize=7)
             panel.set_xticks(range(len(by_side)), _sides(by_side))
     axes["h"].set(xlabel="M = N = K", ylabel="L2 hit rate, %")
@@ -81,7 +81,7 @@ def cache_traffic(traffic: Mapping[str, Mapping[int, Traffic]], l2_bytes: int) -
 def occupancy(title: str, work: Mapping[str, tuple[int, int]], sm_count: int) -> Picture:
     """`work` gives each panel's number of tiles and their height, which is how long each takes."""
     note = "Counted. Grey is an SM with nothing to do."
-    picture, axes = _panels(title, 3.2, note, [list(work)], sharey=True)
+    picture, axes = estimates.panels(title, 3.2, note, [list(work)], sharey=True)
     for name, (tiles, rows) in work.items():
         starts = range(0, tiles, sm_count)
         axes[name].add_patch(Rectangle((0, 0), sm_count, len(starts) * rows, color=PALE))
@@ -135,14 +135,3 @@ def _below(colour: str) -> dict[str, Any]:
 
 def _sides(sides: Iterable[int]) -> list[str]:
     return [f"{side // 1024}k" for side in sides]
-
-
-def _panels(
-    title: str, height: float, note: str, mosaic: Any, **options: Any
-) -> tuple[Picture, dict[str, Axes]]:
-    picture, whole = canvas(title, height, note)
-    whole.remove()
-    panels: dict[str, Axes] = picture.subplot_mosaic(mosaic, **options)
-    for panel in panels.values():
-        panel.spines[["top", "right"]].set_visible(False)
-    return picture, panels

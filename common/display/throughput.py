@@ -2,74 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from common.bench import published
+from common.bench.l2_model import NVFP4_BYTES
 from common.bench.records import Record, Result
+from common.display import estimates, gb300
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, canvas
 from common.display.tables import literal, markdown
+from common.limits import rates
+from common.limits.result import provenance, shape_label
 from common.sizes import Shape, ceil_div
 
+__all__ = ["Estimates", "from_article", "measured", "shape_label", "table"]
+
+Estimates = Mapping[str, Mapping[Shape, float]]
+"""Each arm's estimated µs at each shape."""
+
 _PANELS_ACROSS = 4
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0, "alpha": 0.7}
+_THIN_ROWS = 128
+"""Up to here a product is mostly a stream of weights, so it is drawn in bytes a second."""
 
 
-def shape_label(shape: Shape) -> str:
-    return f"{shape[0]}³" if len(set(shape)) == 1 else "×".join(map(str, shape))
-
-
-def measured(record: Record, arms: Sequence[str], marked: str | None = None) -> Picture:
+def measured(
+    record: Record,
+    arms: Sequence[str],
+    marked: str | None = None,
+    estimated: Estimates | None = None,
+) -> Picture:
     """Our arms above the record's baselines, in a panel for each shape.
 
     An arm that has no figure, such as a step that failed in a report, says why in its place.
+    `estimated` adds rows for kernels that nobody has timed.
     """
-    baselines = record.arms("baseline")
-    colours = {arm: ORANGE if arm == marked else BLUE for arm in arms}
+    baselines, estimated = record.arms("baseline"), estimated or {}
+    colours = {arm: ORANGE if arm == marked else BLUE for arm in (*arms, *estimated)}
     colours |= {arm: GREY if arm == record.rival else PALE for arm in baselines}
     shapes: list[Shape | None] = [*record.shapes] or [None]
     down = ceil_div(len(shapes), _PANELS_ACROSS)
     across = ceil_div(len(shapes), down)
 
-    height = 1 + down * (0.85 + 0.27 * len(colours)) + 0.15 * len(record.caveats)
-    title = f"Throughput on {record.gpu['name']}, for each M × N × K"
-    picture, whole = canvas(title, height, _method(record))
+    gpu = rates.of_device(record.gpu["name"], record.gpu.get("sm_count", 0))
+    notes = [_method(record)]
+    if any(map(_is_thin, shapes)):
+        notes.append("TB/s counts the packed operands and C once, whatever an arm really moves.")
+    if estimated and gpu:
+        notes.append(f"Hatched: {provenance(gpu)}")
+    note = "\n".join(notes)
+    height = 0.7 + down * (0.85 + 0.27 * len(colours)) + 0.15 * len(note.splitlines())
+    subject = f"{marked} against cuBLAS" if marked else "Throughput"
+    picture, whole = canvas(f"{subject} on {record.gpu['name']}, for each M × N × K", height, note)
     whole.remove()
     for index, shape in enumerate(shapes):
         axes = picture.add_subplot(down, across, index + 1)
-        _draw_bars(axes, record, shape, colours)
+        longest = _draw_bars(axes, record, shape, colours, estimated)
+        if _is_thin(shape) and gpu:
+            longest = max(longest, gpu.top_dram_tb_s / 1.5)
+            axes.axvline(gpu.top_dram_tb_s, color=INK, linewidth=1.2)
         labels = [f"{arm} (this step)" if arm == marked else arm for arm in colours]
         labels = labels if index % across == 0 else [""] * len(labels)
         axes.set_yticks(range(len(colours)), labels, parse_math=False)
-        axes.set_ylim(len(colours) - 0.4, -0.6)
+        axes.set(xlim=(0, 1.7 * longest or 1), ylim=(len(colours) - 0.4, -0.6))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_xlabel("TFLOP/s")
+        peak = f"; DRAM's peak is {gpu.top_dram_tb_s:.2f}" if gpu else ""
+        axes.set_xlabel(f"TB/s{peak}" if _is_thin(shape) else "TFLOP/s")
     return picture
 
 
-def _draw_bars(axes: Axes, record: Record, shape: Shape | None, colours: dict[str, str]) -> None:
+def _is_thin(shape: Shape | None) -> bool:
+    return shape is not None and min(shape[:2]) <= _THIN_ROWS < max(shape[:2])
+
+
+def _speed(shape: Shape, microseconds: float) -> float:
+    m, n, k = shape
+    work = (m + n) * k * NVFP4_BYTES + 2 * m * n if _is_thin(shape) else 2 * m * n * k
+    return work / microseconds / 1e6
+
+
+def _draw_bars(
+    axes: Axes, record: Record, shape: Shape | None, colours: dict[str, str], estimated: Estimates
+) -> float:
+    """Returns the longest."""
     longest, rows = 0.0, record.rows
     for y, (arm, colour) in enumerate(colours.items()):
-        if not shape or not record.has(arm, shape):
+        if shape and shape in estimated.get(arm, ()):
+            speed = high = _speed(shape, time := estimated[arm][shape])
+            axes.barh(y, speed, 0.72, **estimates.bar(colour))
+            rival = record.rival if record.rival and record.has(record.rival, shape) else None
+            ratio = f", {record.result(rival, shape).median / time:.2f}×" if rival else ""
+        elif shape and record.has(arm, shape):
+            result = record.result(arm, shape)
+            speed, ratio = _speed(shape, result.median), _ratio(record, result)
+            low, high = (_speed(shape, pick(result.microseconds)) for pick in (max, min))
+            axes.barh(y, speed, 0.72, color=colour, edgecolor=INK if colour == ORANGE else "none")
+            axes.hlines(y, low, high, color=INK, linewidth=1)
+        else:
             outcome = rows[arm].outcome if arm in rows else "timed"
             why = "not timed" if outcome == "timed" else outcome
             axes.text(0, y, f" {why}", va="center", fontsize=9, style="italic", color=INK)
             continue
-        result = record.result(arm, shape)
-        speed = result.teraflops()
-        low, high = (result.teraflops(pick(result.microseconds)) for pick in (max, min))
-        edge = INK if colour == ORANGE else "none"
-        axes.barh(y, speed, 0.72, color=colour, edgecolor=edge)
-        axes.hlines(y, low, high, color=INK, linewidth=1)
-        label = f" {speed:.{0 if speed >= 10 else 1}f}{_ratio(record, result)}"
-        axes.text(high, y, label, va="center", fontsize=8.5)
+        label = f" {speed:.{0 if speed >= 10 else 2}f}{ratio}"
+        axes.text(high, y, label, va="center", fontsize=8.5, bbox=_BACKING)
         longest = max(longest, high)
-    axes.set_xlim(0, 1.6 * longest or 1)
     if shape:
         axes.set_title(shape_label(shape), fontsize=10, loc="left")
     else:
         axes.set_xticks([])
+    return longest
 
 
 def _ratio(record: Record, result: Result) -> str:
@@ -94,33 +136,8 @@ def _method(record: Record) -> str:
 
 
 def from_article(figures: dict[str, Any], marked: str | None = None) -> Picture:
-    """An article's ladder. The rungs after `marked` are pale."""
-    title = f"The article's ladder on a {figures['gpu']}, at {shape_label(figures['shape'])}"
-    picture, axes = canvas(title, 4.4, published.provenance(figures))
-    rungs = figures["ladder"]
-    names = [rung["step"] for rung in rungs]
-    colours = [ORANGE if n == marked else PALE if marked and n > marked else BLUE for n in names]
-    labels = [
-        f"{rung['step']}  {rung['idea']}" + " (this step)" * (rung["step"] == marked)
-        for rung in rungs
-    ]
-    bars = axes.barh(labels, [rung["throughput"] for rung in rungs], color=colours)
-    for bar, rung, colour in zip(bars, rungs, colours, strict=True):
-        middle = bar.get_y() + bar.get_height() / 2
-        axes.text(
-            0.08,
-            middle,
-            f"{rung['throughput']:.3f}",
-            va="center",
-            color="white" if colour == BLUE else INK,
-        )
-    axes.axvline(figures["cublaslt"], color=INK, linestyle="--", linewidth=1.2)
-    axes.text(
-        figures["cublaslt"] - 0.06, 0, f"cuBLASLt {figures['cublaslt']}", ha="right", va="center"
-    )
-    axes.invert_yaxis()
-    axes.set_xlabel(figures["unit"])
-    return picture
+    """The GB300 article's ladder alone."""
+    return gb300.ladder(figures, {}, marked)
 
 
 def table(record: Record) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from common.bench import baselines
@@ -45,6 +45,15 @@ class Family:
 
     figure: Callable[[Step], Picture] | None = None
     """A step's throughput, for when nobody has measured it."""
+
+    usual_shape: Shape = (8192, 8192, 8192)
+    suited_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """For each step whose change shows best at another shape than the usual one."""
+
+    def shape_for(self, step: Step) -> Shape:
+        """An edited step takes that of the step it was made from."""
+        shipped = [rung.name for rung in catalog.lineage(step) if not rung.edited]
+        return self.suited_shapes.get(shipped[-1] if shipped else "", self.usual_shape)
 
     def steps(self) -> list[Step]:
         """In order, with any that the user has added."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from common.bench import published
 from common.runtime.targets import SM100, SM103
 from ladder import catalog
 from ladder.families.family import Family
@@ -17,11 +16,9 @@ _BEST = "step09"
 
 
 def _figure(step: Step) -> Picture:
-    from common.display import throughput
+    from ladder.families import gb300_figures
 
-    if step.name not in [rung.name for rung in catalog.steps()]:
-        raise LookupError(f"there are no figures for {step.name}. Time it on {SM103.gpus}")
-    return throughput.from_article(published.load("gb300"), marked=step.name)
+    return gb300_figures.picture(step)
 
 
 GB300 = Family(

@@ -45,4 +45,10 @@ HOPPER = Family(
     tensor_scale=None,
     check_shape=lambda shape: None,
     thin_shapes=((16, 8192, 8192), (128, 8192, 8192)),
+    usual_shape=(4096, 4096, 4096),
+    suited_shapes={
+        "step25": (512, 4096, 4096),
+        "step26": (128, 8192, 8192),
+        "step27": (16, 8192, 8192),
+    },
 )

@@ -40,4 +40,15 @@ def _figure(step: Step) -> Picture:
     return sm120_figures.published_picture(step)
 
 
-SM120 = Family("SM120", (targets.SM120, targets.SM121), _best_step, _candidates, figure=_figure)
+SM120 = Family(
+    "SM120",
+    (targets.SM120, targets.SM121),
+    _best_step,
+    _candidates,
+    figure=_figure,
+    suited_shapes={
+        "step11": (32768, 32768, 32768),
+        **dict.fromkeys(("step12", "step13", "step15"), (2048, 2048, 2048)),
+        "step16": (16384, 16384, 16384),
+    },
+)

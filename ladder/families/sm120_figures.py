@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 from common.bench import published
-from common.display import sm120
+from common.display import cubes, sm120
 from common.display.style import Picture
+from common.limits import model
 from common.sizes import Shape
+from ladder import catalog
+from ladder.families import rungs
 from ladder.step import Step
-from ladder.step11 import traffic
-from ladder.step15 import waves
-from ladder.tuning.tuned_step import TunedStep
 
 SIDES = (2048, 4096, 8192, 16384, 32768)
 """The article's five cubes."""
+_GPU = "RTX PRO 6000"
 
 
 def published_picture(step: Step) -> Picture:
-    """All that the article gives in figures, beside this step's ceilings on the article's GPU."""
-    found = {side: ceilings(step, (side, side, side)) for side in SIDES}
-    return sm120.from_article(published.load("sm120"), found, marked=step.name)
+    """All that the article gives in figures, beside our estimate for each step up to this one."""
+    anchor = catalog.load("step10")
+    ours = {
+        label: {side: rung.limits(side, side, side, _GPU).teraflops for side in SIDES}
+        for label, rung in ({anchor.name: anchor} | rungs.up_to(step)).items()
+    }
+    return cubes.ladder(published.load("sm120"), ours)
 
 
 def ceilings(step: Step, shape: Shape) -> sm120.Ceilings:
-    gpu, (m, n, k) = published.load("sm120"), shape
-    roles: Any = (step.for_shape(shape) if isinstance(step, TunedStep) else step).roles
-    reads = traffic.simulate(
-        roles.schedule, roles.geometry, shape, gpu["sm_count"], gpu["l2_bytes"]
-    )
-    seconds = (reads.dram + 2 * m * n) / gpu["dram_bytes_per_second"]
-    return sm120.Ceilings(
-        waves=gpu["peak"] * waves.useful_share(m, n, roles.geometry, gpu["sm_count"]),
-        dram=2 * m * n * k / seconds / 1e12,
-    )
+    """Two of `step.limits`' bounds, in TFLOP/s."""
+    bounds, operations = step.limits(*shape, _GPU).bounds, 2 * math.prod(shape) / 1e6
+    return sm120.Ceilings(operations / bounds[model.TENSOR], operations / bounds[model.DRAM])

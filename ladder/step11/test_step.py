@@ -24,14 +24,15 @@ def test_width_16_reads_28_panels_a_wave_at_32k_and_no_width_reads_fewer():
 @pytest.mark.parametrize("side", [2048, 4096, 8192])
 def test_operands_that_fit_the_l2_are_read_once_in_either_order(side):
     once = 2 * side * side * 9 / 16
-    assert simulated(step10.STEP, side).dram == simulated(STEP, side).dram == once
+    # At 8k, C displaces some of them.
+    assert once <= simulated(STEP, side).dram <= simulated(step10.STEP, side).dram < 1.5 * once
 
 
 @pytest.mark.parametrize("side", [16384, 32768])
 def test_larger_operands_thrash_the_l2_in_rows_but_not_in_strips(side):
     rows, strips = simulated(step10.STEP, side), simulated(STEP, side)
-    assert rows.hit_rate < 0.7 and strips.hit_rate > 0.9
-    assert rows.dram > 5 * strips.dram
+    assert rows.hit_rate < 0.9 < strips.hit_rate
+    assert rows.dram > 2 * strips.dram
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(1, 1), (3, 5), (2, 16), (5, 17), (4, 47), (9, 1)])

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from common.bench import l2_model
 from common.bench.l2_model import Footprint, Traffic, Visit
+from common.limits import rates, traffic
 from common.runtime.operands import Tiling, count_tiles
 from common.schedule import Schedule
 from common.sizes import Shape
@@ -29,7 +30,12 @@ def first_wave_panels(
 def simulate(
     schedule: Schedule, tiling: Tiling, shape: Shape, sm_count: int, l2_bytes: int
 ) -> Traffic:
-    """The bytes of A and B that the SMs ask for, and those that an LRU cache fetches from DRAM."""
+    """The bytes of A and B that the SMs ask for, and those that the L2 fetches from DRAM.
+
+    The L2's policy and the pace of the SMs are the RTX PRO 6000's.
+    """
     m, n, k = shape
-    order = waves(schedule, *count_tiles(m, n, tiling), sm_count)
-    return l2_model.simulate(order, Footprint.nvfp4(tiling.tile_m, tiling.tile_n, k), l2_bytes)
+    gpu = dataclasses.replace(rates.known()["RTX PRO 6000"], l2_megabytes=l2_bytes / 2**20)
+    footprint = Footprint.nvfp4(tiling.tile_m, tiling.tile_n, k)
+    cycles = tiling.tile_m * tiling.tile_n * k / rates.MACS_A_CYCLE
+    return traffic.simulate(schedule, count_tiles(m, n, tiling), footprint, sm_count, cycles, gpu)

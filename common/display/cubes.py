@@ -1,0 +1,107 @@
+"""The SM120 ladder's throughput over the article's five cubes. It gives cuBLAS only as a ratio."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from statistics import mean
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from common.bench import published
+from common.display import estimates
+from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, tint
+from common.limits import rates
+from common.limits.result import provenance
+
+Speeds = Mapping[str, Mapping[int, float]]
+"""Each step's estimated TFLOP/s at each side. The first is the article's version 1."""
+
+
+def ladder(figures: dict[str, Any], ours: Speeds) -> Picture:
+    """The last of `ours` is the step that the picture is about."""
+    *earlier, marked = ours
+    effects = {rung["step"]: rung for rung in figures["ladder"]}
+    share = figures["version_1_share_of_cublas"]
+    note = estimates.note(
+        published.provenance(figures).replace("\n", " "),
+        provenance(rates.known()["RTX PRO 6000"]),
+        f"The article gives cuBLAS only as version 1's {share:.0%} of it. The other shares scale "
+        "that by each step's mean over the five shapes.",
+    )
+    title = f"{marked} against cuBLAS, on an RTX PRO 6000"
+    picture, axes = estimates.panels(title, 6.2, note, "ts;ts;gs", width_ratios=(3, 2))
+    _draw_speeds(axes["t"], figures, ours)
+    _draw_shares(axes["s"], figures, ours)
+    if earlier:
+        rung = effects.get(marked)
+        _draw_gains(axes["g"], ours[earlier[-1]], ours[marked], f"gain over\n{earlier[-1][:6]}")
+        if rung:
+            axes["g"].set_title(f"Published: {rung['effect']}", fontsize=9, loc="left")
+    else:
+        gains = figures["gain_over_version_1_percent"]
+        bars = axes["g"].bar(_sides(ours[marked]), list(gains.values()), 0.5, color=INK)
+        axes["g"].bar_label(bars, fmt="+%d%%", fontsize=8.5)
+        axes["g"].set(ylim=(0, 55), yticks=[], ylabel="gain")
+        axes["g"].set_title(
+            "Published: what is still to gain, by version 7", fontsize=9, loc="left"
+        )
+    axes["g"].set(xlabel="M = N = K", xlim=axes["t"].get_xlim())
+    return picture
+
+
+def _draw_speeds(axes: Axes, figures: dict[str, Any], ours: Speeds) -> None:
+    *earlier, marked = ours
+    sides = list(ours[marked])
+    for name in earlier:
+        is_named = name in (earlier[0], earlier[-1])
+        colour = BLUE if name == earlier[-1] else GREY if is_named else PALE
+        label = f"{name}, estimated" if is_named else None
+        axes.plot(list(ours[name].values()), **estimates.line(colour), lw=1, ms=4, label=label)
+    speeds = list(ours[marked].values())
+    axes.plot(speeds, **estimates.line(ORANGE), lw=2, label=f"{marked}, estimated")
+
+    points = [(sides.index(p["size"]), p["throughput"]) for p in figures["throughputs"]]
+    axes.plot(*zip(*points, strict=True), "D", color=INK, ms=5, label="published")
+    for point, each in zip(points, figures["throughputs"], strict=True):
+        text, up = f"version {each['version']}: {each['throughput']}", each["version"] > 1
+        offset = (0, 8 if up else -14)
+        axes.annotate(text, point, offset, textcoords="offset points", ha="center", fontsize=8.5)
+    ticks = [f"{side}\n{speed:,.0f}" for side, speed in zip(_sides(sides), speeds, strict=True)]
+    axes.set_xticks(range(len(sides)), ticks)
+    top = 1.1 * max(*speeds, *(speed for _, speed in points))
+    axes.set(ylabel=figures["unit"], ylim=(0, top), xlim=(-0.5, len(sides) - 0.5))
+    axes.legend(loc="lower right", frameon=False, fontsize=9)
+
+
+def _draw_gains(axes: Axes, old: Mapping[int, float], new: Mapping[int, float], label: str) -> None:
+    gains = [round(100 * (new[side] / old[side] - 1), 1) or 0 for side in new]
+    bars = axes.bar(_sides(new), gains, 0.5, **estimates.bar(ORANGE))
+    labels = [f"{gain:+.1f}%" for gain in gains]
+    axes.bar_label(bars, labels, fontsize=8.5)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    span = max(5, *map(abs, gains))
+    axes.set(
+        ylabel=label, yticks=[], ylim=(min(0, *gains) - 0.35 * span * (min(gains) < 0), 1.35 * span)
+    )
+
+
+def _draw_shares(axes: Axes, figures: dict[str, Any], ours: Speeds) -> None:
+    first, share = next(iter(ours.values())), 100 * figures["version_1_share_of_cublas"]
+    axes.barh(0, share, 0.6, color=tint(INK, 0.8))
+    shares = [share * mean(speeds.values()) / mean(first.values()) for speeds in ours.values()]
+    for row, each in enumerate(shares, 1):
+        axes.barh(row, each, 0.6, **estimates.bar(ORANGE if row == len(ours) else BLUE))
+    for row, each in enumerate([share, *shares]):
+        axes.text(max(each, 100), row, f" {each:.0f}%", va="center", fontsize=9)
+    axes.axvline(100, color=INK, linewidth=1.2)
+    axes.text(100, -0.7, figures["software"], ha="center", va="bottom", fontsize=9)
+    axes.set_yticks(range(len(ours) + 1), ["version 1,\npublished", *ours], parse_math=False)
+    rows = max(len(figures["ladder"]), len(ours)) + 1
+    axes.set(
+        xlabel="share of cuBLAS, %", xlim=(0, 1.25 * max(100, *shares)), ylim=(rows - 0.4, -0.7)
+    )
+
+
+def _sides(sides: Sequence[int] | Mapping[int, float]) -> list[str]:
+    return [f"{side // 1024}k" for side in sides]

@@ -1,0 +1,111 @@
+"""The GB300 ladder's throughput: what others have published, beside our kernels' estimates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from common.bench import published
+from common.display import estimates
+from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture
+from common.limits import model, rates
+from common.limits.result import provenance, shape_label
+
+_BAR = 0.38
+
+
+class Estimate(NamedTuple):
+    """One of our kernels, in PFLOP/s, and its gain over the kernel that it was made from."""
+
+    throughput: float
+    gain: float | None
+
+
+def ladder(figures: dict[str, Any], ours: Mapping[str, Estimate], marked: str | None) -> Picture:
+    """A row for each of the article's rungs, and for each of `ours` that is none of them."""
+    rungs = {rung["step"]: rung for rung in figures["ladder"]}
+    names = [*rungs, *(name for name in ours if name not in rungs)]
+    speeds = [rung["throughput"] for rung in rungs.values()]
+    gains = [None, *(new / old - 1 for old, new in pairwise(speeds))]
+    theirs = dict(zip(rungs, map(Estimate, speeds, gains), strict=True))
+
+    note = estimates.note(
+        published.provenance(figures).replace("\n", " "),
+        provenance(rates.known()["GB300"]) if ours else "",
+        _unexplained(theirs.get(marked or ""), ours.get(marked or "")),
+    )
+    where = f"at {shape_label(figures['shape'])} on a {figures['gpu']}"
+    title = f"{marked} against cuBLASLt, {where}" if marked else f"The article's ladder, {where}"
+    picture, axes = estimates.panels(
+        title, 2.2 + 0.4 * len(names), note, "tg", sharey=True, width_ratios=(5, 3)
+    )
+    rival = figures["cublaslt"]
+    for row, name in enumerate(names):
+        reached = name in ours or not ours
+        colour = ORANGE if name == marked else BLUE if reached else PALE
+        if name in theirs:
+            _draw(axes, row - _BAR / 2, theirs[name], rival, {"color": colour}, reached)
+        if name in ours:
+            _draw(axes, row + _BAR / 2, ours[name], rival, estimates.bar(colour), reached)
+
+    labels = [f"{name}  {rungs[name]['idea']}" if name in rungs else name for name in names]
+    axes["t"].set_yticks(range(len(names)), labels, parse_math=False)
+    for name, label in zip(names, axes["t"].get_yticklabels(), strict=True):
+        label.set_fontweight("bold" if name == marked else "normal")
+    axes["t"].axvline(rival, color=INK, linewidth=1.2)
+    axes["t"].text(rival, -0.75, f"cuBLASLt, {rival}", ha="center", va="bottom", fontsize=9)
+    right = 1.3 * max(*speeds, *(each.throughput for each in ours.values()))
+    axes["t"].set(xlabel=f"{figures['unit']}, and share of cuBLASLt", xlim=(0, right))
+    axes["t"].set_ylim(len(names) - 0.4, -0.7)
+    _gain_axis(axes["g"], min((each.gain or 0 for each in ours.values()), default=0))
+    keys = [
+        Patch(color=BLUE, label="published, the author's kernel"),
+        Patch(**estimates.bar(BLUE), label="estimated, our kernel"),
+    ]
+    axes["g"].legend(
+        handles=keys, loc="lower left", bbox_to_anchor=(0, 0.93), fontsize=9, frameon=False
+    )
+    return picture
+
+
+def _draw(
+    axes: dict[str, Axes],
+    y: float,
+    rung: Estimate,
+    rival: float,
+    look: dict[str, Any],
+    reached: bool,
+) -> None:
+    text: dict[str, Any] = {"va": "center", "fontsize": 8, "color": INK if reached else GREY}
+    digits = 2 if "hatch" in look else 3
+    axes["t"].barh(y, rung.throughput, _BAR, **look)
+    label = f" {rung.throughput:.{digits}f}, {rung.throughput / rival:.0%}"
+    # A label that would cross cuBLASLt's line starts after it.
+    x = rival if 0.78 * rival < rung.throughput < rival else rung.throughput
+    axes["t"].text(x, y, label, **text)
+    if rung.gain is not None:
+        percent = round(100 * rung.gain, 1) or 0
+        axes["g"].barh(y, percent, _BAR, **look)
+        axes["g"].text(max(0, percent), y, f" {percent:+.1f}%", **text)
+
+
+def _gain_axis(axes: Axes, least: float) -> None:
+    axes.set_xscale("symlog", linthresh=1, linscale=0.6)
+    ticks = [tick for tick in (-100, -10, -1, 0, 1, 10, 100) if tick >= min(0, 200 * least)]
+    axes.set_xticks(ticks, [f"{tick}%" for tick in ticks])
+    axes.set(xlabel="gain over the step before", xlim=(min(0, 150 * least), 400))
+    axes.tick_params(left=False)
+
+
+def _unexplained(theirs: Estimate | None, ours: Estimate | None) -> str:
+    if not (theirs and ours and theirs.gain and ours.gain is not None):
+        return ""
+    if ours.gain < theirs.gain / 3:
+        return f"The model cannot explain this step's published gain of {theirs.gain:.1%}."
+    if theirs.gain < model.CLOSE:
+        return f"A gain of {theirs.gain:.1%} is too small for the model to confirm."
+    return ""

@@ -1,0 +1,1 @@
+"""What limits a step, and whether a change helped."""

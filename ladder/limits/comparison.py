@@ -1,0 +1,149 @@
+"""`ladder.compare`: did a change help?"""
+
+from __future__ import annotations
+
+import statistics
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+
+from common.bench.protocol import STANDARD, Arm, Work, time_arms
+from common.bench.turns import gpu_turn
+from common.limits import model
+from common.limits.result import duration, provenance, shape_label
+from common.nvfp4.cases import gaussian_case
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
+from common.runtime.gpu import Gpu, current_gpu
+from common.sizes import Shape
+from ladder.limits.analysis import Limits, choose_gpu, limits
+from ladder.running import fusion
+
+if TYPE_CHECKING:
+    from common.display.style import Picture
+    from ladder.step import Step
+
+_LEAST_NOISE = 0.005
+_MOVED = 0.01
+"""A bound that changes by less has not moved."""
+
+
+class Measurement(NamedTuple):
+    """Each round's µs. The two steps take turns, so rounds pair up."""
+
+    gpu: str
+    before: Sequence[float]
+    after: Sequence[float]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """A notebook shows its picture, which has the verdict. `print` gives the same in text."""
+
+    before: Limits
+    after: Limits
+    measured: Measurement | None = None
+
+    @property
+    def kind(self) -> str:
+        return "measured" if self.measured else "estimated"
+
+    @property
+    def microseconds(self) -> tuple[float, float]:
+        """Before, and after."""
+        if self.measured:
+            return statistics.median(self.measured.before), statistics.median(self.measured.after)
+        return self.before.microseconds, self.after.microseconds
+
+    @property
+    def speedup(self) -> float:
+        before, after = self.microseconds
+        return before / after
+
+    @property
+    def error(self) -> float:
+        """Of `speedup`, as a share. If measured, it is half the range of the rounds' own ratios."""
+        if not self.measured:
+            return model.CLOSE
+        ratios = [b / a for b, a in zip(self.measured.before, self.measured.after, strict=True)]
+        return max(_LEAST_NOISE, (max(ratios) - min(ratios)) / 2 / self.speedup)
+
+    @property
+    def outcome(self) -> str:
+        """It is "faster", "slower" or "too close to call"."""
+        if max(self.speedup, 1 / self.speedup) - 1 <= self.error:
+            return "too close to call"
+        return "faster" if self.speedup > 1 else "slower"
+
+    @property
+    def moved(self) -> dict[str, float]:
+        """Each bound that moved, and its time after over its time before."""
+        old, new = self.before.bounds, self.after.bounds
+        ratios = {name: new[name] / old[name] for name in new if old.get(name)}
+        return {name: ratio for name, ratio in ratios.items() if abs(ratio - 1) >= _MOVED}
+
+    @property
+    def verdict(self) -> str:
+        before, after = map(duration, self.microseconds)
+        gpu = self.measured.gpu if self.measured else self.after.gpu
+        return (
+            f"{self.outcome.capitalize()}: {before} becomes {after}, which is "
+            f"{self.speedup - 1:+.1%} in throughput, give or take {self.error:.1%}. "
+            f"{self.kind.capitalize()} at {shape_label(self.after.shape)} on the {gpu}."
+        )
+
+    def picture(self) -> Picture:
+        from common.display import bounds
+
+        return bounds.before_and_after(self.before, self.after, self.verdict)
+
+    def _repr_png_(self) -> bytes:
+        return self.picture()._repr_png_()
+
+    def __repr__(self) -> str:
+        old, new = self.before.bounds, self.after.bounds
+        rows = [
+            f"  {name:<16}{duration(old[name]):>12} → {duration(new[name]):>10}  {ratio - 1:+.0%}"
+            for name, ratio in self.moved.items()
+        ]
+        moved = ["These bounds moved:", *rows] if rows else ["No bound moved."]
+        notes = [self.after.advice, *self.after.caveats, provenance(self.after.rates)]
+        first, *last = (textwrap.fill(text, 100) for text in (self.verdict, *notes))
+        return "\n".join([f"From {self.before.step} to {self.after.step}", first, *moved, *last])
+
+
+def compare(before: Step, after: Step, shape: Shape, gpu: str | None = None) -> Comparison:
+    """Whether `after` is faster than `before` at (M, N, K), and which bounds moved.
+
+    It is measured if this machine's GPU runs both. Otherwise, or if `gpu` names one, it is
+    estimated.
+    """
+    for name, step in (("before", before), ("after", after)):
+        if not hasattr(step, "targets"):
+            raise TypeError(f"{name} must be a step, such as ladder.load(4), and not {step!r}")
+    chosen, device = choose_gpu(gpu, before, after).name, current_gpu()
+    old, new = limits(before, shape, chosen), limits(after, shape, chosen)
+    if gpu is None and device and before.runs_on(device) and after.runs_on(device):
+        return Comparison(old, new, _measure(before, after, new.shape, device))
+    return Comparison(old, new)
+
+
+def _measure(before: Step, after: Step, shape: Shape, gpu: Gpu) -> Measurement:
+    """Both are verified first, so a wrong kernel gets no verdict."""
+    arms = [_arm(f"{before.name}, before,", before), _arm(f"{after.name}, after,", after)]
+    with gpu_turn(gpu):
+        times = time_arms(arms, gaussian_case(*shape, device=gpu.device), STANDARD, gpu.l2_bytes)
+    return Measurement(gpu.name, *times.microseconds.values())
+
+
+def _arm(name: str, step: Step) -> Arm:
+    def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
+        c = torch.empty((a.shape[0], b.shape[0]), dtype=step.dtype, device=a.device)
+        extra = fusion.examples(step.arguments, product_shape(a, b), a.device)
+        return lambda: step(a, b, out=c, **extra)
+
+    if step.reference:  # The benchmark's own check is for `a @ b.T`.
+        return Arm(name, "step", bind, check=lambda case, c: step.verify())
+    return Arm(name, "step", bind)
