@@ -14,6 +14,7 @@ from common.checkpoints.checkpoint import load_checkpoint
 from common.checkpoints.convert import from_torchao
 from common.checkpoints.files import CheckpointError
 from common.emulator import KernelFault, PtxError, emulate, emulate_cute
+from common.inspection.descriptors import decode
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.quantizer import quantize
 from common.nvfp4.reference import reference
@@ -24,6 +25,8 @@ from common.version import VERSION as __version__
 from ladder.benchmark import bench
 from ladder.catalog import load, steps
 from ladder.dispatch import best_step, gemm
+from ladder.inspection import inspect
+from ladder.standalone.kernel import kernel
 from ladder.step import Step
 from ladder.tuning.search import tune
 
@@ -39,10 +42,13 @@ __all__ = [
     "__version__",
     "bench",
     "best_step",
+    "decode",
     "emulate",
     "emulate_cute",
     "from_torchao",
     "gemm",
+    "inspect",
+    "kernel",
     "load",
     "load_checkpoint",
     "quantize",

@@ -1,0 +1,1 @@
+"""`@ladder.kernel`: a whole kernel in one function, which belongs to no step."""
