@@ -26,6 +26,7 @@ from ladder.benchmark import bench
 from ladder.catalog import load, steps
 from ladder.dispatch import best_step, gemm
 from ladder.inspection import inspect
+from ladder.limits.comparison import compare
 from ladder.standalone.kernel import kernel
 from ladder.step import Step
 from ladder.tuning.search import tune
@@ -42,6 +43,7 @@ __all__ = [
     "__version__",
     "bench",
     "best_step",
+    "compare",
     "decode",
     "emulate",
     "emulate_cute",
