@@ -85,14 +85,14 @@ def test_a_bad_record_is_named_and_skipped(tmp_path, change, message):
 
 
 def test_a_records_text_stays_text(tmp_path):
-    record, arm = a_record(), r"a|b <b>*c* $\x$"
-    record.gpu["name"] = "H100 ($2 #1 $3)"
+    record, arm = a_record(), r"a|b <b>*c* $\x$ _d_e_ &lt;"
+    record.gpu["name"] = "H100 ($2 #1 $3)\N{NO-BREAK SPACE}"
     record.results[0] = dataclasses.replace(record.results[0], arm=arm)
     record = records.load(record.save(tmp_path))
     for picture in (throughput.measured(record, [arm]), ratios.by_shape(record, arm)):
         picture.save(tmp_path / "plot.png")  # As maths, neither name would parse.
     for table in (throughput.table(record), Table(["arm"], [[arm]])._repr_markdown_()):
-        assert r"| a\|b \<b>\*c\* \$\x\$ |" in table
+        assert r"| a\|b \<b>\*c\* \$\\x\$ \_d_e\_ \&lt; |" in table
     assert r"H100 (\$2 #1 \$3)" in throughput.table(record)
 
 

@@ -31,6 +31,7 @@ _LARGEST_SIDE = 2**31
 _MICROSECONDS = (1e-3, 1e12)
 _YEARS = range(2020, 2200)
 _DEEPEST_NESTING = 16
+_CONTROL_OR_SURROGATE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class RecordError(ValueError):
@@ -214,7 +215,7 @@ class Record:
     @property
     def provenance(self) -> str:
         rounds, name = self.protocol["rounds"], self.protocol.get("name")
-        method = f"the median of {rounds} rounds" if rounds > 1 else "one round"
+        method = f"the median of {rounds:g} rounds" if rounds > 1 else "one round"
         if any(known.name == name for known in ARTICLE):
             clock = self.protocol.get("locked_mhz")
             method += f" of the {name} protocol" + (f" at {clock} MHz" if clock else "")
@@ -270,7 +271,7 @@ def _is_number(value: object) -> bool:
 
 
 def _check_text(name: str, text: object) -> None:
-    if not isinstance(text, str) or not text.isprintable():
+    if not isinstance(text, str) or _CONTROL_OR_SURROGATE.search(text):
         raise ValueError(f"{name} is {text!r}, and not one line of text")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-_CODE_OR_MARKUP = re.compile(r"(`[^`]*`)|(?<!\\)([<$*]|\[(?=.*\]\())")
+_CODE_OR_MARKUP = re.compile(r"(`[^`]*`)|([\\<$*]|\b_|_\b|&(?=#?\w+;)|\[(?=.*\]\())")
 
 
 class Table:
@@ -43,7 +43,7 @@ def literal(text: str) -> str:
 
 
 def _in_cell(text: str) -> str:
-    return re.sub(r"(?<!\\)\|", r"\\|", text).replace("\n", " ")
+    return text.replace("|", r"\|").replace("\n", " ")
 
 
 def _text(cell: object) -> str:

@@ -9,7 +9,8 @@
 #
 # 1. **Real data.** Quantised Gaussian values, never constants.
 # 2. **No help from the last launch.** Its operands must not still be in the L2.
-# 3. **The rival in the same run**, taking turns to go first, with both results verified.
+# 3. **The rival in the same run**, taking turns to go first, with both results verified. Both read
+#    the same copies of A and B and write the same copies of C, so the L2 favours neither.
 #
 # After that there is a choice. The GB300 article makes it in four ways:
 
@@ -17,7 +18,7 @@
 from common.bench import protocol, published, records
 from common.display import ratios, stretches
 from common.display.stretches import Stretch
-from common.display.style import BLUE, GREY, ORANGE, PINK
+from common.display.style import BLUE, GREY, ORANGE, PINK, SKY
 from common.display.tables import Table
 
 
@@ -29,16 +30,20 @@ def sequence(*parts):
 
 
 ours, rival, clear = (4, "25 of ours", BLUE), (4, "25 of cuBLAS", ORANGE), (1, "clear", PINK)
-rest, pause = (6, "rest 8 s", GREY), (1, "", GREY)
+rest, warm_up = (4, "rest 8 s", GREY), (2, "8 untimed", SKY)
 rows = {
-    "cooled": sequence(rest, ours, rest, rival),
-    "cleared": sequence(*[clear, (1, "ours", BLUE)] * 5, *[clear, (1, "cuB.", ORANGE)] * 5),
-    "locked": sequence(pause, (9, "25 of ours, slowly", BLUE), pause, (9, "25 of cuBLAS", ORANGE)),
+    "cooled": sequence(rest, warm_up, ours, rest, warm_up, rival),
+    "cleared": sequence(
+        *[(2, "warm up", SKY), *[clear, (1, "ours", BLUE)] * 4],
+        *[(2, "warm up", SKY), *[clear, (1, "cuB.", ORANGE)] * 4],
+    ),
+    "locked": sequence(
+        *[(3, "rest 8 s", GREY), warm_up, (5, "25 of ours, slowly", BLUE)],
+        *[(3, "rest 8 s", GREY), warm_up, (5, "25 of cuBLAS, slowly", ORANGE)],
+    ),
     "sustained": sequence(
-        (2, "rest", GREY),
-        (8, "ours for 60 s", BLUE),
-        (2, "rest", GREY),
-        (8, "cuBLAS for 60 s", ORANGE),
+        *[(3, "20 s untimed", SKY), (7, "ours for 40 s", BLUE)],
+        *[(3, "20 s untimed", SKY), (7, "cuBLAS for 40 s", ORANGE)],
     ),
 }
 picture = stretches.draw("One round of each protocol", rows, "time, not to scale")
@@ -48,12 +53,13 @@ picture
 # %% [markdown]
 # Each value of `--protocol` answers a different question.
 #
-# - **`cooled`**: how fast is a short burst on a rested GPU? Five rounds, on rotated copies of the
-#   operands. This gives the article's headline.
+# - **`cooled`**: how fast is a short burst on a rested GPU? Eight untimed launches wake it, and 25
+#   are timed, on rotated copies of the operands. This gives the article's headline.
 # - **`cleared`**: the same, as Triton's `do_bench` asks it. Overwrite the L2 before each launch,
-#   and time each launch alone.
+#   time each launch alone, and take the median.
 # - **`locked`**: which does more in a cycle? With the clock fixed low, power drops out.
-# - **`sustained`**: which does more for a watt? After a minute, the power limit decides.
+# - **`sustained`**: which does more for a watt? The launches never stop, and only seconds 20 to 60
+#   count, when the power limit decides.
 #
 # ## The article's GB300
 
@@ -127,9 +133,16 @@ ratios.by_shape(runs["quick"], "step24")
 # ```sh
 # ladder bench                           # every step that it runs, by our quicker standard protocol
 # ladder bench 09 --protocol cooled      # the article's headline: about 80 s
-# ladder bench 09 --protocol sustained   # about 5 minutes
+# ladder bench 09 --protocol sustained   # about 6 minutes
 # ladder bench 09 --sweep
 # ```
 #
+# On a Blackwell, run `ladder doctor` first. The cuBLAS that comes with torch is older than the
+# article's, and a later one is about 5% faster on a GB300, which is the whole lead. The doctor
+# gives the command that installs a fair rival.
+#
 # Trust a difference only if it is larger than the spread that the table prints beside it, and
 # compare figures only within one run. [The manual](../../docs/benchmarking.md) has the details.
+#
+# Next, [see how the L2's two sides are found](l2_sides.ipynb), or go back to
+# [the map](../README.md).
