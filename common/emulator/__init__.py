@@ -4,5 +4,6 @@ from common.emulator.counters import Counters
 from common.emulator.cute import emulate_cute
 from common.emulator.faults import KernelFault, PtxError
 from common.emulator.launch import emulate
+from common.emulator.races.launches import Stream
 
-__all__ = ["Counters", "KernelFault", "PtxError", "emulate", "emulate_cute"]
+__all__ = ["Counters", "KernelFault", "PtxError", "Stream", "emulate", "emulate_cute"]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.races import Access, Clock
+from common.emulator.races.clocks import CLUSTER, RELEASED, SEEN, joined
 from common.emulator.warp import Waiters, Warp
 
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ _COUNT_LIMIT = 2**20
 
 
 class MBarrier:
-    def __init__(self, cta: Cta, offset: int, arrivals: int, init: Access | None) -> None:
+    def __init__(
+        self, cta: Cta, offset: int, arrivals: int, init: Access | None, lane: int = 0
+    ) -> None:
         self.cta, self.offset = cta, offset
         label, within = cta.shared.part_at(offset)
         named = label and not within
@@ -30,23 +33,31 @@ class MBarrier:
         self.copies_in_flight = 0
         self.expecter: Party | None = None
         self.waiters = Waiters()
-        self.clock = Clock()
+        self.clock = Clock(cluster=cta.cluster.index)
         """What is known to whoever sees the last phase end."""
-        self._gathered = Clock()
-        self._init = init
+        self.from_peers: Clock | None = None
+        """What is known besides to whoever acquires at the cluster's scope."""
+        self._gathered = self.clock.copy()
+        self._gathered_from_peers: Clock | None = None
+        self._init, self._init_lane = init, lane
+        self._users: set[Warp] = set()
         timelines = cta.cluster.timelines
         self._timeline = timelines and timelines.new(
-            f"a copy counted on {self.name}", ordered=False
+            f"a copy counted on {self.name}", ordered=False, cta=cta.index
         )
 
     def check_initialised_for(self, warp: Warp) -> None:
         init = self._init
-        if init and warp.clock.count(init.timeline) < init.moment:
-            raise KernelFault(
-                "race",
-                f"{warp.name} uses {self.name}, and nothing orders that after its init",
-                Party(f"{init.timeline.name} initialised it", init.site),
-            )
+        if not init or not warp.order or warp in self._users:
+            return
+        self._users.add(warp)
+        columns = (None, init.timeline.lane_columns.get(self._init_lane))
+        seen = max(warp.clock.count(init.timeline, SEEN, column) for column in columns)
+        if init.timeline is not warp.order.timeline and seen < init.moment:
+            detail = f"{warp.name} uses {self.name}, and nothing orders that after its init"
+            party = Party(f"{init.timeline.name} initialised it", init.site)
+            site = warp.machine.program.sites[warp.strand.pc]
+            warp.machine.report(KernelFault("race", detail, party), site)
 
     def has_ended(self, parity: int) -> bool:
         return self.phase & 1 != parity & 1
@@ -57,7 +68,8 @@ class MBarrier:
         if self.bytes_expected - self.bytes_delivered >= _COUNT_LIMIT:
             raise KernelFault("wrong transaction count", f"{self.name} cannot await 2²⁰ bytes")
 
-    def arrive(self, count: int, clock: Clock | None, time: float) -> None:
+    def arrive(self, count: int, clock: Clock | None, time: float, peer: bool = False) -> None:
+        """With `peer`, a thread of another CTA arrives."""
         if count > self.pending:
             raise KernelFault(
                 "barrier misuse",
@@ -65,6 +77,9 @@ class MBarrier:
                 "which cannot end until its bytes have come. Has the producer lapped the ring?",
             )
         self.pending -= count
+        if peer and clock:
+            self._gathered_from_peers = joined(self._gathered_from_peers, clock)
+            clock = clock.weakened(RELEASED)
         self._settle(clock, time)
 
     def delivery(self, clock: Clock | None, site: Site) -> Access | None:
@@ -105,7 +120,7 @@ class MBarrier:
         self.bytes_expected = self.bytes_delivered = 0
         if self._timeline:
             self._gathered.learn(self._timeline, self.phase)
-            self.clock = self._gathered.copy()
+            self.clock, self.from_peers = self._gathered.copy(), self._gathered_from_peers
         if observer := self.cta.cluster.machine.config.observer:
             observer.phase_ended(self, time)
         self.waiters.wake(time)
@@ -121,14 +136,17 @@ class Meeting:
         self.arrived: dict[Warp, int] = {}
         self.votes: list[bool] = []
         self.waiters = Waiters()
-        self.clock = Clock()
+        self.clock: Clock | None = None
         self.ended = False
+        self.aligned: dict[Warp, Site] = {}
+        """Where the first lanes of a warp arrived, if all its lanes must arrive there."""
 
-    def arrive(self, warp: Warp, lanes: int) -> None:
+    def arrive(self, warp: Warp, lanes: int, relaxed: bool = False) -> None:
         warp.machine.activity += 1
         self.arrived[warp] = self.arrived.get(warp, 0) | lanes
-        if clock := warp.release():
-            self.clock.join(clock)
+        if warp.order:
+            clock = warp.order.signal(lanes, None if relaxed else CLUSTER, CLUSTER)
+            self.clock = joined(self.clock, clock)
         self.settle(warp.time)
 
     def settle(self, time: float) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from common.emulator.cta import Triple, unflatten
 from common.emulator.faults import KernelFault
 from common.emulator.observer import Names, Observer
+from common.emulator.races.launches import Stream
 from common.emulator.syntax import Entry
 from common.runtime.targets import SM120, Target, target_for
 
@@ -34,6 +36,9 @@ class Config:
     budget: int
     names: Names = field(default_factory=Names)
     observer: Observer | None = None
+    waive: Collection[str] = ()
+    stream: Stream = field(default_factory=Stream)
+    dependent: bool = False
 
     @cached_property
     def threads(self) -> int:

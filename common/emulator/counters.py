@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from common.emulator.faults import Site
+from common.emulator.faults import KernelFault, Site
 from common.emulator.lanes import Lanes
 from common.emulator.numerics import Array
 
@@ -53,6 +50,8 @@ class Counters(Mapping[str, int]):
         self.trace: list[Span] = []
         self.hints: list[str] = []
         """What the kernel did that is legal, and yet most often a mistake."""
+        self.waived: list[KernelFault] = []
+        """The first fault of each waived kind between the same lines."""
         self.cycles = 0.0
         """When the run ended, on a rough clock that orders events and does not predict speed."""
 
@@ -72,6 +71,7 @@ class Counters(Mapping[str, int]):
         for name, sites in later.by_site.items():
             self.by_site[name].update(sites)
         self.hints += [hint for hint in later.hints if hint not in self.hints]
+        self.waived += later.waived
         shift = self.cycles
         self.trace += [s._replace(start=s.start + shift, end=s.end + shift) for s in later.trace]
         self.cycles += later.cycles
@@ -88,7 +88,8 @@ class Counters(Mapping[str, int]):
 
     def __repr__(self) -> str:
         rows = (f"  {name:<26}{total:>16,}" for name, total in self.items() if total)
-        return "\n".join(["Counted in the emulator:", *rows])
+        waived = (f"Waived {fault}" for fault in self.waived)
+        return "\n".join(["Counted in the emulator:", *rows, *waived])
 
 
 def sectors(addresses: Array) -> int:
@@ -97,13 +98,7 @@ def sectors(addresses: Array) -> int:
 
 def wavefronts(addresses: Array, size: int, lanes: Lanes) -> tuple[int, int]:
     """The passes that one access of shared memory takes, and the fewest that it could."""
-    # Moving every address by whole rows of banks changes nothing, and makes most accesses alike.
-    return _wavefronts((addresses - (addresses[0] & ~127)).tobytes(), size, lanes)
-
-
-@functools.lru_cache(maxsize=4096)
-def _wavefronts(addresses: bytes, size: int, lanes: Lanes) -> tuple[int, int]:
-    by_lane = dict(zip(lanes.ids, np.frombuffer(addresses, np.int64).tolist(), strict=True))
+    by_lane = dict(zip(lanes.ids, addresses.tolist(), strict=True))
     # A pass moves 128 bytes, so wide accesses go half or a quarter of the warp at a time.
     # Twice as many lanes fit if they come in pairs that share an address.
     words = max(1, size // 4)

@@ -15,7 +15,7 @@ from common.emulator.memory import (
     TensorMemory,
     check_aligned,
 )
-from common.emulator.races import Access, Clock, Timeline, Timelines
+from common.emulator.races import SEEN, Access, Timeline, Timelines
 from common.emulator.warp import Warp
 
 if TYPE_CHECKING:
@@ -36,10 +36,9 @@ class Cluster:
         self.priority = machine.random.random()
         config = machine.config
         self.position = unflatten(index, config.clusters)
-        checked = config.races and machine.shared_bytes > 0
-        self.timelines = Timelines(machine.program.sites, config.strict) if checked else None
-        self.atomics = Clock()
-        """All that has passed through an atomic or a polled flag."""
+        self.timelines = None
+        if config.races:
+            self.timelines = Timelines(machine.program.sites, config.strict, index, machine.ledger)
         self.ctas = [Cta(self, rank, sm) for rank, sm in enumerate(sms)]
         self.warps = [warp for cta in self.ctas for warp in cta.warps]
         self.meeting: Meeting | None = None
@@ -118,9 +117,9 @@ class Cta:
     def visit(self, access: Access | None) -> None:
         """Another CTA, or an asynchronous operation, reaches into this one."""
         if self.exit:
-            raise KernelFault(
-                "exited CTA", f"{self.name} is addressed after it has exited", self.exit
-            )
+            detail = f"{self.name} is addressed after it has exited"
+            fault = KernelFault("exited CTA", detail, self.exit)
+            self.cluster.machine.report(fault, access.site if access else None)
         if access:
             self._visits[access.timeline] = access
 
@@ -141,14 +140,15 @@ class Cta:
     def _check_exit(self) -> None:
         for column, (width, maker) in self.allocations.items():
             detail = f"{self.name} exits with columns {column} to {column + width - 1} allocated"
-            raise KernelFault("TMEM not freed", detail, maker)
+            self.cluster.machine.report(KernelFault("TMEM not freed", detail, maker))
         if not self.cluster.machine.config.strict:
             return
         # The visits came in time on this run. Was that luck?
         for timeline, access in self._visits.items():
-            if all(warp.clock.count(timeline) < access.moment for warp in self.warps):
-                raise KernelFault(
-                    "exited CTA",
-                    f"nothing stops {self.name} from exiting before {timeline.name} reaches it",
-                    Party(timeline.name, access.site),
-                )
+            columns = (None, *timeline.lane_columns.values())
+            clocks = (warp.clock for warp in self.warps)
+            seen = (clock.count(timeline, SEEN, column) for clock in clocks for column in columns)
+            if all(count < access.moment for count in seen):
+                detail = f"nothing stops {self.name} from exiting before {timeline.name} reaches it"
+                fault = KernelFault("exited CTA", detail, Party(timeline.name, access.site))
+                self.cluster.machine.report(fault)

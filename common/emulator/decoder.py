@@ -65,6 +65,8 @@ class Op:
         self.modifiers = statement.opcode[len(name) :].split(".")[1:]
         self.members: LaneReader | None = None
         self.reads: set[int] = set()
+        self.writes: set[int] = set()
+        self.targets: list[int] = []
         self.arithmetic: Elementwise | None = None
         self._statement = statement
 
@@ -128,6 +130,7 @@ class Op:
         if (target := self._statement.scope.label(name)) is None:
             raise self.error(f"names the unknown label {name}")
         self.program.branch_targets.add(target)
+        self.targets.append(target)
         return target
 
     def variable(self, operand: Operand) -> Variable | None:
@@ -160,7 +163,7 @@ class Op:
         name = self.expect(operand, Name)
         if name.text == "_":
             return lambda warp, lanes, values: None
-        slot = self.destination(name)
+        self.writes.add(slot := self.destination(name))
         stored = self.program.registers.dtype(slot)
         self._check_width(name, stored, dtype)
         same_width, source = (

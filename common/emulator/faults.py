@@ -11,6 +11,8 @@ from common.places import Place
 Kind = Literal[
     "deadlock",
     "race",
+    "race between lanes",
+    "volatile race",
     "missing proxy fence",
     "missing tcgen05 fence",
     "uninitialised read",
@@ -18,6 +20,8 @@ Kind = Literal[
     "misaligned access",
     "wrong transaction count",
     "barrier misuse",
+    "divergent barrier",
+    "inactive lane",
     "illegal descriptor",
     "illegal instruction",
     "TMEM not freed",
@@ -27,6 +31,19 @@ Kind = Literal[
     "instruction budget",
     "trap",
 ]
+WAIVABLE: tuple[Kind, ...] = (
+    "race",
+    "race between lanes",
+    "volatile race",
+    "missing proxy fence",
+    "missing tcgen05 fence",
+    "uninitialised read",
+    "divergent barrier",
+    "inactive lane",
+    "TMEM not freed",
+    "exited CTA",
+)
+"""The kinds after which a run can go on."""
 
 
 class PtxError(ValueError):
@@ -35,6 +52,13 @@ class PtxError(ValueError):
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(f"PTX line {line}: {message}" if line else message)
         self.line = line
+
+    def at(self, site: Site) -> PtxError:
+        """For what only the value of an operand shows, and so is found in mid-run."""
+        if self.line:
+            return self
+        source = f" ({site.place})" if site.file else ""
+        return PtxError(f"`{site.opcode}`{source}: {self}", site.ptx_line)
 
 
 @dataclass(frozen=True, eq=False)

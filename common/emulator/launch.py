@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import threadpoolctl
@@ -14,11 +14,13 @@ from common.emulator import tensor_maps
 from common.emulator.config import Config
 from common.emulator.counters import Counters
 from common.emulator.cta import Triple
+from common.emulator.faults import WAIVABLE
 from common.emulator.layout import size_of
 from common.emulator.machine import PROGRESS_EVERY, Machine
 from common.emulator.memory import GlobalMemory, Region, region_of
 from common.emulator.observer import Names, Observer
 from common.emulator.program import Program, load
+from common.emulator.races.launches import Stream
 from common.progress import progress_bar
 from common.runtime.launch import Argument
 from common.runtime.tensor_map import TensorMap
@@ -47,6 +49,9 @@ def emulate(
     progress: Callable[[Counters], object] | None = None,
     names: Names | None = None,
     observer: Observer | None = None,
+    waive: str | Collection[str] = (),
+    dependent: bool = False,
+    stream: Stream | None = None,
 ) -> Counters:
     """Run a PTX kernel on the CPU, and return what was counted. Results land in the tensors.
 
@@ -65,6 +70,10 @@ def emulate(
         progress: called now and then with the counters so far, in place of a progress bar.
         names: what faults should call the arguments, and the parts of shared memory.
         observer: sees instructions, phases and waits as they happen.
+        waive: a kind of fault, or several, to list in the result's `waived` and go on from.
+        dependent: the launch may start while the one before it still runs.
+        stream: one `Stream` for several launches tells each what the one before it touched.
+            Without it, a dependent launch may touch no memory before `griddepcontrol.wait`.
 
     Raises:
         PtxError: the PTX is malformed, or uses something that is not modelled.
@@ -94,6 +103,9 @@ def emulate(
         budget=budget,
         names=names,
         observer=observer,
+        waive=_kinds(waive),
+        stream=stream or Stream(busy=True),
+        dependent=dependent,
     )
     parameters, regions = _bind(program, args, names)
     regions += [
@@ -111,6 +123,13 @@ def emulate(
 
 
 _thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+def _kinds(waive: str | Collection[str]) -> frozenset[str]:
+    kinds = frozenset([waive] if isinstance(waive, str) else waive)
+    if unknown := kinds - {*WAIVABLE}:
+        raise ValueError(f"{min(unknown)!r} cannot be waived. These kinds can: {[*WAIVABLE]}")
+    return kinds
 
 
 def _triple(name: str, shape: Shape) -> Triple:

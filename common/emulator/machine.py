@@ -6,8 +6,7 @@ import heapq
 import itertools
 import math
 import random
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -15,9 +14,12 @@ from common.emulator import deadlock
 from common.emulator.config import Config
 from common.emulator.counters import Counters, Span
 from common.emulator.cta import Cluster, Cta
-from common.emulator.faults import KernelFault, Site
+from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.memory import RESERVED_SHARED, GlobalMemory, Region
 from common.emulator.program import Program
+from common.emulator.races.flags import Flags
+from common.emulator.races.launches import GlobalShadows
+from common.emulator.races.rules import Ledger
 
 _TIME_OUTS = 64
 """How often every wait may time out, with nothing else happening, before that is a deadlock."""
@@ -58,7 +60,15 @@ class Machine:
         # Clusters meet only in global memory, so each may run on for a turn. Long turns keep its
         # state in the CPU's cache, and short ones try more orders.
         self._turn_cycles = 500 if config.races else 50_000
-        self._unstarted = deque(range(math.prod(config.clusters)))
+        self._unstarted = range(math.prod(config.clusters))
+        self._swapped: dict[int, int] = {}
+        """Places in `_unstarted` whose cluster was cancelled, and the one that waits there now."""
+        self.ledger = Ledger(program.sites, config.strict, program.manners, self.report)
+        self.flags = Flags()
+        self.shadows = GlobalShadows(
+            self.ledger, program.global_store_grain, config.stream, config.dependent
+        )
+        self._waived: set[Hashable] = set()
         self._spent = 0
         self._progress = progress
 
@@ -68,6 +78,16 @@ class Machine:
         except KernelFault as fault:
             fault.hints += self.counters.hints
             raise
+
+    def report(self, fault: KernelFault, site: Site | None = None) -> None:
+        """Raise a fault from which the run could go on, unless its kind is waived."""
+        if fault.kind not in self.config.waive:
+            raise fault
+        if site:
+            fault.parties.insert(0, Party("here", site))
+        if (key := (fault.kind, *(each.place for each in fault.sites))) not in self._waived:
+            self._waived.add(key)
+            self.counters.waived.append(fault)
 
     def hint(self, text: str) -> None:
         if text not in self.counters.hints:
@@ -87,6 +107,7 @@ class Machine:
                 idle_rounds = idle_rounds + 1 if self.activity == before else 0
                 if self.resident and (idle_rounds > _TIME_OUTS or not self._time_out_waits()):
                     raise deadlock.report(self.resident)
+        self.shadows.finish()
         for pc, count in enumerate(self.executed):
             for site in self.program.sites[pc : pc + self.program.code[pc].length]:
                 self.counters.add(site, instructions=count)
@@ -115,9 +136,15 @@ class Machine:
 
     def take_unstarted(self, anywhere: bool = False) -> int | None:
         """The next cluster of the grid, or any that is left. It is now the caller's to run."""
-        if anywhere and self._unstarted:
-            self._unstarted.rotate(self.random.randrange(len(self._unstarted)))
-        return self._unstarted.popleft() if self._unstarted else None
+        if not self._unstarted:
+            return None
+        place = self.random.choice(self._unstarted) if anywhere else self._unstarted[0]
+        taken = self._swapped.get(place, place)
+        front, self._unstarted = self._unstarted[0], self._unstarted[1:]
+        waiting = self._swapped.pop(front, front)
+        if place != front:
+            self._swapped[place] = waiting
+        return taken
 
     def retire(self, cluster: Cluster) -> None:
         self.resident.remove(cluster)

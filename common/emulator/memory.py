@@ -10,8 +10,11 @@ import numpy as np
 import torch
 
 from common.emulator.faults import KernelFault, Party, Site, hint
+from common.emulator.footprints import Footprint, footprint
+from common.emulator.lanes import lanes_of
 from common.emulator.numerics import Array
 from common.emulator.races import Access, Shadow, Timelines
+from common.emulator.races.shadows import Cells
 
 # Global addresses are the host's own, which lie far below these windows of generic addresses.
 WINDOW_BITS = 56
@@ -33,6 +36,8 @@ POISON = 0xFF
 """Unwritten memory reads as NaN in every format that has one."""
 
 TMEM_LANES, TMEM_COLUMNS, QUARTER = 128, 512, 32
+HALF_QUARTER = 16
+"""The fewest lanes of TMEM that an instruction reaches."""
 
 
 class Region:
@@ -42,7 +47,7 @@ class Region:
         self.name = name
         self.start, self.end = start, start + len(data)
         self.data = data
-        self._cells: dict[int, Array] = {}
+        self._cells: dict[int, tuple[Array, int]] = {}
 
     def check(self, low: int, high: int) -> None:
         if low < self.start or high > self.end:
@@ -56,11 +61,22 @@ class Region:
         """The region as an array of `size`-byte cells, and the index of each aligned address."""
         listed = addresses.tolist()  # For 32 values, Python's min and max beat NumPy's.
         self.check(min(listed), max(listed) + size)
-        skip = -self.start % size
+        cells, first = self._as_cells(size)
+        return cells, addresses // size - first
+
+    def cells_at(self, base: int, shape: Footprint) -> tuple[Array, Array]:
+        """As `cells`."""
+        self.check(base + shape.low, base + shape.high)
+        cells, first = self._as_cells(shape.size)
+        return cells, shape.index + (base // shape.size - first)
+
+    def _as_cells(self, size: int) -> tuple[Array, int]:
         if size not in self._cells:
+            skip = -self.start % size
             count = (len(self.data) - skip) // size
-            self._cells[size] = self.data[skip : skip + count * size].view(f"V{size}")
-        return self._cells[size], (addresses - (self.start + skip)) // size
+            cells = self.data[skip : skip + count * size].view(f"V{size}")
+            self._cells[size] = cells, (self.start + skip) // size
+        return self._cells[size]
 
     def slice(self, address: int, size: int) -> Array:
         self.check(address, address + size)
@@ -125,7 +141,7 @@ class SharedMemory(Region):
         self._swizzles: dict[Site, set[int]] = {}
         """Those with which each tiled TMA load has written."""
         self._shadow = None
-        if timelines:
+        if timelines and size:
             shape = (len(self._chunks), CHUNK // grain)
             self._shadow = Shadow(timelines, shape, lambda cell: self.describe(cell * grain))
 
@@ -143,28 +159,34 @@ class SharedMemory(Region):
     def note(
         self, offsets: Array, size: int, access: Access | None, writes: bool, atomic: bool
     ) -> None:
-        """Check a warp's loads, stores or atomics for races."""
+        """Check for races an access that a warp or a queue makes as a whole."""
         if self._shadow and access:
-            cells = offsets[:, None] + np.arange(0, size, self._grain)
-            index = (cells // CHUNK, cells % CHUNK // self._grain)
+            base, shape = footprint(offsets, size, lanes_of((1 << len(offsets)) - 1))
             check = self._shadow.write if writes else self._shadow.read
-            check(index, access._replace(atomic=True) if atomic else access)
+            check(Cells(shape.cells(self._grain, base).index), access._replace(atomic=atomic))
+
+    def touch(self, base: int, shape: Footprint, access: Access, writes: bool, whole: bool) -> None:
+        """Check for races the access of each lane, or of the `whole` warp."""
+        if self._shadow:
+            cells = shape.cells(self._grain, base)
+            check = self._shadow.write if writes else self._shadow.read
+            check(Cells(cells.index) if whole else cells, access)
 
     def read_chunks(self, chunks: Chunks, access: Access | None) -> Array:
         if self._shadow and access and self.start <= chunks.low < self.end:
             self._compare_swizzles(
-                self._shadow.last_writer(chunks.low // CHUNK), chunks, access.site
+                self._shadow.last_writer(chunks.low // self._grain), chunks, access.site
             )
         self.check(chunks.low, chunks.high)
         if self._shadow and access:
-            self._shadow.read(chunks.flat, access)
+            self._shadow.read(chunks.cells(self._grain), access)
         data: Array = self._chunks.take(chunks.index)
         return data.view(np.uint8)
 
     def write_chunks(self, chunks: Chunks, data: Array, access: Access | None) -> None:
         self.check(chunks.low, chunks.high)
         if self._shadow and access:
-            self._shadow.write(chunks.flat, access)
+            self._shadow.write(chunks.cells(self._grain), access)
             if access.site.opcode.startswith("cp.async.bulk.tensor"):
                 self._swizzles.setdefault(access.site, set()).add(chunks.swizzle)
         self._chunks.put(chunks.flat, data.reshape(-1).view(self._chunks.dtype))
@@ -198,6 +220,16 @@ class Chunks:
         self.index = offsets // CHUNK ^ (offsets >> 7 & max(0, swizzle // CHUNK - 1))
         self.flat = self.index.reshape(-1)
         self.low, self.high = int(self.flat.min()) * CHUNK, (int(self.flat.max()) + 1) * CHUNK
+        self._cells: dict[int, Cells] = {}
+
+    def cells(self, grain: int) -> Cells:
+        if grain not in self._cells:
+            if len(self.flat) * CHUNK == self.high - self.low:
+                self._cells[grain] = Cells(slice(self.low // grain, self.high // grain))
+            else:
+                parts = np.arange(CHUNK // grain)
+                self._cells[grain] = Cells((self.flat[:, None] * len(parts) + parts).ravel())
+        return self._cells[grain]
 
 
 class TensorMemory:
@@ -209,7 +241,7 @@ class TensorMemory:
         self.allocated = np.zeros(TMEM_COLUMNS, bool)
         self._shadow = None
         if timelines:
-            shape = (TMEM_LANES // QUARTER, TMEM_COLUMNS)
+            shape = (TMEM_COLUMNS, TMEM_LANES // HALF_QUARTER)
             self._shadow = Shadow(timelines, shape, self._describe, tmem=True)
 
     def view(
@@ -219,27 +251,34 @@ class TensorMemory:
         access: Access | None,
         writes: bool,
         quarter: int | None = None,
+        half: int | None = None,
     ) -> Array:
-        """Some columns, of one quarter of the lanes or of them all, to read or to write."""
+        """Some columns to read or to write: of all lanes, of a quarter, or of half of that."""
         columns = slice(column, column + width)
         if column + width > TMEM_COLUMNS or 0 in self.allocated[columns].tobytes():
             raise KernelFault(
                 "out of bounds",
                 f"columns {column} to {column + width - 1} of {self._name} are not all allocated",
             )
-        first, last = (0, TMEM_LANES // QUARTER) if quarter is None else (quarter, quarter + 1)
+        count = TMEM_LANES // HALF_QUARTER
+        first, last = (0, count) if quarter is None else (2 * quarter, 2 * quarter + 2)
+        if half is not None:
+            first, last = first + half, first + half + 1
         if self._shadow and access:
             check = self._shadow.write if writes else self._shadow.read
-            check((slice(first, last), columns), access)
-        return self._words[first * QUARTER : last * QUARTER, columns]
+            if quarter is None:
+                check(Cells(slice(column * count, (column + width) * count)), access)
+            else:
+                check((columns, slice(first, last)), access)
+        return self._words[first * HALF_QUARTER : last * HALF_QUARTER, columns]
 
     def contents(self) -> Array:
         """A copy of every word, for an observer."""
         return self._words.copy()
 
     def _describe(self, cell: int) -> str:
-        quarter, column = divmod(cell, TMEM_COLUMNS)
-        return f"lane {quarter * QUARTER}, column {column} of {self._name}"
+        column, part = divmod(cell, TMEM_LANES // HALF_QUARTER)
+        return f"lane {part * HALF_QUARTER}, column {column} of {self._name}"
 
 
 def check_aligned(address: int, alignment: int, what: str) -> None:

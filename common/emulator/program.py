@@ -9,14 +9,18 @@ from common.emulator import batching, instructions  # noqa: F401  (This register
 from common.emulator.config import target_named
 from common.emulator.decoder import FAMILIES, Elementwise, Family, Op
 from common.emulator.faults import PtxError, Site
+from common.emulator.flow import Edges, Flow
 from common.emulator.lanes import Lanes
 from common.emulator.layout import Layout
 from common.emulator.memory import CHUNK
 from common.emulator.numerics import PRED
 from common.emulator.observer import Observer, Probe
+from common.emulator.races.rules import Manner
 from common.emulator.registers import RegisterFile
 from common.emulator.syntax import Entry, Scope, Statement
 from common.emulator.warp import Instruction, Outcome, Run, Warp
+
+_Decoded = tuple[Instruction, Elementwise | None, Edges]
 
 
 class Program:
@@ -27,6 +31,9 @@ class Program:
         self.registers = RegisterFile()
         self.store_grain = CHUNK
         """The narrowest store that may reach shared memory. Races are tracked at this width."""
+        self.global_store_grain = CHUNK
+        self.manners: dict[Site, Manner] = {}
+        """Of the instructions that are more than ordinary loads and stores."""
         self.takes_whole_sm = False
         """It uses TMEM or moves registers, and sharing either with another CTA is not modelled."""
 
@@ -40,7 +47,11 @@ class Program:
             Site(index, s.opcode, s.ptx_line, s.file, s.line) for index, s in enumerate(statements)
         ]
         self.branch_targets: set[int] = set()
-        code, arithmetic = zip(*map(self._decode, statements, self.sites), strict=True)
+        code, arithmetic, edges = zip(*self._decode_all(statements), strict=True)
+        self.flow = Flow(edges)
+        for site, manner in self.manners.items():
+            if manner.volatile_data and site in self.flow.steering:
+                self.manners[site] = manner._replace(volatile_data=False)
         self.code = batching.fuse(list(code), arithmetic, self.branch_targets)
 
     def observed_by(self, observer: Observer) -> Program:
@@ -56,7 +67,21 @@ class Program:
                 observed.code[pc] = instruction._replace(run=_probed(found, instruction.run))
         return observed
 
-    def _decode(self, statement: Statement, site: Site) -> tuple[Instruction, Elementwise | None]:
+    def _decode_all(self, statements: list[Statement]) -> list[_Decoded]:
+        """One error lists each form that is not modelled, so that none is found only later."""
+        decoded, errors = [], dict[str, PtxError]()
+        for statement, site in zip(statements, self.sites, strict=True):
+            try:
+                decoded.append(self._decode(statement, site))
+            except PtxError as error:
+                errors.setdefault(site.opcode, error)
+        if not errors:
+            return decoded
+        first, *rest = errors.values()
+        first.args = ("\n".join(map(str, (first, *rest))),)
+        raise first
+
+    def _decode(self, statement: Statement, site: Site) -> _Decoded:
         name, family = _family(statement)
         op = Op(self, statement, site, name)
         run = family(op)
@@ -64,7 +89,8 @@ class Program:
             raise op.error(f"has a modifier that the emulator does not model: .{op.modifiers[0]}")
         guard = op.read(statement.guard, PRED) if statement.guard else None
         decoded = Instruction(run, guard, op.members, frozenset(op.reads))
-        return decoded, None if guard else op.arithmetic
+        edges = Edges(site, op.reads, op.writes, op.targets, bool(guard))
+        return decoded, None if guard else op.arithmetic, edges
 
 
 def _probed(probes: list[Probe], run: Run) -> Run:

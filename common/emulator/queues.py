@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 
-from common.emulator.faults import KernelFault, Party, Site
+from common.emulator.faults import KernelFault, Party, PtxError, Site
+from common.emulator.lanes import EVERY_LANE
 from common.emulator.races import Access, Clock
 from common.emulator.warp import Park, Waiters, Warp
+
+_GROUPS_KEPT = 256
 
 
 def later(warp: Warp, site: Site, time: float, effect: Callable[[], None]) -> None:
@@ -19,6 +22,8 @@ def later(warp: Warp, site: Site, time: float, effect: Callable[[], None]) -> No
         except KernelFault as fault:
             fault.parties.insert(0, Party(f"issued by {warp.name}", site))
             raise
+        except PtxError as error:
+            raise error.at(site) from None
 
     warp.machine.activity += 1
     warp.machine.at(warp.cta.cluster, time, complete)
@@ -30,13 +35,15 @@ class Queue:
     def __init__(self, warp: Warp, what: str, generic: bool = False) -> None:
         self._name = f"{warp.name}'s {what}"
         timelines = warp.cta.cluster.timelines
-        self.timeline = timelines.new(self._name, generic=generic) if timelines else None
+        self.timeline = None
+        if timelines:
+            self.timeline = timelines.new(self._name, generic=generic, cta=warp.cta.index)
         self.issued = 0
         self._completed = 0
         self._last_time = 0.0
         self._waiters = Waiters()
         self._open: dict[object, int] = defaultdict(int)
-        self._groups: dict[object, list[int]] = defaultdict(list)
+        self._groups: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_GROUPS_KEPT))
 
     def issue(
         self,
@@ -67,16 +74,19 @@ class Queue:
     def commit(self, owner: object) -> None:
         self._groups[owner].append(self._open[owner])
 
-    def wait(self, warp: Warp, owners: list[object], pending: int) -> Park | None:
+    def due(self, owners: list[object], pending: int) -> int:
+        """The last operation in any but the latest `pending` groups of these owners."""
+        lists = (groups for owner in owners if len(groups := self._groups[owner]) > pending)
+        return max((groups[-1 - pending] for groups in lists), default=0)
+
+    def wait(
+        self, warp: Warp, owners: list[object], pending: int, lanes: int = EVERY_LANE
+    ) -> Park | None:
         """Wait until each owner has at most `pending` groups in flight."""
-        lists = [groups for owner in owners if len(groups := self._groups[owner]) > pending]
-        needed = max((groups[-1 - pending] for groups in lists), default=0)
+        needed = self.due(owners, pending)
         if self._completed < needed:
             return Park(self._waiters, lambda: f"waits for {self._name}")
-        for groups in lists:
-            del groups[: len(groups) - pending]
-        if self.timeline:
-            warp.clock.learn(self.timeline, needed)
+        warp.learn(self.timeline, needed, lanes)
         return None
 
 

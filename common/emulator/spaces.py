@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from common.emulator import counters
 from common.emulator.barriers import MBarrier
 from common.emulator.cta import Cta
 from common.emulator.decoder import Op
 from common.emulator.faults import KernelFault, Site
+from common.emulator.footprints import footprint
 from common.emulator.lanes import WARP, Lanes, lanes_of
 from common.emulator.memory import (
     OFFSET_MASK,
@@ -29,6 +30,7 @@ from common.emulator.warp import Warp
 SHARED = ("shared", "shared::cta", "shared::cluster")
 _ALIASES = {"const": "global", "param::entry": "param", "shared": "shared::cta"}
 _BY_WINDOW = {window >> WINDOW_BITS: space for space, window in WINDOWS.items()}
+_ALL = slice(None)
 _WITHIN_WINDOW = (1 << WINDOW_BITS) - 1
 
 
@@ -36,6 +38,8 @@ class Kind(NamedTuple):
     name: str
     writes: bool
     atomic: bool
+    whole: bool = False
+    """The warp makes the access as one, as in ldmatrix."""
 
 
 LOAD, STORE = Kind("load", False, False), Kind("store", True, False)
@@ -78,79 +82,147 @@ def mbarrier_at(warp: Warp, cta: Cta, offset: int) -> MBarrier:
     return barrier
 
 
+def word_at(warp: Warp, space: str, address: int) -> Hashable:
+    """The same for every address of one place in memory."""
+    if space == "generic":
+        space, address = resolve_generic(address)
+    if space in SHARED:
+        return warp.cta.owner_of(address % 2**32, space).index, address & OFFSET_MASK
+    return address if space == "global" else (warp.name, space, address)
+
+
 def locate(
-    warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, kind: Kind
+    warp: Warp,
+    lanes: Lanes,
+    site: Site,
+    space: str,
+    addresses: Array,
+    size: int,
+    kind: Kind,
+    rows: Array | None = None,
 ) -> Iterator[Piece]:
-    """Check and count an access by each active lane, and find the cells that it touches."""
-    if np.count_nonzero(addresses & size - 1):
-        check_aligned(int(addresses[addresses % size != 0][0]), size, f"this {kind.name}")
+    """Check and count an access by each active lane, and find the cells that it touches.
+
+    `rows` is what a store is about to write.
+    """
     if kind.writes:
         warp.machine.activity += 1
     if space != "generic":
-        yield from _locate_in(warp, lanes, site, space, addresses, size, kind)
+        yield from _locate_in(warp, lanes, site, space, addresses, size, kind, rows)
         return
     for chosen in _split(addresses >> WINDOW_BITS):
         space, _ = resolve_generic(int(addresses[chosen][0]))
-        inner = addresses[chosen] & _WITHIN_WINDOW
+        inner, some = addresses[chosen] & _WITHIN_WINDOW, None if rows is None else rows[chosen]
         for part, cells, index in _locate_in(
-            warp, _subset(lanes, chosen), site, space, inner, size, kind
+            warp, _subset(lanes, chosen), site, space, inner, size, kind, some
         ):
             yield np.arange(len(addresses))[chosen][part], cells, index
 
 
 def _locate_in(
-    warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, kind: Kind
-) -> Iterator[Piece]:
+    warp: Warp,
+    lanes: Lanes,
+    site: Site,
+    space: str,
+    addresses: Array,
+    size: int,
+    kind: Kind,
+    rows: Array | None,
+) -> list[Piece]:
     machine = warp.machine
-    if space == "global":
-        if kind != UPDATE:
-            counts = {
-                f"global_{kind.name}_instructions": 1,
-                f"global_{kind.name}_sectors": counters.sectors(addresses),
-            }
-            machine.counters.add(site, **counts)
-        listed = addresses.tolist()
-        region = machine.memory.region(min(listed))
-        if max(listed) < region.end:
-            yield slice(None), *region.cells(addresses, size)
-        else:
-            for lane, address in enumerate(listed):
-                one = slice(lane, lane + 1)
-                yield one, *machine.memory.region(address).cells(addresses[one], size)
-    elif space in SHARED:
-        passes, fewest = counters.wavefronts(addresses, size, lanes)
-        machine.counters.add(
-            site, shared_wavefronts=passes, excess_shared_wavefronts=passes - fewest
-        )
-        for chosen in _split(addresses >> RANK_SHIFT):
-            cta = warp.cta.owner_of(int(addresses[chosen][0]) % 2**32, space)
-            offsets, access = addresses[chosen] & OFFSET_MASK, warp.access(site)
-            cells = cta.shared.cells(offsets, size)
-            if cta is not warp.cta:
-                cta.visit(access)
-            cta.shared.note(offsets, size, access, kind.writes, kind.atomic)
-            yield chosen, *cells
-    elif space == "local":
+    base, shape = footprint(addresses, size, lanes)
+    if not shape.aligned:
+        check_aligned(int(addresses[addresses % size != 0][0]), size, f"this {kind.name}")
+    if space == "local":
         frame = machine.program.layout.local_bytes
-        Region("a thread's local memory", 0, np.empty(frame, np.uint8)).cells(addresses, size)
+        Region("a thread's local memory", 0, np.empty(frame, np.uint8)).cells_at(base, shape)
         if "local" not in warp.state:
             warp.state["local"] = Region("local memory", 0, np.full(WARP * frame, POISON, np.uint8))
         local: Region = warp.state["local"]
-        yield slice(None), *local.cells(addresses + lanes.index * frame, size)
-    elif not kind.writes:
-        yield slice(None), *machine.parameters.cells(addresses, size)
+        return [(_ALL, *local.cells(addresses + lanes.index * frame, size))]
+    if space == "param":
+        if kind.writes:
+            raise KernelFault("out of bounds", "a kernel's parameters are read-only")
+        return [(_ALL, *machine.parameters.cells_at(base, shape))]
+
+    low, last, counts = base + shape.low, base + shape.high - size, machine.counters.by_site
+    parts: list[Any] = [_ALL]
+    if space == "global":
+        if kind != UPDATE:
+            counts[f"global_{kind.name}_instructions"][site] += 1
+            counts[f"global_{kind.name}_sectors"][site] += shape.sectors
+        if last >= machine.memory.region(low).end:
+            starts = [machine.memory.region(address).start for address in addresses.tolist()]
+            parts = _split(np.array(starts))
     else:
-        raise KernelFault("out of bounds", "a kernel's parameters are read-only")
+        passes, fewest = shape.wavefronts
+        counts["shared_wavefronts"][site] += passes
+        counts["excess_shared_wavefronts"][site] += passes - fewest
+        if (low ^ last) >> RANK_SHIFT:
+            parts = _split(addresses >> RANK_SHIFT)
+
+    pieces, whole = [], shape
+    if kind.whole:
+        warp.meet()
+    for part in parts:
+        some = lanes
+        if part is not _ALL:
+            some = _subset(lanes, part)
+            base, shape = footprint(addresses[part], size, some)
+        access = warp.access(site, some.bits, kind.atomic)
+        if space == "global":
+            region = machine.memory.region(base + shape.low)
+            cells, index = region.cells_at(base, shape)
+            if access:
+                idle = None if rows is None else partial(_holds, cells, index, rows[part])
+                machine.shadows.touch(region, base, shape, access, kind.writes, idle)
+        else:
+            cta = warp.cta.owner_of(base % 2**32, space)
+            cells, index = cta.shared.cells_at(base & OFFSET_MASK, shape)
+            if cta is not warp.cta:
+                cta.visit(access)
+            if access:
+                cta.shared.touch(base & OFFSET_MASK, shape, access, kind.writes, kind.whole)
+        pieces.append((part, cells, index))
+    if kind.whole:
+        warp.meet()
+    elif whole.repeats and rows is not None and not kind.atomic:
+        _check_agreed(warp, lanes, site, addresses, rows)
+    return pieces
+
+
+def _holds(cells: Array, index: Array, rows: Array) -> bool:
+    return cells.take(index).tobytes() == rows.tobytes()
+
+
+def _check_agreed(warp: Warp, lanes: Lanes, site: Site, addresses: Array, rows: Array) -> None:
+    """Lanes that store one value to one address have each written it, and may each read it."""
+    warp.meet(lanes.bits)
+    if not warp.machine.config.strict:
+        return
+    first: dict[int, tuple[int, bytes]] = {}
+    for lane, address, value in zip(lanes.ids, addresses.tolist(), rows.tolist(), strict=True):
+        other, theirs = first.setdefault(address, (lane, value))
+        if theirs != value:
+            detail = f"lanes {other} and {lane} store different values to one address"
+            warp.machine.report(KernelFault("race between lanes", detail), site)
 
 
 def load(
     warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, kind: Kind = LOAD
 ) -> Array:
     """[active lane, byte]."""
-    result = np.empty(len(addresses), f"V{size}")
+    result = None
     for chosen, cells, index in locate(warp, lanes, site, space, addresses, size, kind):
+        if chosen is _ALL:
+            result = cells.take(index)
+            continue
+        if result is None:
+            result = np.empty(len(addresses), cells.dtype)
         result[chosen] = cells.take(index)
-    return result.view(np.uint8).reshape(-1, size)
+    assert result is not None
+    data: Array = result.view(np.uint8)
+    return data.reshape(-1, size)
 
 
 def store(
@@ -165,14 +237,14 @@ def store(
     """`data` has one row for each active lane."""
     size = data.nbytes // len(addresses)
     rows = np.ascontiguousarray(data).reshape(-1).view(f"V{size}")
-    for chosen, cells, index in locate(warp, lanes, site, space, addresses, size, kind):
+    for chosen, cells, index in locate(warp, lanes, site, space, addresses, size, kind, rows):
         cells.put(index, rows[chosen])
 
 
 def _split(keys: Array) -> list[Any]:
     """Indices that sort lanes into groups with equal keys."""
     if len(set(keys.tolist())) == 1:
-        return [slice(None)]
+        return [_ALL]
     return [keys == key for key in np.unique(keys)]
 
 
@@ -183,3 +255,5 @@ def _subset(lanes: Lanes, chosen: Any) -> Lanes:
 def note_store_width(op: Op, space: str, size: int) -> None:
     if space == "generic" or space in SHARED:
         op.program.store_grain = min(op.program.store_grain, size)
+    if space in ("generic", "global"):
+        op.program.global_store_grain = min(op.program.global_store_grain, size)

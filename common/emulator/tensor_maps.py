@@ -18,12 +18,12 @@ import math
 import struct
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from common.emulator.faults import KernelFault
-from common.emulator.memory import CHUNK, Chunks, GlobalMemory
+from common.emulator.faults import KernelFault, PtxError
+from common.emulator.memory import CHUNK, Chunks, GlobalMemory, Region
 from common.emulator.numerics import Array
 from common.runtime.tensor_map import SWIZZLES, TensorMap, check_tiled
 
@@ -32,6 +32,16 @@ _FIELDS = struct.Struct("<QI4II5IHx5B")
 _ELEMENT_BITS = {0: 8, 1: 16, 2: 32, 3: 32, 4: 64, 5: 64, 6: 16, 7: 32, 9: 64, 10: 16, 11: 4}
 _PLAIN_TYPES = {4: 11, 8: 0, 16: 1, 32: 2, 64: 4}
 _NOT_MODELLED = 0b11 << 11 | 1 << 15 | 0b11 << 19
+
+
+class Overlap(NamedTuple):
+    """The bytes of global memory that a copy reaches."""
+
+    region: Region
+    address: int
+    data: Array
+    within: tuple[slice, ...]
+    """Their index in the box."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,10 @@ class Tiled:
 
     def overlap(self, memory: GlobalMemory, at: tuple[int, ...]) -> tuple[Array, Any] | None:
         """The bytes of the tensor that the box at `at` covers, and their index within the box."""
+        found = self.clip(memory, at)
+        return (found.data, found.within) if found else None
+
+    def clip(self, memory: GlobalMemory, at: tuple[int, ...]) -> Overlap | None:
         if at[0] * self.element_bits % 128:
             raise KernelFault(
                 "misaligned access", f"a box at {at} must start on a 16-byte boundary"
@@ -87,9 +101,11 @@ class Tiled:
                 return None
             first, last = first + low * stride, last + (high - 1) * stride
             within.append(slice(low - start, high - start))
-        data = memory.region(first).slice(first, last + 1 - first)
+        region = memory.region(first)
+        span = region.slice(first, last + 1 - first)
         shape = [part.stop - part.start for part in within[::-1]]
-        return np.ndarray(shape, np.uint8, data, strides=strides[::-1]), tuple(within[::-1])
+        data = np.ndarray(shape, np.uint8, span, strides=strides[::-1])
+        return Overlap(region, first, data, tuple(within[::-1]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -120,11 +136,12 @@ def encode(tiled: Tiled) -> bytes:
 def decode(raw: bytes) -> Tiled:
     address, flags, *fields = _FIELDS.unpack_from(raw)
     rank, element = (flags >> 4 & 7) + 1, flags >> 7 & 15
-    if flags & _NOT_MODELLED or fields[10] & 0x7FFF or element not in _ELEMENT_BITS or rank > 5:
-        raise KernelFault(
-            "illegal descriptor",
-            "these bytes are no tensor map, or one with an interleave, element strides, NaN fill, "
-            "a swizzle atom or padded elements, which are not modelled",
+    if rank > 5:
+        raise KernelFault("illegal descriptor", "these bytes are no tensor map")
+    if flags & _NOT_MODELLED or fields[10] & 0x7FFF or element not in _ELEMENT_BITS:
+        raise PtxError(
+            "the tensor map has an interleave, element strides, NaN fill, a swizzle atom or padded "
+            "elements, which are not modelled. Or else these bytes are no tensor map"
         )
     strides = [((fields[4] >> 4 * index & 15) << 32 | fields[index]) << 4 for index in range(4)]
     try:
@@ -138,3 +155,43 @@ def decode(raw: bytes) -> Tiled:
         )
     except ValueError as error:
         raise KernelFault("illegal descriptor", str(error)) from None
+
+
+# The first bit of each field, its width, the bits from one dimension to the next, and its bias.
+EDITABLE = {
+    "global_address": (0, 64, 0, 0),
+    "rank": (68, 3, 0, 0),
+    "elemtype": (71, 4, 0, 0),
+    "interleave_layout": (75, 2, 0, 0),
+    "swizzle_mode": (77, 2, 0, 0),
+    "fill_mode": (79, 1, 0, 0),
+    "swizzle_atomicity": (83, 2, 0, 0),
+    "global_stride": (96, 32, 32, 0),
+    "global_dim": (256, 32, 32, 1),
+    "element_stride": (416, 3, 3, 1),
+    "box_dim": (440, 8, 8, 1),
+}
+_STRIDE_NIBBLES = 224
+_EDITED_TYPES = {13: 11, 14: 12, 15: 13}
+"""Where tensormap.replace numbers a type otherwise than the encoding does."""
+
+
+def edit(raw: bytes, field: str, axis: int, value: int) -> bytes:
+    """As tensormap.replace."""
+    first, width, step, bias = EDITABLE[field]
+    if field == "elemtype":
+        if value in (11, 12):
+            raise PtxError("a tensor map that rounds to TF32 is not modelled")
+        value = _EDITED_TYPES.get(value, value)
+    if field == "swizzle_mode" and value >= len(SWIZZLES):
+        raise PtxError("the 96-byte swizzle is not modelled")
+    changes = [(first + axis * step, width, value - bias)]
+    if field == "global_stride":
+        changes = [
+            (first + axis * step, width, value >> 4),
+            (_STRIDE_NIBBLES + 4 * axis, 4, value >> 36),
+        ]
+    bits = int.from_bytes(raw, "little")
+    for shift, size, new in changes:
+        bits ^= (bits >> shift ^ new) % (1 << size) << shift
+    return bits.to_bytes(BYTES, "little")

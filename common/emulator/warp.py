@@ -12,10 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from common.emulator.faults import KernelFault, Party, Site
-from common.emulator.lanes import WARP, Lanes, lanes_of, true_lanes
+from common.emulator.faults import KernelFault, Party, PtxError, Site
+from common.emulator.lanes import EVERY_LANE, WARP, Lanes, lanes_of, true_lanes
 from common.emulator.numerics import Array
-from common.emulator.races import Access, Clock
+from common.emulator.races import Access, Clock, Timeline
+from common.emulator.races.threads import Order
 
 if TYPE_CHECKING:
     from common.emulator.cta import Cta
@@ -31,6 +32,12 @@ class Jump(NamedTuple):
     target: int
 
 
+class Fork(NamedTuple):
+    """A jump that takes lanes, given as bits, to different instructions."""
+
+    targets: dict[int, int]
+
+
 class Park(NamedTuple):
     """Stop the strand until `waiters` wakes it. It then runs this instruction again."""
 
@@ -44,7 +51,7 @@ class Park(NamedTuple):
 EXIT = "exit"
 YIELD = "go on, but after the warp's other strands"
 REJOIN = "go on, together with the strands that this one has woken"
-Outcome = Jump | Park | str | None
+Outcome = Jump | Fork | Park | str | None
 Run = Callable[["Warp", Lanes], Outcome]
 
 
@@ -105,38 +112,37 @@ class Warp:
         self.late_loads: list[Callable[[], None]] = []
 
         timelines = cta.cluster.timelines
-        self.timeline = timelines.new(self.name, generic=True) if timelines else None
-        self.clock = Clock()
-        self._moment = 0
-        self._tick()
+        self.order = Order(timelines, self.name, cta.index, self.live) if timelines else None
         self.regs: list[Array] = machine.program.registers.initial(self)
 
-    # Ordering.
+    # Ordering, which is kept only with race checks on. Lanes are given as bits.
 
-    def access(self, site: Site) -> Access | None:
-        return Access(self.timeline, self._moment, self.clock, site) if self.timeline else None
+    @property
+    def clock(self) -> Clock:
+        return self.order.clock(EVERY_LANE) if self.order else Clock()
 
-    def release(self) -> Clock | None:
-        """What this warp has done and seen so far, for another to acquire."""
-        if not self.timeline:
-            return None
-        snapshot = self.clock.copy()
-        self._tick()
-        return snapshot
+    def access(self, site: Site, lanes: int = EVERY_LANE, atomic: bool = False) -> Access | None:
+        return self.order.access(lanes, site, atomic) if self.order else None
 
-    def acquire(self, clock: Clock | None) -> None:
-        if self.timeline and clock:
-            self.clock.join(clock)
+    def release(self, lanes: int = EVERY_LANE) -> Clock | None:
+        """What these lanes have done and seen so far, for another thread to acquire."""
+        return self.order.release(lanes) if self.order else None
 
-    def fence(self, row: int) -> None:
-        if self.timeline:
-            self.clock.fence(row)
-            self._tick()
+    def acquire(self, clock: Clock | None, lanes: int = EVERY_LANE) -> None:
+        if self.order:
+            self.order.acquire(lanes, clock)
 
-    def _tick(self) -> None:
-        if self.timeline:
-            self._moment += 1
-            self.clock.learn(self.timeline, self._moment)
+    def learn(self, timeline: Timeline | None, moment: int, lanes: int = EVERY_LANE) -> None:
+        if self.order and timeline:
+            self.order.learn(lanes, timeline, moment)
+
+    def meet(self, lanes: int = EVERY_LANE) -> None:
+        if self.order:
+            self.order.meet(lanes)
+
+    def fence(self, row: int, lanes: int = EVERY_LANE) -> None:
+        if self.order:
+            self.order.proxy_fence(lanes, row)
 
     def finish_loads(self) -> None:
         for finish in self.late_loads:
@@ -173,6 +179,8 @@ class Warp:
             except KernelFault as fault:
                 fault.parties.insert(0, Party(self.name, sites[strand.pc]))
                 raise
+            except PtxError as error:
+                raise error.at(sites[strand.pc]) from None
             strand = self._next_strand()
         if site:
             self.machine.record(self.cta, f"warp {self.index}", start, self.time, site)
@@ -240,6 +248,10 @@ class Warp:
             strand.lanes = lanes_of(active)
         if isinstance(outcome, Jump):
             strand.pc = outcome.target
+        elif isinstance(outcome, Fork):
+            self.strands.remove(strand)
+            for pc, bits in outcome.targets.items():
+                self.strands.append(Strand(self, lanes_of(bits), pc, yields=strand.yields))
         elif isinstance(outcome, Park):
             strand.parked, strand.parked_at = outcome, self.time
             outcome.waiters.append(strand)
@@ -249,6 +261,8 @@ class Warp:
         else:
             self.strands.remove(strand)
             self.live &= ~active
+            if self.order:
+                self.order.live = self.live
             for other in self.strands:  # Those that waited for these lanes need them no more.
                 other.gathering = False
             if not self.live:

@@ -17,6 +17,7 @@ from common.emulator.instructions import (  # noqa: F401
     mma,
     move,
     tcgen05_mma,
+    tensor_map,
     tma,
     tmem,
     warp_wide,

@@ -1,8 +1,9 @@
-"""Atomics and memory fences. Every store is visible at once, so a fence only marks an ordering."""
+"""Atomics and memory fences."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,16 @@ from common.emulator import spaces
 from common.emulator.decoder import Op, instruction, nothing
 from common.emulator.instructions.compare import choose
 from common.emulator.instructions.warp_wide import REDUCTIONS
-from common.emulator.lanes import WARP, Lanes
+from common.emulator.lanes import EVERY_LANE, WARP, Lanes
 from common.emulator.numerics import FLOATS, INTEGERS, TYPES, Array, flush_subnormals
-from common.emulator.races import PROXY_FENCED
+from common.emulator.races import clocks
+from common.emulator.races.rules import Manner
 from common.emulator.warp import YIELD, Outcome, Run, Warp
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 SEMANTICS = ("relaxed", "acquire", "release", "acq_rel", "sc")
-_ROUND_TRIP = 300
+ROUND_TRIP = 300
+"""The cycles that a strong access takes, so that a warp which polls soon ends its turn."""
 
 _UPDATES: dict[str, Callable[..., Array]] = {
     **REDUCTIONS,
@@ -28,20 +31,33 @@ _UPDATES: dict[str, Callable[..., Array]] = {
 }
 
 
-def synchronise(warp: Warp) -> None:
-    """Order this warp after every earlier atomic of the cluster, and before every later one.
+class Strength(NamedTuple):
+    """The scopes at which a strong access acquires and releases, if it does."""
 
-    That is more than the ISA promises, so a race behind an atomic can be missed, never invented.
-    """
-    warp.time += _ROUND_TRIP  # So a warp that polls for another cluster soon ends its turn.
-    if clock := warp.release():
-        warp.cta.cluster.atomics.join(clock)
-        warp.acquire(warp.cta.cluster.atomics)
+    acquires: int | None
+    releases: int | None
+
+
+def take_strength(op: Op, semantics: str, scope: str) -> Strength:
+    """With the instruction's defaults."""
+    semantics, reach = op.take(*SEMANTICS) or semantics, clocks.SCOPES[op.take(*SCOPES) or scope]
+    op.program.manners[op.site] = Manner(reach)
+    return Strength(
+        reach if semantics in ("acquire", "acq_rel", "sc") else None,
+        reach if semantics in ("release", "acq_rel", "sc") else None,
+    )
+
+
+def synchronise(warp: Warp, lanes: int = EVERY_LANE) -> None:
+    """After a sequentially consistent fence, no flag can be seen in an older state than now."""
+    if warp.order:
+        warp.order.see_flags(lanes, warp.machine.flags.writes)
 
 
 @instruction("atom", "red")
 def atomic(op: Op) -> Run:
-    op.ignore(*SCOPES, *SEMANTICS, "noftz")
+    op.ignore("noftz")
+    acquires, releases = take_strength(op, "relaxed", "gpu")
     space, name = spaces.take_space(op), op.need(*_UPDATES)
     kind = op.need(*INTEGERS, "f16", "bf16", "f32", "f64", "f16x2", "bf16x2")
     dtype, returns = TYPES[kind], op.name == "atom"
@@ -61,19 +77,28 @@ def atomic(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         old, inputs = np.zeros(WARP, dtype), [read(warp) for read in readers]
-        addresses = lanes.pick(address(warp))
+        addresses, flags = address(warp), warp.machine.flags
         for chosen, cells, index in spaces.locate(
-            warp, lanes, op.site, space, addresses, dtype.itemsize, spaces.UPDATE
+            warp, lanes, op.site, space, lanes.pick(addresses), dtype.itemsize, spaces.UPDATE
         ):
-            for lane, cell in zip(lanes.index[chosen], index, strict=True):
+            for lane, cell in zip(lanes.index[chosen].tolist(), index, strict=True):
                 target = cells[cell : cell + 1].view(dtype)
-                old[lane] = target[0]
+                old[lane], before = target[0], target.tobytes()
                 target[:] = update(target, *(value[lane : lane + 1] for value in inputs)).view(
                     dtype
                 )
+                if order := warp.order:
+                    word, after = (
+                        spaces.word_at(warp, space, addresses.item(lane)),
+                        target.tobytes(),
+                    )
+                    if returns:  # The ISA lets no red acquire, even with a fence after it.
+                        flags.read(word, before, order, 1 << lane, acquires, polls=False)
+                    if name != "cas" or after != before:
+                        flags.write(word, before, after, order, lane, releases, update=True)
         if write:
             write(warp, lanes, old)
-        synchronise(warp)
+        warp.time += ROUND_TRIP
         return YIELD if returns else None
 
     return run
@@ -81,14 +106,31 @@ def atomic(op: Op) -> Run:
 
 @instruction("fence", "membar")
 def fence(op: Op) -> Run:
-    op.ignore(*SCOPES, *SEMANTICS, "gl", "mbarrier_init")
     op.operands(0)
-    return nothing
+    op.ignore("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
+    semantics = op.take(*SEMANTICS) or ("sc" if op.name == "membar" else "acq_rel")
+    scope = clocks.SCOPES[op.need(*clocks.SCOPES)]
+    if op.take("mbarrier_init"):
+        return nothing  # Here any barrier publishes an init.
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        if semantics == "sc":
+            synchronise(warp, lanes.bits)
+        if warp.order:
+            warp.order.fence(lanes.bits, scope, semantics != "release", semantics != "acquire")
+
+    return run
 
 
 @instruction("fence.proxy.async")
 def proxy_fence(op: Op) -> Run:
     op.operands(0)
-    if op.take("global", "shared::cta", "shared::cluster") == "global":
-        return nothing
-    return lambda warp, lanes: warp.fence(PROXY_FENCED)
+    space = op.take("global", "shared::cta", "shared::cluster")
+    rows = [clocks.PROXY_FENCED] * (space != "global")
+    rows += [clocks.GLOBAL_FENCED] * (space in ("global", None))
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        for row in rows:
+            warp.fence(row, lanes.bits)
+
+    return run

@@ -8,9 +8,9 @@ import numpy as np
 
 from common.emulator.barriers import Meeting
 from common.emulator.decoder import Op, instruction
-from common.emulator.faults import KernelFault
-from common.emulator.lanes import WARP, Lanes
-from common.emulator.numerics import PRED
+from common.emulator.faults import KernelFault, Party
+from common.emulator.lanes import WARP, Lanes, lanes_of
+from common.emulator.numerics import PRED, U32
 from common.emulator.warp import REJOIN, Outcome, Park, Run, Waiters, Warp
 
 _VOTES: dict[str, Callable[[list[bool]], int]] = {"popc": sum, "and": all, "or": any}
@@ -20,10 +20,14 @@ _VOTES: dict[str, Callable[[list[bool]], int]] = {"popc": sum, "and": all, "or":
 def warp_barrier(op: Op) -> Run:
     """Lanes may meet from different instructions, so this does not simply gather them at one."""
     members = op.lane_value(op.operands(1)[0])
+    masks = op.read(op.operands(1)[0], U32)
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         mask = members(warp, lanes.first)
         if not mask & warp.live & ~lanes.bits:
+            # Each group of lanes may name a mask of its own.
+            for group in {mask} if not lanes.bits & ~mask else {*lanes.pick(masks(warp)).tolist()}:
+                warp.meet(group & lanes.bits)
             return None
         key = ("bar.warp.sync", mask)
         if key not in warp.state:
@@ -37,22 +41,50 @@ def warp_barrier(op: Op) -> Run:
         waiters: Waiters = warp.state["bar.warp.sync", mask]
         if mask & warp.live & ~(arriving | sum(strand.lanes.bits for strand in waiters)):
             return False
+        if waiters or arriving:
+            warp.meet(mask & warp.live)
         waiters.wake(warp.time)
         return True
 
     return run
 
 
-def _wait_at(meeting: Meeting, warp: Warp, name: str) -> Park | None:
+def _wait_at(meeting: Meeting, warp: Warp, lanes: Lanes, name: str) -> Park | None:
     if not meeting.ended:
         return Park(meeting.waiters, lambda: f"waits at {name}, {meeting.describe()}")
-    warp.acquire(meeting.clock)
+    warp.acquire(meeting.clock, lanes.bits)
     return None
+
+
+def _check_aligned(op: Op, meeting: Meeting, warp: Warp, lanes: Lanes) -> None:
+    """Part of a warp is at a barrier that all of it must execute. The rest may only be behind."""
+    first = meeting.aligned.setdefault(warp, op.site)
+    if first is not op.site:
+        detail = "lanes of one warp reach an aligned barrier in different branches"
+        fault = KernelFault("divergent barrier", detail, Party("its other lanes", first))
+        warp.machine.report(fault, op.site)
+    if not warp.machine.config.strict:
+        return
+    # Lanes that return early are let off. These have gone round the barrier, and work on.
+    follows, past = op.program.flow.follows, warp.strand.lanes.bits & ~lanes.bits
+    past |= sum(
+        s.lanes.bits for s in warp.strands if s.pc > op.site.index and follows(op.site.index, s.pc)
+    )
+
+    def check() -> None:
+        if skipped := past & ~warp.live & ~meeting.arrived[warp]:
+            detail = f"lane {lanes_of(skipped).first} exits, and has skipped an aligned barrier"
+            party = Party(f"lane {lanes.first} arrived at it", op.site)
+            warp.machine.report(KernelFault("divergent barrier", detail, party))
+
+    if past:
+        warp.on_exit.append(check)
 
 
 @instruction("bar", "barrier")
 def cta_barrier(op: Op) -> Run:
-    op.ignore("cta", "aligned")
+    op.ignore("cta")
+    aligned = bool(op.take("aligned")) or op.name == "bar"
     mode = op.need("sync", "arrive", "red")
     if mode == "red":
         tally, dtype = _VOTES[op.need(*_VOTES)], op.dtype(("u32", "pred"))
@@ -76,6 +108,8 @@ def cta_barrier(op: Op) -> Run:
                 "barrier misuse",
                 f"a warp arrives twice at barrier {index}, or with another thread count",
             )
+        if aligned and lanes.bits != warp.live:
+            _check_aligned(op, meeting, warp, lanes)
         if mode == "red":
             meeting.votes += lanes.pick(vote(warp)).tolist()
         meeting.arrive(warp, lanes.bits)
@@ -87,7 +121,7 @@ def cta_barrier(op: Op) -> Run:
         meeting, warp.strand.memo = warp.strand.memo or arrive(warp, lanes, index), None
         if mode == "arrive":
             return None
-        if park := _wait_at(meeting, warp, f"barrier {index}"):
+        if park := _wait_at(meeting, warp, lanes, f"barrier {index}"):
             warp.strand.memo = meeting
             return park
         if len(warp.strands) > 1 and mode == "sync":
@@ -101,7 +135,8 @@ def cta_barrier(op: Op) -> Run:
 
 @instruction("barrier.cluster.arrive")
 def cluster_arrive(op: Op) -> Run:
-    op.ignore("release", "relaxed", "aligned")
+    op.ignore("aligned")
+    relaxed = op.take("release", "relaxed") == "relaxed"
     op.operands(0)
 
     def run(warp: Warp, lanes: Lanes) -> None:
@@ -111,7 +146,7 @@ def cluster_arrive(op: Op) -> Run:
         if cluster.meeting.arrived.get(warp, 0) & lanes.bits:
             raise KernelFault("barrier misuse", "a thread arrives twice at the cluster barrier")
         warp.state.update({("cluster barrier", lane): cluster.meeting for lane in lanes.ids})
-        cluster.meeting.arrive(warp, lanes.bits)
+        cluster.meeting.arrive(warp, lanes.bits, relaxed)
 
     return run
 
@@ -126,6 +161,6 @@ def cluster_wait(op: Op) -> Run:
             raise KernelFault(
                 "barrier misuse", "a thread waits at the cluster barrier without arriving"
             )
-        return _wait_at(meeting, warp, "the cluster barrier")
+        return _wait_at(meeting, warp, lanes, "the cluster barrier")
 
     return run

@@ -49,9 +49,16 @@ def sleep(op: Op) -> Run:
 
 @instruction("griddepcontrol")
 def grid_dependency(op: Op) -> Run:
-    """Emulated launches never overlap."""
-    op.need("wait", "launch_dependents")
-    return nothing
+    """Emulated launches run in turn, and what an overlap would break is reported as a race."""
+    waits = op.need("wait", "launch_dependents") == "wait"
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        if warp.order and waits:
+            warp.order.see_previous_launch(lanes.bits)
+        elif warp.order and not warp.clock.waited:
+            warp.machine.shadows.triggered_early = True
+
+    return run
 
 
 @dataclass

@@ -6,9 +6,10 @@ import numpy as np
 
 from common.emulator import spaces
 from common.emulator.decoder import Op, instruction
+from common.emulator.footprints import footprint
 from common.emulator.instructions.load_store import CACHE_HINTS
 from common.emulator.instructions.tma import commit_by_lane
-from common.emulator.lanes import Lanes
+from common.emulator.lanes import Lanes, lanes_of
 from common.emulator.memory import check_aligned
 from common.emulator.numerics import PRED
 from common.emulator.queues import queue_of
@@ -39,23 +40,31 @@ def copy(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         offsets = np.array([place(warp, lane)[1] for lane in lanes.ids])
-        sources = []
+        sources, reads = [], []
         for lane, offset in zip(lanes.ids, offsets.tolist(), strict=True):
             at, limit = address(warp, lane), read_limit(warp, lane)
             count = size * (not limit) if skips else min(limit, size)
             check_aligned(offset, size, "a cp.async")
             check_aligned(at if count else 0, size, "a cp.async")
-            sources.append(warp.machine.memory.region(at).slice(at, count) if count else b"")
+            region = warp.machine.memory.region(at) if count else None
+            sources.append(region.slice(at, count) if region else b"")
+            if region and count == size:
+                reads.append((region, at))
 
         def complete(access: Access | None) -> None:
             cells, index = warp.cta.shared.cells(offsets, size)
             warp.cta.shared.note(offsets, size, access, writes=True, atomic=False)
+            for region in {region for region, _ in reads} if access else ():
+                assert access
+                addresses = np.array([at for other, at in reads if other is region])
+                base, shape = footprint(addresses, size, lanes_of((1 << len(addresses)) - 1))
+                warp.machine.shadows.touch(region, base, shape, access, writes=False)
             data = b"".join(bytes(source).ljust(size, b"\0") for source in sources)
             cells.put(index, np.frombuffer(data, cells.dtype))
 
         queue = queue_of(warp, _COPIES, generic=True)
         time = warp.time + warp.machine.latency(_LATENCY)
-        queue.issue(warp, op.site, time, warp.release(), complete)
+        queue.issue(warp, op.site, time, warp.release(lanes.bits), complete)
         for lane in lanes.ids:
             queue.include(lane, queue.issued)
 
@@ -77,6 +86,6 @@ def wait(op: Op) -> Run:
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         if everything:
             commit_all(warp, lanes)
-        return queue_of(warp, _COPIES, generic=True).wait(warp, [*lanes.ids], pending)
+        return queue_of(warp, _COPIES, generic=True).wait(warp, [*lanes.ids], pending, lanes.bits)
 
     return run

@@ -48,7 +48,7 @@ def try_cancel(op: Op) -> Run:
             chunks = linear_chunks(place(warp, lane)[1], _RESPONSE.itemsize)
             answered = warp.time + machine.latency(_LATENCY)
             machine.record(warp.cta, "launch control", warp.time, answered, op.site)
-            deliver(warp, op.site, answered, targets, chunks, cancel)
+            deliver(warp, op.site, answered, targets, chunks, cancel, 1 << lane)
 
     return run
 

@@ -8,10 +8,11 @@ from common.emulator import spaces
 from common.emulator.barriers import MBarrier
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault
-from common.emulator.instructions.atomic import SCOPES, SEMANTICS
+from common.emulator.instructions.atomic import SCOPES, SEMANTICS, take_strength
 from common.emulator.lanes import WARP, Lanes
 from common.emulator.memory import check_aligned
 from common.emulator.numerics import PRED, U32, U64
+from common.emulator.races.clocks import CLUSTER, CTA, SEEN, Clock
 from common.emulator.syntax import Number
 from common.emulator.warp import YIELD, Outcome, Park, Run, Warp
 
@@ -36,7 +37,7 @@ def init(op: Op) -> Run:
             check_aligned(offset, 8, "an mbarrier")
             cta.shared.check(offset, offset + 8)
             cta.mbarriers[offset] = MBarrier(
-                cta, offset, arrivals(warp, lane), warp.access(op.site)
+                cta, offset, arrivals(warp, lane), warp.access(op.site), lane
             )
 
     return run
@@ -58,24 +59,27 @@ def invalidate(op: Op) -> Run:
 def arrive(op: Op) -> Run:
     expects, drops = op.take("expect_tx"), op.name.endswith("drop")
     op.ignore("noComplete")
+    scope = take_strength(op, "release", "cta").releases
     destination, location, *rest = op.operands(3) if expects else op.operands(2, 3)
     write, place = op.write(destination, U64), spaces.shared_place(op, location, _space(op))
     amount = op.lane_value(rest[0] if rest else Number(1))
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        access, clock = warp.access(op.site), warp.release()
-        phases = np.zeros(WARP, U64)
+        access, phases = warp.access(op.site, lanes.bits), np.zeros(WARP, U64)
+        clocks: dict[bool, Clock] = {}
         for lane in lanes.ids:
             cta, offset = place(warp, lane)
-            if cta is not warp.cta:
+            if peer := cta is not warp.cta:
                 cta.visit(access)
+            if warp.order and peer not in clocks:
+                clocks[peer] = warp.order.signal(lanes.bits, scope, CLUSTER if peer else CTA)
             barrier, count = spaces.mbarrier_at(warp, cta, offset), amount(warp, lane)
             if expects:
                 barrier.expect(count, warp, op.site)
                 count = 1
             phases[lane] = barrier.phase
             barrier.expected -= count * drops
-            barrier.arrive(count, clock, warp.time)
+            barrier.arrive(count, clocks.get(peer), warp.time, peer)
         write(warp, lanes, phases)
 
     return run
@@ -101,18 +105,20 @@ def transaction(op: Op) -> Run:
 @instruction("mbarrier.try_wait", "mbarrier.test_wait")
 def wait(op: Op) -> Run:
     """Either may return false. Parking the strand instead of letting it spin finds deadlocks."""
-    by_parity = op.take("parity")
+    by_parity, scope = op.take("parity"), take_strength(op, "acquire", "cta").acquires
     destination, location, state, *_ = op.operands(3, 4)
     write, place = op.write(destination, PRED), spaces.shared_place(op, location, _space(op))
     addresses, phases = op.address(location), op.read(state, U32 if by_parity else U64)
 
-    def has_ended(warp: Warp, lane: int) -> tuple[bool, MBarrier]:
+    def has_ended(warp: Warp, lane: int, bits: int) -> tuple[bool, MBarrier]:
         cta, offset = place(warp, lane)
         if cta is not warp.cta:
             raise KernelFault("barrier misuse", "a thread can wait only on its own CTA's mbarriers")
         barrier = spaces.mbarrier_at(warp, cta, offset)
-        if ended := barrier.has_ended(phases(warp).item(lane)):
-            warp.acquire(barrier.clock)
+        if (ended := barrier.has_ended(phases(warp).item(lane))) and warp.order:
+            warp.order.receive(bits, (barrier.clock, barrier.from_peers, None), scope)
+            if scope is None:
+                warp.acquire(barrier.clock.weakened(SEEN), bits)
         return ended, barrier
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
@@ -120,7 +126,8 @@ def wait(op: Op) -> Run:
         alike = len(lanes.ids) == 1 or all(
             len(set(lanes.pick(read(warp)).tolist())) == 1 for read in (addresses, phases)
         )
-        results = [has_ended(warp, lane) for lane in (lanes.ids[:1] if alike else lanes.ids)]
+        groups = [(lanes.first, lanes.bits)] if alike else [(i, 1 << i) for i in lanes.ids]
+        results = [has_ended(warp, *group) for group in groups]
         ended, barrier = results[0]
         if alike and not ended and not timed_out and warp.machine.random.random() > _EARLY_TIME_OUT:
             return Park(

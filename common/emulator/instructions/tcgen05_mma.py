@@ -28,7 +28,12 @@ _QUARTERS = TMEM_LANES // QUARTER
 
 
 def _issue(
-    warp: Warp, site: Site, ctas: list[Cta], cycles: int, effect: Callable[[Access | None], None]
+    warp: Warp,
+    lane: int,
+    site: Site,
+    ctas: list[Cta],
+    cycles: int,
+    effect: Callable[[Access | None], None],
 ) -> None:
     start, end = ctas[0].occupy("tensor cores", warp.time, cycles)
     for cta in ctas if cycles else ():
@@ -40,7 +45,7 @@ def _issue(
         effect(access)
 
     time = end + warp.machine.latency(_LATENCY)
-    queue_of(warp, "tcgen05 queue").issue(warp, site, time, warp.release(), complete)
+    queue_of(warp, "tcgen05 queue").issue(warp, site, time, warp.release(1 << lane), complete)
 
 
 def _illegal(descriptor: int, problem: str) -> KernelFault:
@@ -86,7 +91,12 @@ def copy(op: Op) -> Run:
             )
             warp.machine.counters.add(op.site, tmem_copies=1)
             _issue(
-                warp, op.site, ctas, _COPY_CYCLES, functools.partial(complete, ctas, column, chunks)
+                warp,
+                lane,
+                op.site,
+                ctas,
+                _COPY_CYCLES,
+                functools.partial(complete, ctas, column, chunks),
             )
 
     return run
@@ -231,7 +241,7 @@ def mma(op: Op) -> Run:
             mma_macs=size * TMEM_LANES * shape.n * shape.k,
             tensor_core_cycles=shape.cycles,
         )
-        _issue(warp, op.site, ctas, shape.cycles, complete)
+        _issue(warp, lane, op.site, ctas, shape.cycles, complete)
 
     def run(warp: Warp, lanes: Lanes) -> None:
         for lane in lanes.ids:
@@ -262,7 +272,7 @@ def commit(op: Op) -> Run:
                 barrier.cta.visit(access)
                 barrier.arrive(1, access.clock if access else None, warp.machine.now)
 
-        _issue(warp, op.site, [warp.cta], 0, complete)
+        _issue(warp, lane, op.site, [warp.cta], 0, complete)
 
     def run(warp: Warp, lanes: Lanes) -> None:
         for lane in lanes.ids:

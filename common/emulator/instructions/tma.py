@@ -13,12 +13,16 @@ from common.emulator.barriers import MBarrier
 from common.emulator.cta import Cta
 from common.emulator.decoder import Op, instruction, nothing
 from common.emulator.faults import KernelFault, Site
-from common.emulator.lanes import Lanes
+from common.emulator.footprints import block
+from common.emulator.instructions.tensor_map import check_acquired
+from common.emulator.lanes import EVERY_LANE, Lanes
 from common.emulator.memory import CHUNK, Chunks, check_aligned
 from common.emulator.numerics import S32, U16, Array
 from common.emulator.queues import later, queue_of
-from common.emulator.races import Access, Clock
+from common.emulator.races import Access, Clock, Timeline
+from common.emulator.races.shadows import Idle
 from common.emulator.syntax import Address, Operand, Vector
+from common.emulator.tensor_maps import Overlap
 from common.emulator.warp import Outcome, Run, Warp
 
 _LATENCY, _BYTES_A_CYCLE = 600, 128
@@ -34,6 +38,8 @@ class Box(NamedTuple):
     chunks: Callable[[int], Chunks]
     read: Callable[[], Array]
     write: Callable[[Array], None]
+    overlap: Overlap | None = None
+    shape: tuple[int, ...] = ()
 
 
 BoxReader = Callable[[Warp, int], Box]
@@ -53,12 +59,16 @@ def _tiled_box(op: Op, operand: Operand) -> BoxReader:
             raise KernelFault("illegal descriptor", f"a tensor map cannot be in {space} memory")
         check_aligned(address, 64, "a tensor map")
         region = warp.machine.parameters if space == "param" else memory.region(address)
-        tiled = tensor_maps.decode(region.slice(address, tensor_maps.BYTES)[:64].tobytes())
+        raw = region.slice(address, tensor_maps.BYTES)[:64].tobytes()
+        if space == "global":
+            check_acquired(warp, op.site, region, address)
+        tiled = tensor_maps.decode(raw)
         if len(tiled.box) != rank:
             raise KernelFault(
                 "illegal descriptor", f"the map has {len(tiled.box)} dimensions, not {rank}"
             )
         at = tuple(coordinate(warp, lane) for coordinate in coordinates)
+        overlap = tiled.clip(memory, at)
 
         def chunks(offset: int) -> Chunks:
             check_aligned(offset, 128, "a box in shared memory")
@@ -66,17 +76,17 @@ def _tiled_box(op: Op, operand: Operand) -> BoxReader:
 
         def read() -> Array:
             box = np.zeros(tiled.box_shape, np.uint8)
-            if overlap := tiled.overlap(memory, at):
-                box[overlap[1]] = overlap[0]
+            if overlap:
+                box[overlap.within] = overlap.data
             return box
 
         def write(data: Array) -> None:
             if min(at) < 0:
                 raise KernelFault("illegal instruction", f"a store cannot start at {at}")
-            if overlap := tiled.overlap(memory, at):
-                overlap[0][...] = data.reshape(tiled.box_shape)[overlap[1]]
+            if overlap:
+                overlap.data[...] = data.reshape(tiled.box_shape)[overlap.within]
 
-        return Box((tiled, at), tiled.box_bytes, chunks, read, write)
+        return Box((tiled, at), tiled.box_bytes, chunks, read, write, overlap, tiled.box_shape)
 
     return read_box
 
@@ -89,12 +99,22 @@ def _linear_box(op: Op, operand: Operand, length: Operand) -> BoxReader:
         check_aligned(address, CHUNK, "a bulk copy")
         if size % CHUNK or not size:
             raise KernelFault("misaligned access", f"a bulk copy's {size} bytes must be whole 16s")
-        data = warp.machine.memory.region(address).slice(address, size)
+        region = warp.machine.memory.region(address)
+        data = region.slice(address, size)
+        overlap = Overlap(region, address, data, (slice(0, size),))
 
         def write(values: Array) -> None:
             data[:] = values.reshape(-1)
 
-        return Box((address, size), size, lambda at: linear_chunks(at, size), data.copy, write)
+        return Box(
+            (address, size),
+            size,
+            lambda at: linear_chunks(at, size),
+            data.copy,
+            write,
+            overlap,
+            (size,),
+        )
 
     return read_box
 
@@ -112,14 +132,18 @@ def deliver(
     targets: list[tuple[Cta, MBarrier]],
     chunks: Chunks,
     read: Callable[[], Array],
+    lanes: int = EVERY_LANE,
+    source: Overlap | None = None,
 ) -> None:
     """At `time`, write `read()` to each CTA and count its bytes on that CTA's barrier."""
-    clock: Clock | None = warp.release()
+    clock: Clock | None = warp.release(lanes)
     for _, barrier in targets:
         barrier.copies_in_flight += 1
 
     def land() -> None:
         data = read()
+        _, own = next((target for target in targets if target[0] is warp.cta), targets[0])
+        _touch(warp, source, own.delivery(clock, site), writes=False)
         for cta, barrier in targets:
             barrier.copies_in_flight -= 1
             access = barrier.delivery(clock, site)
@@ -129,6 +153,31 @@ def deliver(
             barrier.deliver(data.nbytes, clock, time)
 
     later(warp, site, time, land)
+
+
+def _touch(
+    warp: Warp, overlap: Overlap | None, access: Access | None, writes: bool, idle: Idle = None
+) -> None:
+    if overlap and access:
+        shape = block(overlap.data.shape, overlap.data.strides)
+        warp.machine.shadows.touch(overlap.region, overlap.address, shape, access, writes, idle)
+
+
+def _landings(warp: Warp) -> Timeline | None:
+    """When a warp's stores have been written, which is later than when they have been read."""
+    if _landings not in warp.state and (timelines := warp.cta.cluster.timelines):
+        name = f"a TMA store of {warp.name}"
+        warp.state[_landings] = timelines.new(name, ordered=False, cta=warp.cta.index)
+    return warp.state.get(_landings)
+
+
+def _stored_chunks(box: Box, chunks: Chunks) -> Chunks | None:
+    """Those that a store does not clip, in whole or in part. The rest may hold anything."""
+    if not box.overlap or box.overlap.data.size == box.size:
+        return chunks if box.overlap else None
+    *rows, along = box.overlap.within
+    places = chunks.index.reshape(*box.shape[:-1], -1)[(*rows, slice(along.stop // CHUNK))]
+    return Chunks(places.reshape(1, -1) * CHUNK, swizzle=0) if places.size else None
 
 
 def _transfer(warp: Warp, site: Site, size: int) -> float:
@@ -182,7 +231,9 @@ def _load(
                 targets.append((cta, spaces.mbarrier_at(warp, signalled, barrier_offset)))
             warp.machine.counters.add(op.site, tma_loads=1, tma_load_bytes=box.size)
             time = _transfer(warp, op.site, box.size)
-            deliver(warp, op.site, time, targets, box.chunks(offset), box.read)
+            deliver(
+                warp, op.site, time, targets, box.chunks(offset), box.read, 1 << lane, box.overlap
+            )
 
     return run
 
@@ -190,16 +241,24 @@ def _load(
 def _store(op: Op, read_box: BoxReader, source: Operand) -> Run:
     place = spaces.shared_place(op, source, "shared::cta")
 
-    def start(warp: Warp, box: Box, offset: int) -> None:
+    def start(warp: Warp, lane: int, box: Box, offset: int) -> None:
         chunks = box.chunks(offset)
 
         def complete(access: Access | None) -> None:
             warp.cta.visit(access)
-            box.write(warp.cta.shared.read_chunks(chunks, access))
+            stored = _stored_chunks(box, chunks)
+            data = warp.cta.shared.read_chunks(chunks, access if stored is chunks else None)
+            if stored and stored is not chunks:
+                warp.cta.shared.read_chunks(stored, access)
+            if access and (overlap := box.overlap) and (landings := _landings(warp)):
+                values = data.reshape(box.shape)[overlap.within]
+                idle = functools.partial(np.array_equal, overlap.data, values)
+                _touch(warp, overlap, access._replace(timeline=landings), True, idle)
+            box.write(data)
 
         warp.machine.counters.add(op.site, tma_stores=1, tma_store_bytes=box.size)
         time = _transfer(warp, op.site, box.size)
-        queue_of(warp, _STORES).issue(warp, op.site, time, warp.release(), complete)
+        queue_of(warp, _STORES).issue(warp, op.site, time, warp.release(1 << lane), complete)
 
     def run(warp: Warp, lanes: Lanes) -> None:
         queue, started = queue_of(warp, _STORES), set()
@@ -207,9 +266,10 @@ def _store(op: Op, read_box: BoxReader, source: Operand) -> Run:
             box, (_, offset) = read_box(warp, lane), place(warp, lane)
             if (box.key, offset) not in started:
                 started.add((box.key, offset))
-                start(warp, box, offset)
+                start(warp, lane, box, offset)
             elif warp.machine.config.strict:
-                raise KernelFault("race", "several lanes issue the same TMA store. Elect one")
+                fault = KernelFault("race", "several lanes issue the same TMA store. Elect one")
+                warp.machine.report(fault, op.site)
             queue.include(lane, queue.issued)
 
     return run
@@ -232,11 +292,14 @@ def commit(op: Op) -> Run:
 
 @instruction("cp.async.bulk.wait_group")
 def wait(op: Op) -> Run:
-    op.ignore("read")  # A store reads and writes in one event.
+    only_read = op.take("read")
     pending = op.immediate(op.operands(1)[0])
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
-        return queue_of(warp, _STORES).wait(warp, [*lanes.ids], pending)
+        queue, owners = queue_of(warp, _STORES), list[object](lanes.ids)
+        if not (park := queue.wait(warp, owners, pending, lanes.bits)) and not only_read:
+            warp.learn(_landings(warp), queue.due(owners, pending), lanes.bits)
+        return park
 
     return run
 

@@ -17,9 +17,11 @@ from common.emulator.memory import QUARTER, TMEM_COLUMNS
 from common.emulator.numerics import U32, Array
 from common.emulator.queues import later
 from common.emulator.races import TCGEN05_FENCED, Access, Timeline
+from common.emulator.races.rules import Manner
 from common.emulator.warp import Outcome, Park, Run, Waiters, Warp
 
 _LATENCY = 30
+_BY_WARP = spaces.STORE._replace(whole=True)
 
 
 def cta_group(op: Op) -> int:
@@ -59,6 +61,7 @@ def allocate(op: Op) -> Run:
     space, (location, count) = spaces.take_space(op), op.operands(2)
     address, columns = op.address(location), op.lane_value(count)
     spaces.note_store_width(op, space, 4)
+    op.program.manners[op.site] = Manner(needs_proxy_fence=False)
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         cta, width = warp.cta, columns(warp, 0)
@@ -79,7 +82,9 @@ def allocate(op: Op) -> Run:
             return park
         cta.tmem.allocated[start : start + width] = True
         cta.allocations[start] = width, Party(f"{warp.name} allocated them", op.site)
-        spaces.store(warp, lanes, op.site, space, address(warp), np.full(WARP, start, U32))
+        spaces.store(
+            warp, lanes, op.site, space, address(warp), np.full(WARP, start, U32), _BY_WARP
+        )
         return None
 
     return run
@@ -132,8 +137,9 @@ class _Traffic:
         if not self.timeline:
             return None
         self.issued += 1
+        warp.meet()
         if not warp.machine.config.strict:
-            warp.clock.learn(self.timeline, self.issued)
+            warp.learn(self.timeline, self.issued)
         return Access(self.timeline, self.issued, warp.clock, site)
 
 
@@ -212,8 +218,7 @@ def fence_before(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         traffic = _traffic(warp)
-        if traffic.timeline:
-            warp.clock.learn(traffic.timeline, traffic.waited)
+        warp.learn(traffic.timeline, traffic.waited, lanes.bits)
 
     return run
 
@@ -221,4 +226,4 @@ def fence_before(op: Op) -> Run:
 @instruction("tcgen05.fence::after_thread_sync")
 def fence_after(op: Op) -> Run:
     op.need_target("tcgen05")
-    return lambda warp, lanes: warp.fence(TCGEN05_FENCED)
+    return lambda warp, lanes: warp.fence(TCGEN05_FENCED, lanes.bits)

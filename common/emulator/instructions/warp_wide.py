@@ -21,6 +21,8 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
+_UNDEFINED = 0xFFFFFFFF
+"""A NaN, as unwritten memory is."""
 
 
 def _value_and_flag(op: Op, destination: Operand, dtype: DType) -> tuple[Writer, Writer]:
@@ -43,6 +45,8 @@ def _by_group(op: Op, members: Operand, run: Callable[[Warp, Lanes], None]) -> R
                     "illegal instruction", f"lane {lane} is not in its mask {mask:#x}"
                 )
             run(warp, lanes_of(left & mask))
+            if not warp.machine.config.strict:
+                warp.meet()  # The ISA orders no memory here, but the lanes go on in step.
             left &= ~mask
 
     return each
@@ -67,7 +71,17 @@ def shuffle(op: Op) -> Run:
                 mode
             ]
             inside = source <= edge
-        write(warp, lanes, value(warp)[np.where(inside, source, LANE_IDS)])
+        source = np.where(inside, source, LANE_IDS)
+        values = value(warp)[source]
+        if not lanes.full and (absent := lanes.mask & ~lanes.mask[source]).any():
+            values[absent] = _UNDEFINED
+            if warp.machine.config.strict:
+                lane = int(absent.argmax())
+                detail = (
+                    f"lane {lane} reads lane {source[lane]}, which takes no part in the shuffle"
+                )
+                warp.machine.report(KernelFault("inactive lane", detail), op.site)
+        write(warp, lanes, values)
         write_flag(warp, lanes, inside)
 
     return _by_group(op, members, run)
