@@ -1,9 +1,18 @@
 """A CPU emulator of PTX. It knows instructions and memories, and nothing about GEMMs."""
 
 from common.emulator.counters import Counters
+from common.emulator.cuda import emulate_cuda
 from common.emulator.cute import emulate_cute
 from common.emulator.faults import KernelFault, PtxError
 from common.emulator.launch import emulate
 from common.emulator.races.launches import Stream
 
-__all__ = ["Counters", "KernelFault", "PtxError", "Stream", "emulate", "emulate_cute"]
+__all__ = [
+    "Counters",
+    "KernelFault",
+    "PtxError",
+    "Stream",
+    "emulate",
+    "emulate_cuda",
+    "emulate_cute",
+]

@@ -133,6 +133,12 @@ class Op:
         self.targets.append(target)
         return target
 
+    def labels(self, operand: Operand) -> list[int]:
+        name = self.expect(operand, Name).text
+        if (labels := self._statement.scope.label_list(name)) is None:
+            raise self.error(f"names {name}, which is no .branchtargets")
+        return [*map(self.label, labels)]
+
     def variable(self, operand: Operand) -> Variable | None:
         return self._statement.scope.variable(operand.text) if isinstance(operand, Name) else None
 

@@ -44,6 +44,8 @@ WAIVABLE: tuple[Kind, ...] = (
     "exited CTA",
 )
 """The kinds after which a run can go on."""
+_HOST_SIDE = "common/runtime/compiler.py"
+"""The DSL credits a kernel's last instruction to the line that compiled it."""
 
 
 class PtxError(ValueError):
@@ -70,6 +72,8 @@ class Site:
     ptx_line: int
     file: str | None
     line: int
+    caller: Site | None = None
+    """The kernel's own line, if this one is in a function that has been inlined there."""
 
     @property
     def place(self) -> str:
@@ -87,7 +91,13 @@ class Party(NamedTuple):
     site: Site
 
     def __str__(self) -> str:
-        return f"  {self.doing}\n    {self.site.place}: {self.site.source or self.site.opcode}"
+        site = self.site
+        if site.opcode == "ret" and site.file == _HOST_SIDE:
+            return f"  {self.doing}\n    at the end of the kernel"
+        lines = [f"  {self.doing}", f"    {site.place}: {site.source or site.opcode}"]
+        if site.caller:
+            lines.append(f"    called from {site.caller.place}: {site.caller.source}")
+        return "\n".join(lines)
 
 
 def hint(text: str, *parties: Party) -> str:

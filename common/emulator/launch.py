@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 import threadpoolctl
@@ -123,6 +124,23 @@ def emulate(
 
 
 _thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+def with_typed_numbers(program: Program, args: Sequence[Any]) -> list[Any]:
+    """`args`, with each Python number as the NumPy scalar that its parameter takes."""
+    typed = [*args]
+    for index, (arg, parameter) in enumerate(zip(args, program.entry.parameters, strict=False)):
+        if not isinstance(arg, int | float) or isinstance(arg, np.generic):
+            continue
+        size, kind = size_of(parameter), parameter.type[0]
+        # Newer compilers declare every scalar as bits, and then the Python type must decide.
+        if size in (4, 8) and (kind == "f" or (kind == "b" and isinstance(arg, float))):
+            typed[index] = np.dtype(f"f{size}").type(arg)
+        elif isinstance(arg, int) and size <= 8 and -(2 ** (8 * size - 1)) <= arg < 256**size:
+            typed[index] = np.dtype(f"u{size}").type(arg % 256**size)
+        else:
+            raise ValueError(f"argument {index} is {arg}, which does not fit its {size} bytes")
+    return typed
 
 
 def _kinds(waive: str | Collection[str]) -> frozenset[str]:

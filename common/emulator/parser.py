@@ -12,6 +12,7 @@ from typing import Any
 import lark
 
 from common.emulator.faults import PtxError
+from common.emulator.locations import Locations
 from common.emulator.syntax import (
     Address,
     Entry,
@@ -25,6 +26,7 @@ from common.emulator.syntax import (
 )
 
 _RETURN = Name("the end of the call")
+_DEEPEST = 100
 
 
 @lark.v_args(inline=True)
@@ -42,6 +44,10 @@ class _Operands(lark.Transformer[lark.Token, Any]):
         return Pair(Name(str(first)), Name(str(second)))
 
     def vector(self, *items: Any) -> Vector:
+        if any(isinstance(item, Vector) for item in items):
+            raise PtxError(
+                "braces are nested in an operand or an initialiser, which is not modelled"
+            )
         return Vector(items)
 
     def displaced(self, word: str, offset: Number) -> Name:
@@ -64,11 +70,7 @@ def parse(text: str) -> dict[str, Entry]:
         line = error.line if error.line > 0 else len(lines)
         raise PtxError(f"cannot parse `{lines[line - 1].strip()[:120]}`", line) from None
 
-    files = {
-        int(match[1]): match[2]
-        for item in module.children
-        if isinstance(item, lark.Token) and (match := re.match(r'\.file\s+(\d+)\s+"(.*?)"', item))
-    }
+    files = [item for item in module.children if isinstance(item, lark.Token)]
     headers = {str(tree.children[0]): str(tree.children[1]) for tree in _trees(module, "header")}
     if headers.get(".address_size", "64") != "64":
         raise PtxError("only .address_size 64 is modelled")
@@ -84,7 +86,8 @@ def parse(text: str) -> dict[str, Entry]:
         target, parameters = headers.get(".target", ""), _parameters(tree)
         entry = entries[_name(tree)] = Entry(target, parameters, attributes, memory=[*outer])
         names = Scope(variables={variable.name: variable for variable in (*outer, *parameters)})
-        _Flattener(entry, names, files, functions).block(next(_trees(tree, "block")), Scope(names))
+        flattener = _Flattener(entry, names, Locations(files), functions)
+        flattener.block(next(_trees(tree, "block")), Scope(names))
     return entries
 
 
@@ -92,19 +95,27 @@ class _Flattener:
     """Appends a kernel's statements to its entry, with the body of each device function inlined."""
 
     def __init__(
-        self, entry: Entry, module: Scope, files: dict[int, str], functions: dict[str, Any]
+        self, entry: Entry, module: Scope, locations: Locations, functions: dict[str, Any]
     ) -> None:
-        self._entry, self._module, self._files, self._functions = entry, module, files, functions
-        self._location: tuple[str | None, int] = (None, 0)
+        self._entry, self._module, self._functions = entry, module, functions
+        self._locations = locations
         self._calls: list[str] = []
+        self._depth = 0
 
     def block(self, tree: Any, scope: Scope) -> None:
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise PtxError(
+                f"blocks and calls are nested over {_DEEPEST} deep, which is not modelled"
+            )
         for item in tree.children:
             if isinstance(item, lark.Token):
-                if (loc := re.match(r"\.loc\s+(\d+)\s+(\d+)", item)) and int(loc[2]):
-                    self._location = self._files.get(int(loc[1])), int(loc[2])
+                self._locations.note(item)
             elif item.data == "block":
                 self.block(item, Scope(scope))
+            elif item.data == "label_list":
+                name, *labels = item.children
+                scope.label_lists[str(name)] = (*labels,)
             elif item.data == "label":
                 (label,) = item.children
                 if label in scope.labels:
@@ -115,8 +126,9 @@ class _Flattener:
                     self._declare(variable, scope)
             elif item.data == "statement":
                 guard, opcode, *operands = item.children
-                where = (scope, opcode.line, *self._location)
+                where = (scope, opcode.line, *self._locations.line, self._locations.caller)
                 self._statement(Statement(guard, str(opcode), tuple(operands), *where))
+        self._depth -= 1
 
     def _declare(self, variable: Variable, scope: Scope) -> None:
         if (

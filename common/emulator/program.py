@@ -43,9 +43,7 @@ class Program:
             else Statement(None, "", (), Scope(), 1, None, 0)
         )
         statements = [*entry.statements, last._replace(guard=None, opcode="ret", operands=())]
-        self.sites = [
-            Site(index, s.opcode, s.ptx_line, s.file, s.line) for index, s in enumerate(statements)
-        ]
+        self.sites = [*map(_site, range(len(statements)), statements)]
         self.branch_targets: set[int] = set()
         code, arithmetic, edges = zip(*self._decode_all(statements), strict=True)
         self.flow = Flow(edges)
@@ -91,6 +89,12 @@ class Program:
         decoded = Instruction(run, guard, op.members, frozenset(op.reads))
         edges = Edges(site, op.reads, op.writes, op.targets, bool(guard))
         return decoded, None if guard else op.arithmetic, edges
+
+
+def _site(index: int, statement: Statement) -> Site:
+    instruction = index, statement.opcode, statement.ptx_line
+    caller = Site(*instruction, *statement.caller) if statement.caller else None
+    return Site(*instruction, statement.file, statement.line, caller)
 
 
 def _probed(probes: list[Probe], run: Run) -> Run:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -61,16 +60,26 @@ class Scope:
     parent: Scope | None = None
     variables: dict[str, Variable] = field(default_factory=dict)
     labels: dict[str, int] = field(default_factory=dict)
+    label_lists: dict[str, tuple[Operand, ...]] = field(default_factory=dict)
+    """Those of `.branchtargets`."""
 
     def variable(self, name: str) -> Variable | None:
-        found = self.variables.get(name)
-        if found and not found.family_size:
-            return found
-        if member := re.fullmatch(r"(.*?)(\d+)", name):
-            family = self.variables.get(member[1] + "<>")
-            if family and int(member[2]) < family.family_size:
+        stem = name.rstrip("0123456789")
+        scope: Scope | None = self
+        while scope:
+            found = scope.variables.get(name)
+            if found and not found.family_size:
+                return found
+            family = scope.variables.get(stem + "<>")
+            if family and stem != name and int(name[len(stem) :]) < family.family_size:
                 return family
-        return self.parent.variable(name) if self.parent else None
+            scope = scope.parent
+        return None
+
+    def label_list(self, name: str) -> tuple[Operand, ...] | None:
+        if name in self.label_lists:
+            return self.label_lists[name]
+        return self.parent.label_list(name) if self.parent else None
 
     def label(self, name: str) -> int | None:
         if name in self.labels:
@@ -86,6 +95,7 @@ class Statement(NamedTuple):
     ptx_line: int
     file: str | None
     line: int
+    caller: tuple[str | None, int] | None = None
 
 
 @dataclass(eq=False)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from common.emulator.decoder import Op, instruction, nothing
 from common.emulator.faults import KernelFault
 from common.emulator.lanes import WARP, Lanes
+from common.emulator.numerics import U32
 from common.emulator.syntax import Entry, Number
-from common.emulator.warp import EXIT, YIELD, Jump, Outcome, Park, Run, Waiters, Warp
+from common.emulator.warp import EXIT, YIELD, Fork, Jump, Outcome, Park, Run, Waiters, Warp
 from common.sizes import round_up
 
 _SM_REGISTERS = 65_536
@@ -19,6 +21,24 @@ def branch(op: Op) -> Run:
     op.ignore("uni")
     jump = Jump(op.label(op.operands(1)[0]))
     return lambda warp, lanes: jump
+
+
+@instruction("brx.idx")
+def branch_by_index(op: Op) -> Run:
+    op.ignore("uni")
+    index, labels = op.operands(2)
+    choices, targets = op.read(index, U32), op.labels(labels)
+
+    def run(warp: Warp, lanes: Lanes) -> Outcome:
+        taken: dict[int, int] = defaultdict(int)
+        for lane, choice in zip(lanes.ids, lanes.pick(choices(warp)).tolist(), strict=True):
+            if choice >= len(targets):
+                detail = f"lane {lane} branches to target {choice} of {len(targets)}"
+                raise KernelFault("illegal instruction", detail)
+            taken[targets[choice]] |= 1 << lane
+        return Fork(taken)
+
+    return run
 
 
 @instruction("ret", "exit")

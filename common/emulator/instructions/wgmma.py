@@ -149,6 +149,7 @@ def order(op: Op) -> Run:
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         group = _warpgroup(warp)
         if op.name == "wgmma.wait_group":
+            warp.meet()  # Every lane has issued the MMAs that any lane now sees complete.
             return group.queue.wait(warp, [warp], pending)
         if op.name == "wgmma.fence":
             group.fenced[warp.index % _WARPS] = True
