@@ -6,6 +6,7 @@ from common.emulator.cute import emulate_cute
 from common.emulator.faults import KernelFault, PtxError
 from common.emulator.launch import emulate
 from common.emulator.races.launches import Stream
+from common.emulator.triton_kernels import emulate_triton
 
 __all__ = [
     "Counters",
@@ -15,4 +16,5 @@ __all__ = [
     "emulate",
     "emulate_cuda",
     "emulate_cute",
+    "emulate_triton",
 ]

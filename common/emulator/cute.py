@@ -12,7 +12,10 @@ import torch
 from common.emulator.config import target_named
 from common.emulator.counters import Counters
 from common.emulator.launch import emulate
+from common.emulator.races.launches import Stream
 from common.runtime.toolchain import require
+
+_WIDEST_ACCESS = 32
 
 
 def emulate_cute(
@@ -40,7 +43,9 @@ def emulate_cute(
     if elsewhere := [tensor.device for tensor in (*given, *tensors) if not tensor.is_cpu]:
         raise ValueError(f"a tensor is on {elsewhere[0]}, and the emulator needs it on the CPU")
     values = [
-        from_dlpack(arg.detach(), assumed_align=min(16, arg.data_ptr() & -arg.data_ptr()) or 16)
+        from_dlpack(
+            arg.detach(), assumed_align=min(_WIDEST_ACCESS, arg.data_ptr() & -arg.data_ptr()) or 16
+        )
         if isinstance(arg, torch.Tensor)
         else arg
         for arg in args
@@ -52,8 +57,9 @@ def emulate_cute(
 
     gpu = target_named(re.findall(r"\.target\s+(\w+)", ptx)[0])
     counters = Counters()
+    options.setdefault("stream", Stream())
     for launch in capture(function, values, gpu, options.get("sm_count") or gpu.sm_count):
-        counters += emulate(ptx, **launch._asdict(), tensors=[*given, *tensors], **options)
+        counters += emulate(ptx, **launch._asdict() | options, tensors=[*given, *tensors])
     return counters
 
 

@@ -21,7 +21,7 @@ from common.emulator.program import load
 from common.runtime.targets import Target
 from common.runtime.tensor_map import SWIZZLES
 
-_CLUSTER_DIMENSION = 4
+_CLUSTER_DIMENSION, _DEPENDENT = 4, 6
 _LAUNCH_ATTRIBUTE = struct.Struct("<I4x3I52x")
 _SM_COUNT, _SHARED_LIMIT = 16, 97
 # By CUtensorMapDataType. The types left out are converted or padded as they are copied.
@@ -36,6 +36,7 @@ class CapturedLaunch(NamedTuple):
     cluster: Triple | None
     shared_bytes: int
     args: list[bytes]
+    dependent: bool = False
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -105,6 +106,7 @@ class _Runtime:
                 attributes.get(_CLUSTER_DIMENSION),
                 config.shared_bytes,
                 list(map(ctypes.string_at, _array(pointers, c_void_p, len(sizes)), sizes)),
+                bool(attributes.get(_DEPENDENT, (0,))[0]),
             )
         )
 

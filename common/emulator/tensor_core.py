@@ -6,11 +6,12 @@ import functools
 
 import numpy as np
 
-from common.emulator.faults import KernelFault
+from common.emulator.faults import KernelFault, PtxError
 from common.emulator.memory import CHUNK, Chunks
 from common.emulator.numerics import F32, F64, FLOATS, U16, U64, Array
 
 CORE_ROWS = 8
+_HALVES_K = 16
 
 _BYTES = np.arange(256, dtype=np.uint8)
 _E2M1_PAIRS = np.stack([_BYTES & 15, _BYTES >> 4], axis=1).view(FLOATS["e2m1"]).astype(F64)
@@ -28,6 +29,13 @@ _BELOW_FP32 = np.uint64(2**29 - 1)
 def decode_halves(data: Array, kind: str) -> Array:
     """[rows, bytes] to [rows, K] in FP64."""
     values: Array = _HALVES[kind].take(data.view(U16))
+    return values
+
+
+def decode_fp8(data: Array, kind: str) -> Array:
+    """[rows, bytes] to [rows, K] in FP64. Hopper adds FP8 products more coarsely than we do."""
+    with np.errstate(invalid="ignore"):
+        values: Array = _BYTES.view(FLOATS[kind]).astype(F64).take(data.view(np.uint8))
     return values
 
 
@@ -54,7 +62,7 @@ def descriptor_fields(descriptor: int) -> tuple[int, int, int]:
     """The start address, and the leading and stride offsets, in bytes."""
     start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     if descriptor >> 49 & 7:
-        raise KernelFault("illegal descriptor", f"{descriptor:#x}: a base offset is not modelled")
+        raise PtxError(f"descriptor {descriptor:#x} has a base offset, which is not modelled")
     return start, leading, stride
 
 
@@ -77,3 +85,19 @@ def operand_chunks(
         )
     group, row = np.divmod(np.arange(rows)[:, None], CORE_ROWS)
     return Chunks(start + group * stride + row * (swizzle or CHUNK) + along, swizzle)
+
+
+@functools.lru_cache(maxsize=1024)
+def transposed_chunks(descriptor: int, swizzle: int, rows: int) -> Chunks:
+    """An operand of 16-bit values in which M or N is contiguous, as [K, chunk of rows]."""
+    start, leading, stride = descriptor_fields(descriptor)
+    across, down = (leading, stride) if swizzle else (stride, leading)
+    line = swizzle or CHUNK
+    atom, byte = np.divmod(np.arange(0, 2 * rows, CHUNK), line)
+    group, k = np.divmod(np.arange(_HALVES_K)[:, None], CORE_ROWS)
+    return Chunks(start + group * down + k * line + atom * across + byte, swizzle)
+
+
+def by_row(data: Array, transposed: bool) -> Array:
+    """What has been read of an operand, as [rows, bytes] whichever way it lay."""
+    return data.view(U16).T.copy().view(np.uint8) if transposed else data

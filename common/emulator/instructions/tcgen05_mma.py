@@ -11,10 +11,10 @@ import numpy as np
 from common.emulator import spaces, tensor_core
 from common.emulator.cta import Cta
 from common.emulator.decoder import Op, instruction
-from common.emulator.faults import KernelFault, Site
+from common.emulator.faults import KernelFault, PtxError, Site
 from common.emulator.instructions.tmem import cta_group, group_ctas
 from common.emulator.lanes import Lanes
-from common.emulator.memory import QUARTER, TMEM_LANES, Chunks
+from common.emulator.memory import HALF_QUARTER, QUARTER, TMEM_LANES, Chunks
 from common.emulator.numerics import F32, PRED, U8, U16, U32, U64, Array
 from common.emulator.queues import queue_of
 from common.emulator.races import Access
@@ -52,18 +52,22 @@ def _illegal(descriptor: int, problem: str) -> KernelFault:
     return KernelFault("illegal descriptor", f"{descriptor:#x}: {problem}")
 
 
-def _chunks(descriptor: int, rows: int, row_bytes: int) -> Chunks:
+def _chunks(descriptor: int, rows: int, row_bytes: int, transposed: bool = False) -> Chunks:
     swizzle, absolute = _SWIZZLES.get(descriptor >> 61), bool(descriptor >> 52 & 1)
     if descriptor >> 46 & 7 != 1 or descriptor >> 53 & 0xFF:
         raise _illegal(descriptor, "bits 46–48 of a shared descriptor must be 1, and 53–60 zero")
-    if swizzle is None or (absolute and swizzle != 128):
-        raise _illegal(descriptor, "this swizzle is invalid, not modelled, or cannot be absolute")
+    if descriptor >> 61 == 1:
+        raise PtxError("the 128-byte swizzle with 32-byte atoms is not modelled")
+    if swizzle is None or (absolute and (swizzle != 128 or transposed)):
+        raise _illegal(descriptor, "this swizzle is invalid, or this layout cannot be absolute")
+    if transposed:
+        return tensor_core.transposed_chunks(descriptor, swizzle, rows)
     return tensor_core.operand_chunks(descriptor, swizzle, rows, row_bytes, absolute)
 
 
-def _column(address: int) -> int:
+def _column(address: int, lanes: tuple[int, ...] = (0,)) -> int:
     """Bits 30 and 31 are ignored: CUTLASS keeps a scale's byte there."""
-    if lane := address >> 16 & 0x3FFF:
+    if (lane := (address >> 16) % TMEM_LANES) not in lanes:
         raise KernelFault("out of bounds", f"this needs all of TMEM's lanes, and starts at {lane}")
     return address & 0xFFFF
 
@@ -111,6 +115,9 @@ class _Shape(NamedTuple):
     types: tuple[str, str]
     first_bytes: tuple[int, int]
     negate: bool
+    rows: int = TMEM_LANES
+    """In each CTA."""
+    transposed: tuple[bool, bool] = (False, False)
 
     @property
     def cycles(self) -> int:
@@ -122,17 +129,26 @@ class _Shape(NamedTuple):
 def _shape(word: int, scaled: bool, size: int, has_k96: bool) -> _Shape:
     n, negate = (word >> 17 & 63) * 8, bool((word >> 13 ^ word >> 14) & 1)
     m = (word >> 27 & 3) * 128 if scaled else (word >> 24 & 31) * 16
-    if m != TMEM_LANES * size or not 0 < n <= 256 or n % (8 * size):
-        raise _illegal(
-            word, f"{m}×{n} on {size} CTAs is invalid, or is not 128 rows a CTA as modelled"
-        )
-    if word & (1 << 2 | 3 << 15):
-        raise _illegal(word, "sparse and transposed operands are not modelled")
+    rows, transposed = m // size, (bool(word >> 15 & 1), bool(word >> 16 & 1))
+    if rows not in (TMEM_LANES // 2, TMEM_LANES) or not 0 < n <= 256 or n % (8 * size):
+        raise _illegal(word, f"there is no MMA of {m}×{n} on {size} CTAs")
     a_type, b_type = word >> 7 & 7, word >> 10 & 7
+    forms = {
+        "sparse operands": word >> 2 & 1,
+        "64 rows in each CTA of a pair": size == 2 and rows != TMEM_LANES,
+        "an FP16 accumulator": not scaled and word >> 4 & 3 == 0,
+    }
+    if unmodelled := [form for form, used in forms.items() if used]:
+        raise PtxError(
+            f"descriptor {word:#x} asks for what is not modelled: {', '.join(unmodelled)}"
+        )
     if not scaled:
         if word >> 4 & 3 != 1 or a_type != b_type or a_type > 1:
-            raise _illegal(word, "only FP16 or BF16 operands with an FP32 accumulator are modelled")
-        return _Shape(n, 16, 32, (("f16", "bf16")[a_type],) * 2, (0, 0), negate)
+            raise _illegal(word, "the operands must both be FP16 or both BF16, and the sums FP32")
+        types = (("f16", "bf16")[a_type],) * 2
+        return _Shape(n, 16, 32, types, (0, 0), negate, rows, transposed)
+    if any(transposed):
+        raise _illegal(word, "4-bit operands cannot be transposed")
 
     k, first_bytes = 96 if word >> 31 else 64, (word >> 29 & 3, word >> 4 & 3)
     if (a_type, b_type) != (1, 1) or word & (0b1001011 | 7 << 24):
@@ -216,29 +232,36 @@ def mma(op: Op) -> Run:
         ctas = group_ctas(warp, size)
         shape = _shape(read_word(warp, lane), scaled, size, op.program.target.has_k96)
         if any(mask(warp, lane) for mask in disabled):
-            raise KernelFault("illegal instruction", "disabling output lanes is not modelled")
-        a_chunks = _chunks(a_descriptor(warp, lane), TMEM_LANES, shape.row_bytes)
-        b_chunks = _chunks(b_descriptor(warp, lane), shape.n // size, shape.row_bytes)
-        column, adds = _column(d_address(warp, lane)), accumulates(warp, lane)
+            raise PtxError("disabling output lanes is not modelled")
+        a_transposed, b_transposed = shape.transposed
+        a_chunks = _chunks(a_descriptor(warp, lane), shape.rows, shape.row_bytes, a_transposed)
+        b_chunks = _chunks(b_descriptor(warp, lane), shape.n // size, shape.row_bytes, b_transposed)
+        d_at, adds = d_address(warp, lane), accumulates(warp, lane)
+        # 64 rows take the lower or the upper half of each quarter of the lanes.
+        column = _column(d_at, (0,) if shape.rows == TMEM_LANES else (0, HALF_QUARTER))
+        parts: list[tuple[int, ...]] = [()]
+        if shape.rows != TMEM_LANES:
+            parts = [(quarter, (d_at >> 16) // HALF_QUARTER % 2) for quarter in range(_QUARTERS)]
         scale_columns = [_column(address(warp, lane)) for address in scale_addresses]
 
         def complete(access: Access | None) -> None:
-            b_bytes = np.concatenate([cta.shared.read_chunks(b_chunks, access) for cta in ctas])
+            halves = (cta.shared.read_chunks(b_chunks, access) for cta in ctas)
+            b_bytes = np.concatenate([tensor_core.by_row(half, b_transposed) for half in halves])
             decoded: dict[bytes, Array] = {}
             for cta in ctas:
-                a_bytes = cta.shared.read_chunks(a_chunks, access)
+                a_bytes = tensor_core.by_row(cta.shared.read_chunks(a_chunks, access), a_transposed)
                 product = _product(cta, a_bytes, b_bytes, shape, scale_columns, access, decoded)
-                before = (
-                    cta.tmem.view(column, shape.n, access, writes=False).view(F32) if adds else None
-                )
-                result = tensor_core.accumulate(-product if shape.negate else product, before)
-                cta.tmem.view(column, shape.n, access, writes=True)[:] = result.view(U32)
+                for part, sums in zip(parts, product.reshape(len(parts), -1, shape.n), strict=True):
+                    view = functools.partial(cta.tmem.view, column, shape.n, access)
+                    before = view(False, *part).view(F32) if adds else None
+                    result = tensor_core.accumulate(-sums if shape.negate else sums, before)
+                    view(True, *part)[:] = result.view(U32)
 
         warp.machine.counters.add(
             op.site,
             mma_instructions=1,
             mma_k=shape.k,
-            mma_macs=size * TMEM_LANES * shape.n * shape.k,
+            mma_macs=size * shape.rows * shape.n * shape.k,
             tensor_core_cycles=shape.cycles,
         )
         _issue(warp, lane, op.site, ctas, shape.cycles, complete)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from common.emulator.cta import Cta
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.lanes import WARP, Lanes
-from common.emulator.memory import QUARTER, TMEM_COLUMNS
-from common.emulator.numerics import U32, Array
+from common.emulator.memory import QUARTER, TMEM_COLUMNS, TMEM_LANES
+from common.emulator.numerics import U16, U32, Array
 from common.emulator.queues import later
 from common.emulator.races import TCGEN05_FENCED, Access, Timeline
 from common.emulator.races.rules import Manner
@@ -151,44 +153,72 @@ def _traffic(warp: Warp) -> _Traffic:
     return traffic
 
 
+# For each shape: the registers of one repeat, and the lane and column of register r of thread t.
+# The ISA has only pictures of these. They are the layouts of CUTLASS's copy_traits_sm100.hpp.
+_SHAPES: dict[str, tuple[int, Callable[[Array, Array], tuple[Array, Array]]]] = {
+    "32x32b": (1, lambda t, r: (t, r)),
+    "16x64b": (1, lambda t, r: (t // 4 + 8 * (t % 2), 2 * r + t // 2 % 2)),
+    "16x128b": (2, lambda t, r: (t // 4 + 8 * (r % 2), 4 * (r // 2) + t % 4)),
+    "16x256b": (4, lambda t, r: (t // 4 + 8 * (r // 2 % 2), 8 * (r // 4) + 2 * (t % 4) + r % 2)),
+    "16x32bx2": (1, lambda t, r: (t % 16, r)),
+}
+
+
 @instruction("tcgen05.ld", "tcgen05.st")
 def load_or_store(op: Op) -> Run:
-    """Lane i of the warp moves consecutive columns of lane i of its quarter of TMEM."""
+    """A warp moves columns of its quarter of TMEM's lanes, or of half of that quarter."""
     op.need_target("tcgen05")
     op.converged()
-    op.need("32x32b")
     op.need("b32")
-    width, loads = (
-        int(op.need(*(f"x{2**power}" for power in range(8)))[1:]),
-        op.name == "tcgen05.ld",
-    )
-    registers, location = op.operands(2)[:: 1 if loads else -1]
-    items, address = op.items(registers, width), op.lane_address(location)
+    shape, loads = op.need(*_SHAPES), op.name == "tcgen05.ld"
+    packed = bool(op.take("pack::16b" if loads else "unpack::16b"))
+    count = _SHAPES[shape][0] * int(op.need(*(f"x{2**power}" for power in range(8)))[1:])
+    operands = [*op.operands(3 if shape == "16x32bx2" else 2)]
+    registers = operands.pop(0 if loads else -1)
+    items, address = op.items(registers, count), op.lane_address(operands[0])
+    # In 16x32bx2, the upper half of the threads makes an access of its own, some columns on.
+    shifts = [0, *map(op.immediate, operands[1:])]
+    threads = WARP // len(shifts)
+    rows, columns = _SHAPES[shape][1](*np.meshgrid(np.arange(threads), np.arange(count)))
+    height, width = int(rows.max()) + 1, (int(columns.max()) + 1) * (1 + packed)
+    # With packing, a register holds the low halves of two neighbouring columns.
+    index: Any = (rows[..., None], 4 * columns[..., None] + [0, 2]) if packed else (rows, columns)
 
-    def words(warp: Warp) -> Array:
+    def words(warp: Warp) -> list[Array]:
         lane, column = divmod(address(warp, 0), 1 << 16)
-        quarter = warp.index % 4
-        if lane != quarter * QUARTER:
+        quarter, (part, within) = warp.index % 4, divmod(lane % TMEM_LANES, QUARTER)
+        if part != quarter or within % height:
             detail = (
                 f"warp {warp.index} reaches TMEM from lane {quarter * QUARTER}, not from {lane}"
             )
             raise KernelFault("out of bounds", detail)
-        access = _traffic(warp).stamp(warp, op.site)
-        return warp.cta.tmem.view(column, width, access, writes=not loads, quarter=quarter)
+        access, half = _traffic(warp).stamp(warp, op.site), within // height
+        where = (not loads, quarter, half if height < QUARTER else None)
+        views = (warp.cta.tmem.view(column + shift, width, access, *where) for shift in shifts)
+        return [view.view(U16 if packed else U32) for view in views]
 
     if not loads:
         readers = [op.read(item, U32) for item in items]
 
         def store(warp: Warp, lanes: Lanes) -> None:
-            words(warp)[:] = np.array([read(warp) for read in readers]).T
+            values = np.array([read(warp) for read in readers])
+            for view, part in zip(words(warp), np.hsplit(values, len(shifts)), strict=True):
+                view[index] = part[..., None].view(U16) if packed else part
 
         return store
 
     writers, slots = [op.write(item, U32) for item in items], set(map(op.destination, items))
 
     def load(warp: Warp, lanes: Lanes) -> None:
-        source, result = words(warp), np.zeros((width, WARP), U32)
-        finish = functools.cache(lambda: np.copyto(result, source.T))  # At the first call only.
+        views, result = words(warp), np.zeros((count, WARP), U32)
+
+        @functools.cache  # At the first call only.
+        def finish() -> None:
+            for part, view in zip(
+                result.reshape(count, -1, threads).swapaxes(0, 1), views, strict=True
+            ):
+                part[:] = view[index].view(U32).reshape(count, threads)
+
         for write, row in zip(writers, result, strict=True):
             write(warp, lanes, row)
         warp.late_registers |= slots

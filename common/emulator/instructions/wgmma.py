@@ -17,7 +17,6 @@ from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.instructions.mma import a_rows, to_fragments
 from common.emulator.lanes import WARP, Lanes
-from common.emulator.memory import Chunks
 from common.emulator.numerics import F32, PRED, U32, U64, Array
 from common.emulator.queues import Queue
 from common.emulator.races import Access, Clock
@@ -27,6 +26,7 @@ from common.emulator.warp import Outcome, Run, Warp
 _WARPS, _M, _K, _ROW_BYTES = 4, 64, 16, 32
 _SWIZZLES = (0, 128, 64, 32)
 _LATENCY = 60
+_FP8 = ("e4m3", "e5m2")
 
 
 class _Part(NamedTuple):
@@ -56,21 +56,26 @@ def _warpgroup(warp: Warp) -> _Warpgroup:
     return group
 
 
-def _chunks(descriptor: int, rows: int) -> Chunks:
-    return tensor_core.operand_chunks(descriptor, _SWIZZLES[descriptor >> 62], rows, _ROW_BYTES)
+def _read(warp: Warp, descriptor: int, rows: int, transposed: bool, access: Access | None) -> Array:
+    swizzle = _SWIZZLES[descriptor >> 62]
+    if transposed:
+        chunks = tensor_core.transposed_chunks(descriptor, swizzle, rows)
+    else:
+        chunks = tensor_core.operand_chunks(descriptor, swizzle, rows, _ROW_BYTES)
+    return tensor_core.by_row(warp.cta.shared.read_chunks(chunks, access), transposed)
 
 
 @instruction("wgmma.mma_async")
 def mma(op: Op) -> Run:
     op.need_target("Hopper")
     op.converged()
-    n = int(re.findall(r"\d+", op.need(*(f"m64n{n}k16" for n in range(8, 257, 8))))[1])
     op.need("f32")
-    kind = op.need("f16", "bf16")
-    op.need(kind)
-    d, a, b, scale_d, a_sign, b_sign, *transposes = op.operands(7, 8)
-    if any(map(op.immediate, transposes)):
-        raise op.error("is modelled only for K-major operands")
+    a_kind = op.need("f16", "bf16", *_FP8)
+    fp8 = a_kind in _FP8  # A row of either operand is still 32 bytes, and cannot be transposed.
+    b_kind, k = (op.need(*_FP8), 2 * _K) if fp8 else (op.need(a_kind), _K)
+    n = int(re.findall(r"\d+", op.need(*(f"m64n{n}k{k}" for n in range(8, 257, 8))))[1])
+    d, a, b, scale_d, a_sign, b_sign, *transposes = op.operands(6) if fp8 else op.operands(7, 8)
+    *_, a_transposed, b_transposed = False, False, *(bool(op.immediate(t)) for t in transposes)
     negate = op.immediate(a_sign) * op.immediate(b_sign) < 0
     slots = [op.destination(item) for item in op.items(d, n // 2)]
     if any(op.program.registers.dtype(slot) != U32 for slot in slots):
@@ -80,14 +85,15 @@ def mma(op: Op) -> Run:
     accumulates = op.lane_value(scale_d, PRED)
 
     def compute(warp: Warp, parts: list[_Part], access: Access | None) -> None:
-        shared, (b_descriptor, *a_descriptor) = warp.cta.shared, parts[0].descriptors
+        b_descriptor, *a_descriptor = parts[0].descriptors
         warp.cta.visit(access)
-        b_bytes = shared.read_chunks(_chunks(b_descriptor, n), access)
+        b_bytes = _read(warp, b_descriptor, n, b_transposed, access)
         if a_descriptor:
-            a_bytes = shared.read_chunks(_chunks(a_descriptor[0], _M), access)
+            a_bytes = _read(warp, a_descriptor[0], _M, a_transposed, access)
         else:
             a_bytes = np.concatenate([a_rows(np.asarray(part.a_registers)) for part in parts])
-        left, right = (tensor_core.decode_halves(data, kind) for data in (a_bytes, b_bytes))
+        decode = tensor_core.decode_fp8 if fp8 else tensor_core.decode_halves
+        left, right = decode(a_bytes, a_kind), decode(b_bytes, b_kind)
         products = to_fragments((-left if negate else left) @ right.T)
         for part, product in zip(parts, products, strict=True):
             before = np.concatenate(part.accumulator).view(F32) if part.accumulator else None
@@ -106,7 +112,7 @@ def mma(op: Op) -> Run:
         machine = warp.machine
         machine.record(warp.cta, "tensor cores", begin, end, op.site)
         machine.counters.add(
-            op.site, mma_instructions=1, mma_k=_K, mma_macs=_M * n * _K, tensor_core_cycles=n // 2
+            op.site, mma_instructions=1, mma_k=k, mma_macs=_M * n * k, tensor_core_cycles=n // 2
         )
         time = end + machine.latency(_LATENCY)
         group.queue.issue(

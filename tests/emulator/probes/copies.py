@@ -56,7 +56,52 @@ def store(name, shape, box, at, swizzle=0):
     )
 
 
+def edited_map(name, element, size, swizzle):
+    """Fill in every field of a blank map, as Triton does, and load a box through it."""
+    fields = [
+        "global_address.b64 [smem], in",
+        "rank.b32 [smem], 1",
+        f"box_dim.b32 [smem], 0, {64 // size}",
+        "box_dim.b32 [smem], 1, 16",
+        f"global_dim.b32 [smem], 0, {112 // size}",
+        "global_dim.b32 [smem], 1, 20",
+        "global_stride.b64 [smem], 0, 144",
+        "element_stride.b32 [smem], 0, 1",
+        "element_stride.b32 [smem], 1, 1",
+        f"elemtype.b32 [smem], {element}",
+        "interleave_layout.b32 [smem], 0",
+        f"swizzle_mode.b32 [smem], {swizzle}",
+        "fill_mode.b32 [smem], 0",
+    ]
+    edits = "".join(
+        f"@%p0 tensormap.replace.tile.{field.replace('.', '.shared::cta.b1024.', 1)};"
+        for field in fields
+    )
+    moves, where = coordinates((64 // size, 9))
+    body = f"""{INIT} {fill_shared(WINDOW)} {moves}
+    mad.lo.u32 %r0, t, 4, smem; st.shared.b32 [%r0], 0; bar.warp.sync -1; {edits} bar.warp.sync -1;
+    add.u64 %d0, in, 8192; and.b64 %d0, %d0, -128;
+    tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+        [%d0], [smem], 128;
+    fence.proxy.tensormap::generic.acquire.gpu [%d0], 128; bar.sync 0; {EXPECT(1024)}
+    @%p0 cp.async.bulk.tensor.2d.shared::cluster.global.{SIGNAL} [smem+1024], [%d0, {where}], [bar];
+    {wait()} @%p0 st.shared.b64 [smem], 0; {dump_shared(WINDOW)}"""
+    return Probe(f"TMA load through an edited map of {name}", body, WINDOW)
+
+
 PROBES = [
+    edited_map("bytes", 0, 1, 0),
+    edited_map("BF16", 10, 2, 2),
+    edited_map("FP32", 7, 4, 2),
+    Probe(
+        "TMA store whose clipped part was never written",
+        """setp.eq.u32 %p0, t, 0; mov.b32 %r0, 0;"""
+        + fill_shared(512)
+        + """@%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%d0, {%r0, %r0}], [smem];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;""",
+        1024,
+        make_map=lambda source, out: TensorMap(out.view(-1, 128)[:4], (16, 128)),
+    ),
     *(load(f"swizzle {s}", (40, 256), (16, s or 128), (32, 3), s) for s in (0, 32, 64, 128)),
     load("96-byte box under the 128-byte swizzle", (40, 384), (24, 96), (96, 8), 128),
     load("48-byte box under the 64-byte swizzle", (40, 256), (24, 48), (48, 8), 64),

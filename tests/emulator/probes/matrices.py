@@ -47,8 +47,8 @@ def mma(kind):
     return Probe(f"mma {kind}", body + save(*names(10, 4)), 512, small_integers(kind))
 
 
-def descriptor(register, offset, swizzle):
-    leading, stride = (16, 8 * swizzle) if swizzle else (128, 256)
+def descriptor(register, offset, swizzle, strides=None):
+    leading, stride = strides or ((16, 8 * swizzle) if swizzle else (128, 256))
     high = stride >> 4 | SWIZZLE_BITS[swizzle] << 30
     return f"""add.u32 %r70, smem, {offset}; bfe.u32 %r70, %r70, 4, 14;
     or.b32 %r70, %r70, {leading >> 4 << 16}; mov.b32 %r71, {high};
@@ -80,6 +80,24 @@ def wgmma(
     )
 
 
+def transposed_wgmma(swizzle, a_transposed):
+    """One 64×64×16 MMA. Neither stride is the other, so that mixing them up would show."""
+    line = swizzle or 16
+    leading, stride = (16 * line, 8 * line) if swizzle else (128, 256)
+    body = [
+        fill_shared(TILES, 128),
+        descriptor("%d1", 0, swizzle, (leading, stride) if a_transposed else None),
+        descriptor("%d2", 8192, swizzle, (leading, stride)),
+        "setp.ne.u32 %p0, 0, 0; wgmma.fence.sync.aligned;",
+        f"wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {vector(0, 32)}, %d1, %d2, %p0, 1, 1,",
+        f"{int(a_transposed)}, 1;",
+        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
+        save(*names(0, 32)),
+    ]
+    name = f"wgmma with {'both' if a_transposed else 'B'} transposed, swizzle {swizzle}"
+    return Probe(name, "\n".join(body), 128 * 128, small_integers("f16"), threads=128)
+
+
 def subnormals(random):
     """step20 hands the tensor cores values as small as 2⁻¹⁷."""
     return (random.randint(-8, 9, TILES // 2) * 2.0**-17).astype(np.float16)
@@ -89,6 +107,8 @@ PROBES = [
     *moves(),
     *map(mma, HALVES),
     *(wgmma(f"swizzle {swizzle}", swizzle) for swizzle in SWIZZLE_BITS),
+    *(transposed_wgmma(swizzle, a_transposed=True) for swizzle in SWIZZLE_BITS),
+    transposed_wgmma(128, a_transposed=False),
     wgmma("within a 128-byte row", byte=96),
     wgmma("within a 64-byte row", swizzle=64, byte=32),
     wgmma("at an odd chunk of a row", byte=48),

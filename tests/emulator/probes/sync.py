@@ -61,6 +61,15 @@ PROBES = [
         32 * 16,
     ),
     Probe(
+        "indexed branch",
+        """rem.u32 %r0, t, 3; mov.u32 %r1, t; TABLE: .branchtargets TWO, ONE, NONE;
+        brx.idx %r0, TABLE;
+        TWO: add.u32 %r1, %r1, 100; ONE: mul.lo.u32 %r1, %r1, 3;
+        NONE: shfl.sync.bfly.b32 %r2, %r1, 1, 31, -1;"""
+        + save("%r1", "%r2"),
+        32 * 8,
+    ),
+    Probe(
         "barrier reductions",
         """rem.u32 %r0, t, 3; setp.eq.u32 %p0, %r0, 0; bar.red.popc.u32 %r1, 1, %p0;
         bar.red.and.pred %p1, 2, 96, %p0; bar.red.or.pred %p2, 2, 96, !%p0;

@@ -1,0 +1,118 @@
+"""Run anyone's Triton kernel in the emulator. Triton is optional, and is imported only here."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from common.emulator import tensor_maps
+from common.emulator.counters import Counters
+from common.emulator.launch import Shape, emulate, with_typed_numbers
+from common.emulator.program import load
+from common.runtime.tensor_map import SWIZZLES
+
+_SCRATCH_ALIGNMENT = 128
+
+
+def emulate_triton(
+    kernel: Any,
+    *,
+    grid: Shape | Callable[[dict[str, Any]], Shape],
+    args: Sequence[Any] = (),
+    meta: Mapping[str, Any] | None = None,
+    target: str = "sm_90a",
+    **options: Any,
+) -> Counters:
+    """Compile a `@triton.jit` function for `target`, and run it on the CPU.
+
+    Args:
+        args: as in `kernel[grid](*args, **meta)`, with CPU tensors, or `TensorDescriptor`s of them.
+        meta: its keyword arguments: constants, `num_warps`, `num_stages` and so on.
+        options: those of `emulate`, such as `seed`, `strict` and `waive`.
+    """
+    if not importlib.util.find_spec("triton"):
+        raise ImportError("this needs Triton. Run `pip install triton`")
+    compiled, values, kinds = _compile(kernel, args, dict(meta or {}), target)
+    ptx, about = compiled.asm["ptx"], compiled.metadata
+    if about.num_ctas != 1:
+        raise NotImplementedError("Triton's num_ctas above 1 is not modelled")
+    grid = grid(values) if callable(grid) else grid
+
+    maps = iter(about.tensordesc_meta or ())
+    arguments = [*_flattened((*values.values(),), (*kinds.values(),), maps)]
+    ctas = math.prod(grid) if isinstance(grid, Sequence) else grid
+    # Every kernel ends in two more pointers: to room for tensor maps, and to a profiler's.
+    room = torch.zeros(ctas * about.global_scratch_size + _SCRATCH_ALIGNMENT, dtype=torch.uint8)
+    arguments += [room[-room.data_ptr() % _SCRATCH_ALIGNMENT :], 0]
+
+    program = load(ptx, None)
+    tensors = [arg for arg in arguments if isinstance(arg, torch.Tensor)]
+    tensors += [value.base for value in values.values() if hasattr(value, "block_shape")]
+    pointers = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg for arg in arguments]
+    return emulate(
+        ptx,
+        grid=grid,
+        block=32 * about.num_warps,
+        args=with_typed_numbers(program, pointers),
+        shared_bytes=about.shared,
+        tensors=[*tensors, *options.pop("tensors", ())],
+        **options,
+    )
+
+
+def _compile(
+    kernel: Any, args: Sequence[Any], meta: dict[str, Any], target: str
+) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """As `kernel[grid](...)` would on that GPU. Also each argument's value and type, by name."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime.jit import JITFunction, create_function_from_signature
+
+    if not isinstance(kernel, JITFunction):
+        raise TypeError("pass the @triton.jit function. Of an autotuned kernel, that is its .fn")
+    if not (number := re.fullmatch(r"sm_(\d+)[af]?", target)):
+        raise ValueError(f'target is {target!r}. Pass an architecture, such as "sm_100a"')
+    gpu = GPUTarget("cuda", int(number[1]), 32)
+    backend = make_backend(gpu)
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    values, specialisation, rest = bind(*args, **meta)
+    settings, kinds, constants, hints = kernel._pack_args(
+        backend, meta, values, specialisation, rest
+    )
+    source = ASTSource(kernel, kinds, constants, hints)
+    return triton.compile(source, target=gpu, options=vars(settings)), values, kinds
+
+
+def _flattened(value: Any, kind: Any, maps: Iterator[Mapping[str, Any]]) -> Iterator[Any]:
+    """The kernel's parameters that stand for one argument."""
+    if isinstance(kind, tuple):
+        for part, part_kind in zip(value, kind, strict=True):
+            yield from _flattened(part, part_kind, maps)
+    elif kind.startswith("tensordesc"):
+        yield from (_tensor_map(value, next(maps)), *value.shape, *value.strides)
+    elif kind in ("fp32", "fp64"):
+        yield np.dtype(f"float{kind[2:]}").type(value)
+    elif kind != "constexpr":
+        yield value
+
+
+def _tensor_map(descriptor: Any, about: Mapping[str, Any]) -> bytes:
+    if about["fp4_padded"] or about.get("is_im2col") or descriptor.padding != "zero":
+        raise NotImplementedError("the emulator models only plain tiled tensor maps")
+    size = about["elem_size"]
+    tiled = tensor_maps.Tiled(
+        descriptor.base.data_ptr(),
+        8 * size,
+        (*descriptor.shape,)[::-1],
+        (*(stride * size for stride in descriptor.strides[-2::-1]),),
+        (*about["block_size"],)[::-1],
+        SWIZZLES[about["swizzle"]],
+    )
+    return tensor_maps.encode(tiled)
