@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,7 +88,8 @@ def emulate(
         raise ValueError("strict mode builds on the race checks. Leave races=True")
     if shared_bytes < 0:
         raise ValueError(f"shared_bytes is {shared_bytes}, and must not be negative")
-    program = load(ptx, kernel)
+    with _old_objects_frozen():
+        program = load(ptx, kernel)
     program = program.observed_by(observer) if observer else program
     names = names or Names()
     if cluster is None:
@@ -119,7 +122,7 @@ def emulate(
     bar = progress_bar(desc="Emulating", unit=" instructions", unit_scale=True, delay=5)
     progress = progress or (lambda counters: bar.update(PROGRESS_EVERY))
     # The products are small, and a second BLAS thread would spend its time being woken.
-    with bar, _thread_pools().limit(limits=1, user_api="blas"):
+    with bar, _thread_pools().limit(limits=1, user_api="blas"), _old_objects_frozen():
         return Machine(program, config, memory, parameters, symbols, progress).run()
 
 
@@ -141,6 +144,19 @@ def with_typed_numbers(program: Program, args: Sequence[Any]) -> list[Any]:
         else:
             raise ValueError(f"argument {index} is {arg}, which does not fit its {size} bytes")
     return typed
+
+
+@contextlib.contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """Or each full garbage collection would walk all that torch has imported."""
+    if gc.get_freeze_count():  # Someone else has, and would not want that undone.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _kinds(waive: str | Collection[str]) -> frozenset[str]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
 
 from common.device.shared import SharedPlan
-from common.emulator import Counters, emulate
+from common.emulator import Counters, Stream, emulate
 from common.emulator.observer import Names, Observer
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.nvfp4.validation import describe
@@ -54,6 +55,8 @@ class Options:
     """Sees the emulated run as it happens."""
     arguments: fusion.Tensors = field(default_factory=dict)
     """The values of the step's extra arguments."""
+    waive: str | Collection[str] = ()
+    """Kinds of fault to go on from. `count` lists them in its result's `waived`."""
 
     def __post_init__(self) -> None:
         if self.sm_count is not None and self.sm_count < 1:
@@ -150,7 +153,8 @@ def _emulate(
 ) -> Counters:
     problem = Problem(a, b, c, options.sm_count or step.targets[0].sm_count)
     macs = _padded_macs(step, (problem.m, problem.n, problem.k))
-    counters = Counters()
+    # A first launch that is dependent follows someone else's, which may be writing anything.
+    counters, stream = Counters(), Stream(busy=True)
     bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
     with progress_bar(
         desc=f"Emulating {step.name}", total=macs, delay=5, bar_format=bar_format
@@ -172,6 +176,9 @@ def _emulate(
                 progress=lambda so_far: bar.update(min(so_far["mma_macs"], macs) - bar.n),
                 names=_names(kernel),
                 observer=options.observer,
+                waive=options.waive,
+                dependent=launch.dependent,
+                stream=stream,
             )
     return counters
 

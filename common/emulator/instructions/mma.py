@@ -14,6 +14,7 @@ from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault
 from common.emulator.lanes import WARP, Lanes
 from common.emulator.numerics import F32, U8, U16, U32, Array
+from common.emulator.syntax import Number
 from common.emulator.warp import Run, Warp
 
 _M, _N = 16, 8
@@ -45,11 +46,19 @@ def _decode_fp4(registers: bytes, scales: bytes, selector: int, scale_kind: str)
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _decode_halves(registers: bytes, kind: str) -> Array:
+    return tensor_core.decode_halves(_rows(registers), kind)
+
+
 def to_fragments(matrix: Array) -> Array:
     """[16 × warps, N] of D, to [warp, register, lane]."""
     rows, n = matrix.shape
     split = matrix.reshape(rows // _M, 2, 8, n // _N, 4, 2)
     return split.transpose(0, 3, 1, 5, 2, 4).reshape(rows // _M, n // 2, WARP)
+
+
+_FRAGMENTS = to_fragments(np.arange(_M * _N).reshape(_M, _N)).ravel()
 
 
 @instruction("mma")
@@ -62,10 +71,13 @@ def mma(op: Op) -> Run:
     kind = op.need("e2m1") if scaled else op.need("f16", "bf16")
     op.need(kind)
     d, a, b, c, *rest = op.operands(8 if scaled else 4)
-    writers = [op.write(item, F32) for item in op.items(d, 4)]
+    writers = [op.write(item, U32) for item in op.items(d, 4)]
     fragments = [
-        [op.read(item, dtype) for item in op.items(operand, count)]
-        for operand, count, dtype in ((a, 4, U32), (b, 2, U32), (c, 4, F32))
+        [
+            op.read(item, F32 if isinstance(item, Number) and operand is c else U32)
+            for item in op.items(operand, count)
+        ]
+        for operand, count in ((a, 4), (b, 2), (c, 4))
     ]
     if scaled:
         op.need_target("SM120")
@@ -78,8 +90,7 @@ def mma(op: Op) -> Run:
         ]
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        a, b = (b"".join([read(warp).tobytes() for read in readers]) for readers in fragments[:2])
-        c = np.array([read(warp) for read in fragments[2]])
+        a, b, c = [b"".join([read(warp).tobytes() for read in readers]) for readers in fragments]
         if scaled:
             a_byte, a_pair, b_byte, b_lane = [selector(warp, 0) for selector in selectors]
             if a_byte or b_byte or a_pair > 1 or b_lane > 3:
@@ -87,9 +98,9 @@ def mma(op: Op) -> Run:
             left = _decode_fp4(a, a_scales(warp).tobytes(), a_pair, scale_kind)
             right = _decode_fp4(b, b_scales(warp).tobytes(), b_lane, scale_kind)
         else:
-            left, right = (tensor_core.decode_halves(_rows(words), kind) for words in (a, b))
-        result = tensor_core.accumulate(to_fragments(left @ right.T)[0], c)
-        for write, values in zip(writers, result, strict=True):
+            left, right = _decode_halves(a, kind), _decode_halves(b, kind)
+        result = tensor_core.accumulate(left.dot(right.T).take(_FRAGMENTS), np.frombuffer(c, F32))
+        for write, values in zip(writers, result.view(U32).reshape(4, WARP), strict=True):
             write(warp, lanes, values)
         warp.machine.counters.add(
             op.site, mma_instructions=1, mma_k=k, mma_macs=_M * _N * k, tensor_core_cycles=_CYCLES
