@@ -14,7 +14,7 @@ from common.emulator.footprints import Footprint, footprint
 from common.emulator.lanes import lanes_of
 from common.emulator.numerics import Array
 from common.emulator.races import Access, Shadow, Timelines
-from common.emulator.races.shadows import Cells
+from common.emulator.races.shadows import Cells, Idle
 
 # Global addresses are the host's own, which lie far below these windows of generic addresses.
 WINDOW_BITS = 56
@@ -165,12 +165,18 @@ class SharedMemory(Region):
             check = self._shadow.write if writes else self._shadow.read
             check(Cells(shape.cells(self._grain, base).index), access._replace(atomic=atomic))
 
-    def touch(self, base: int, shape: Footprint, access: Access, writes: bool, whole: bool) -> None:
+    def touch(
+        self, base: int, shape: Footprint, access: Access, writes: bool, whole: bool, idle: Idle
+    ) -> None:
         """Check for races the access of each lane, or of the `whole` warp."""
-        if self._shadow:
-            cells = shape.cells(self._grain, base)
-            check = self._shadow.write if writes else self._shadow.read
-            check(Cells(cells.index) if whole else cells, access)
+        if not self._shadow:
+            return
+        cells = shape.cells(self._grain, base)
+        cells = Cells(cells.index) if whole else cells
+        if writes:
+            self._shadow.write(cells, access, idle)
+        else:
+            self._shadow.read(cells, access)
 
     def read_chunks(self, chunks: Chunks, access: Access | None) -> Array:
         if self._shadow and access and self.start <= chunks.low < self.end:

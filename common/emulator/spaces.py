@@ -173,16 +173,17 @@ def _locate_in(
         if space == "global":
             region = machine.memory.region(base + shape.low)
             cells, index = region.cells_at(base, shape)
-            if access:
-                idle = None if rows is None else partial(_holds, cells, index, rows[part])
-                machine.shadows.touch(region, base, shape, access, kind.writes, idle)
         else:
-            cta = warp.cta.owner_of(base % 2**32, space)
-            cells, index = cta.shared.cells_at(base & OFFSET_MASK, shape)
+            cta, base = warp.cta.owner_of(base % 2**32, space), base & OFFSET_MASK
+            cells, index = cta.shared.cells_at(base, shape)
             if cta is not warp.cta:
                 cta.visit(access)
-            if access:
-                cta.shared.touch(base & OFFSET_MASK, shape, access, kind.writes, kind.whole)
+        if access:
+            idle = None if rows is None else partial(_holds, cells, index, rows[part])
+            if space == "global":
+                machine.shadows.touch(region, base, shape, access, kind.writes, idle)
+            else:
+                cta.shared.touch(base, shape, access, kind.writes, kind.whole, idle)
         pieces.append((part, cells, index))
     if kind.whole:
         warp.meet()

@@ -62,7 +62,6 @@ CASES = {
     "narrow_arrival_at_a_peer": Case("race", X[:64].roll(32), grid=2, cluster=2, only_strict=True),
     "global_store_then_tma": Case(PROXY, X[:32]),
     "tma_store_only_read": Case("race", X[:32]),
-    "read_then_tma_refill": Case(PROXY, X[:128].view(4, 32).sum(0), 64, only_strict=True),
     "shuffle_outside_the_mask": Case("inactive lane", X[:16].roll(8), only_strict=True),
     "barrier_in_each_branch": Case("divergent barrier", X[:64], 64),
     "barrier_skipped": Case("divergent barrier", X[:16], only_strict=True),

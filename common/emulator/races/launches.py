@@ -64,7 +64,6 @@ class GlobalShadows:
             self._check_earlier_launches(region, base, shape, access, writes)
         if region not in self._shadows:
             self._shadows[region] = _TensorShadow(self._ledger, region, self._store_grain)
-        idle = None if self._ledger.strict else idle
         self._shadows[region].touch(base, shape, access, writes, idle)
 
     def has_written(self, region: Region, base: int, shape: Shape) -> bool:

@@ -102,7 +102,7 @@ class Shadow:
                 continue
             for layer in reads.layers():
                 self._check(layer[cells.index], False, cells, access, True)
-        self._check_writes(cells, access, True, idle)
+        self._check_writes(cells, access, True, None if self._ledger.strict else idle)
         stamp = self._ledger.stamp(access)
         self._writes[cells.index] = stamp if cells.lanes is None else cells.lanes + stamp
         if access.atomic:
