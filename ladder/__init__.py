@@ -13,7 +13,15 @@ from ladder import _package, _tracebacks  # noqa: F401
 from common.checkpoints.checkpoint import load_checkpoint
 from common.checkpoints.convert import from_torchao
 from common.checkpoints.files import CheckpointError
-from common.emulator import KernelFault, PtxError, emulate, emulate_cute
+from common.emulator import (
+    KernelFault,
+    PtxError,
+    Stream,
+    emulate,
+    emulate_cuda,
+    emulate_cute,
+    emulate_triton,
+)
 from common.inspection.descriptors import decode
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.quantizer import quantize
@@ -37,6 +45,7 @@ __all__ = [
     "NVFP4Tensor",
     "PtxError",
     "Step",
+    "Stream",
     "TensorMap",
     "UnsupportedGPUError",
     "VerificationError",
@@ -46,7 +55,9 @@ __all__ = [
     "compare",
     "decode",
     "emulate",
+    "emulate_cuda",
     "emulate_cute",
+    "emulate_triton",
     "from_torchao",
     "gemm",
     "inspect",

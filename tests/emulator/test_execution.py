@@ -12,9 +12,9 @@ from tests.emulator.probes.probe import fill_shared, save
 
 def test_a_lock_that_lanes_and_ctas_fight_over():
     body = """SPIN: atom.global.cas.b32 %r0, [out], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra SPIN;
-    ld.volatile.global.b32 %r1, [out+4]; add.u32 %r1, %r1, 1; st.volatile.global.b32 [out+4], %r1;
-    atom.global.exch.b32 %r0, [out], 0;"""
-    assert run(body, grid=2, block=40)[0][:2].tolist() == [0, 80]
+    membar.gl; ld.global.b32 %r1, [out+4]; add.u32 %r1, %r1, 1; st.global.b32 [out+4], %r1;
+    atom.release.global.exch.b32 %r0, [out], 0;"""
+    assert run(body, grid=2, block=36, strict=True)[0][:2].tolist() == [0, 72]
 
 
 def test_a_failed_peek_goes_on_to_other_work():

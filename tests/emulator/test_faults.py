@@ -30,7 +30,7 @@ CASES = {
         "race",
         WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; ld.shared.b32 %r0, [smem];"
         " {} @%p0 st.shared.b32 [smem], t;",
-        "",
+        "bar.warp.sync -1;",
         "bar.sync 0;",
         {"block": 64},
     ),
@@ -94,7 +94,7 @@ CASES = {
         "exited CTA",
         CLUSTER_SYNC
         + TO_PEER
-        + "@%p0 st.shared::cluster.b32 [%r1], t; @!%p0 nanosleep.u32 9000; {}",
+        + "@%p0 st.shared::cluster.b32 [%r1], 1; @!%p0 nanosleep.u32 9000; {}",
         "",
         CLUSTER_SYNC,
         {"cluster": 2, "strict": True},
@@ -123,8 +123,8 @@ CASES = {
     ),
     "lanes that never meet": (
         "deadlock",
-        "setp.lt.u32 %p0, t, 7; @%p0 bra LOW; bar.sync 0; ret;"
-        " LOW: shfl.sync.idx.b32 %r0, t, 0, 31, {}; bar.sync 0;",
+        "setp.lt.u32 %p0, t, 7; @%p0 bra LOW; barrier.sync 0; ret;"
+        " LOW: shfl.sync.idx.b32 %r0, t, 0, 31, {}; barrier.sync 0;",
         -1,
         127,
         {},

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import ladder
-from common.emulator import emulate_triton
 from common.nvfp4.cases import exact_case
 
 sys.path.append(str(Path(__file__).parents[2] / ".witnesses"))
@@ -81,7 +80,7 @@ def operands(m=144, n=112, k=272):
 def test_the_ordinary_product(target, tile_m, a_transposed):
     a, b, c = operands()
     a = a.T.contiguous().T if a_transposed else a
-    counters = emulate_triton(
+    counters = ladder.emulate_triton(
         matmul,
         grid=lambda meta: (triton.cdiv(len(a), meta["TILE_M"]), 1),
         args=[a, b, c, *c.shape, len(b), *a.stride()],
@@ -98,14 +97,14 @@ def test_tensor_maps_from_the_host(target, specialise):
 
     a, b, c = operands()
     maps = map(TensorDescriptor.from_tensor, (a, b, c), ([128, 64], [64, 128], [128, 128]))
-    emulate_triton(tiled, grid=2, args=[*maps, len(b), specialise], target=target)
+    ladder.emulate_triton(tiled, grid=2, args=[*maps, len(b), specialise], target=target)
     assert torch.equal(c, a.float() @ b.float())
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_tensor_maps_made_on_the_device(target):
     a, b, c = operands()
-    emulate_triton(tiled_on_device, grid=2, args=[a, b, c, *c.shape, len(b)], target=target)
+    ladder.emulate_triton(tiled_on_device, grid=2, args=[a, b, c, *c.shape, len(b)], target=target)
     assert torch.equal(c, a.float() @ b.float())
 
 
@@ -114,6 +113,6 @@ def test_nvfp4_by_dot_scaled(target):
     case, c = exact_case(128, 128, 512), torch.full((128, 128), torch.nan)
     a, b = (ladder.NVFP4Tensor(operand.codes, operand.scales) for operand in (case.a, case.b))
     args = [a.codes, a.scales, b.codes, b.scales, c, 512]
-    counters = emulate_triton(nvfp4, grid=1, args=args, target=target)
+    counters = ladder.emulate_triton(nvfp4, grid=1, args=args, target=target)
     assert torch.equal(c, ladder.reference(a, b).float())
     assert counters["mma_k"] == {"sm_90a": 16, "sm_100a": 64}[target] * counters["mma_instructions"]
