@@ -1,16 +1,29 @@
 # %% [markdown]
 # # 14 · Scales without conflicts
 #
-# Profile Colfax's fourth version at 8k, and Nsight Compute complains of 8,388,608 *excessive
-# wavefronts* in shared memory. This notebook finds every one of them without a GPU.
+# Profile the fourth version of [Colfax's
+# kernel](https://research.colfax-intl.com/optimizing-an-nvfp4-blockscaled-gemm-on-rtx-pro-6000-blackwell-gpu-sm120/)
+# at 8k, and Nsight Compute, NVIDIA's profiler, complains of 8,388,608 *excessive wavefronts* in
+# shared memory. This notebook finds every one of them without a GPU, removes them, and then asks
+# whether that was worth doing.
 #
-# Shared memory is 32 banks, each four bytes wide, and a bank serves one word in each pass, or
-# *wavefront*. When two lanes want different words from one bank, the load takes a second pass. The
-# emulator counts those passes for each line of source, so ask it about one stage of one tile.
+# ## Banks
+#
+# Shared memory is built from 32 *banks*, each four bytes wide. Consecutive words go to consecutive
+# banks, so the word at byte `x` is in bank `x // 4 % 32`, and words that are 128 bytes apart share
+# a bank. A bank can serve one word in each pass, or *wavefront*. Any number of lanes may have the
+# *same* word at once. But when two lanes want *different* words from one bank, the load needs a
+# second pass. That is a *bank conflict*.
+#
+# The emulator counts the extra passes for each line of source, so ask it about one stage of one
+# tile.
 
 # %%
+import collections
+
 import ladder
 from common.bench import published
+from common.display.tables import Table
 from common.nvfp4.scale_layout import CUBLAS
 from common.runtime.gpu import current_gpu
 from ladder import show
@@ -18,22 +31,31 @@ from ladder.show import sm120 as show_sm120
 from ladder.step14 import cost
 
 before, step = ladder.load("step13"), ladder.load("step14")
+figures = published.load("sm120")
 
+by_line = collections.Counter()
 for site, count in before.count(128, 128, 128).by_site["excess_shared_wavefronts"].items():
-    if count:
-        print(f"{count} at {site.place}: {site.source}")
+    by_line[f"{site.place}\n    {site.source}"] += count
+for line, count in (+by_line).items():
+    print(f"{count} excess wavefronts at {line}")
 
 # %% [markdown]
-# One line is guilty, unrolled four times: the load of A's scales. It fetches one word for each of
-# 16 neighbouring rows. cuBLASLt's layout was designed for another GPU, and puts neighbouring rows
-# 16 bytes apart. Eight of them use up the banks, and row 8 lands under row 0.
+# One line is guilty: the load of A's scales. It fetches one word for each of the MMA's 16 rows.
+#
+# **Predict.** Our scales are in the layout that cuBLASLt uses, which suits the tensor memory of the
+# other Blackwell. It puts the words of neighbouring rows 16 bytes apart. Which rows share a bank,
+# and how many passes does the load take?
 
 # %%
-show_sm120.banks("cuBLASLt's layout: rows r and r + 8 share a bank", CUBLAS)
+show_sm120.banks("cuBLASLt's layout: the bank that holds each row's scales", CUBLAS)
 
 # %% [markdown]
-# B's scales are in the same layout and do not suffer, because an MMA has only eight rows of B. For
-# A, the cure is the plainest layout that there is.
+# Eight rows go once round the banks, so row 8 lands under row 0, and the load takes two passes. B's
+# scales are in the same layout and do not suffer: an MMA has only eight rows of B.
+#
+# ## The change
+#
+# For A, the cure is the plainest layout that there is, with row `r` at byte `4 * r`.
 
 # %%
 show_sm120.banks("Rows in order: 16 rows in 16 banks", step.roles.a_layout)
@@ -52,31 +74,53 @@ step.verify()
 # %% [markdown]
 # ## Against the profiler
 #
-# Colfax's number was read off real silicon, so it tests our emulator as much as our kernel. We
-# count a tile of one stage and of two, and scale up to 4,096 tiles of 64 stages.
+# Colfax's number was read off real silicon, so it tests our emulator as much as our kernel. At 8k
+# there are 4,096 tiles of 64 stages, and we have just seen what one stage costs.
 
 # %%
-nsight = published.load("sm120")["version_4_excess_wavefronts_at_8192"]
-print(f"version 4, published: {nsight:9,}")
+shape = (8192, 8192, 8192)
+Table(
+    ["", "excess wavefronts at 8k"],
+    [
+        ["Colfax's version 4, published", figures["version_4_excess_wavefronts_at_8192"]],
+        *([f"{s.name}, counted", cost.excess_wavefronts(s, shape)] for s in (before, step)),
+    ],
+)
+
+# %% [markdown]
+# ## Was it worth it?
+#
+# **Predict.** Eight million wasted passes have gone. Does the kernel get 10% faster, 1%, or no
+# faster at all? A stage takes the tensor cores about 1,000 cycles, and shared memory can make one
+# pass in each.
+
+# %%
 for each in (before, step):
-    print(f"{each.name}, counted:      {cost.excess_wavefronts(each, (8192, 8192, 8192)):9,}")
+    one, two = (each.count(128, 128, k)["shared_wavefronts"] for k in (128, 256))
+    print(f"{each.name}: the warps' loads take {two - one} passes a stage")
+
+# %% [markdown]
+# Shared memory had time to spare before, and has a little more now. Colfax found no gain to speak
+# of. A profiler's warning tells you that something is wasted, and not that it is what you are
+# waiting for.
+
+# %%
+show.throughput(step)
 
 # %% [markdown]
 # ## The bill
 #
-# From here on the kernel cannot take A's scales as cuBLASLt does. If that is how your quantiser
-# writes them, they need one more pass, which neither the article's figures nor our benchmark
-# include. For weights it is paid once. For activations it is paid on every call.
+# What we have really gained is the freedom to choose A's layout, which the next step needs. It has
+# a price. From here on the kernel cannot take A's scales as cuBLASLt does. If that is how your
+# quantiser writes them, they need one more pass through memory, which neither the article's figures
+# nor our benchmark include. For weights it is paid once. For activations it is paid on every call.
 
 # %%
-bandwidth = published.load("sm120")["dram_bytes_per_second"]
 for side in (2048, 8192):
-    moved = 2 * side * side // 16
-    floor, product = moved / bandwidth * 1e6, 2 * side**3 / published.load("sm120")["peak"] / 1e6
-    print(
-        f"{side}³: the repack moves {moved:,} bytes, in at least {floor:.1f} µs. "
-        f"The product takes at least {product:.1f} µs."
-    )
+    moved = 2 * side * side // 16  # Each scale is read once and written once.
+    repack = moved / figures["dram_bytes_per_second"] * 1e6
+    product = 2 * side**3 / figures["peak"] / 1e6
+    print(f"{side}³: the repack takes at least {repack:.1f} µs, and the product {product:.1f} µs")
     if gpu := current_gpu():
         layouts = {"cuBLASLt's layout": CUBLAS, "rows in order": step.roles.a_layout}
         for name, time in cost.time_repacks(layouts, side, side, gpu).items():
@@ -89,33 +133,54 @@ for side in (2048, 8192):
 # cuBLASLt's layout, which takes 5.5 and 18.1 µs. In production, have the quantiser write the final
 # layout.
 #
-# And the gain? Colfax found none to speak of. The extra passes were four in about 64 of a warp's
-# stage, and shared memory had time to spare. A profiler's warning tells you that something is
-# wasted, and not that it is what you are waiting for. The freedom to choose a layout is what the
-# next step needs, though.
-
-# %%
-show.throughput(step)
-
-# %% [markdown]
 # ## Exercise: keep cuBLASLt's layout
 #
-# The conflict can also be dodged with no repack. A warp needs rows `row` to `row + 15` for its
-# first band, and those 64 further on for its second. Find where the second band's words lie in the
-# first picture, and remember that two loads need not each serve one band.
-# `dsl.select_(condition, x, y)` chooses between registers, and `scale_layout.offset(r, k // 16, 8)`
-# is row `r`'s byte.
+# The conflict can also be dodged with no repack. A warp needs the scales of rows `row` to
+# `row + 15` for its first band, and of those 64 further on for its second. Lane `4 * g` must end up
+# with the word of row `g` of each band, and lane `4 * g + 1` with that of row `g + 8`.
+#
+# The starter reads one band with each load. Rearrange the two loads so that neither has a conflict.
+# `scale_layout.offset(r, k // 16, 8)` is the byte at which row `r`'s word lies, and
+# `dsl.select_(condition, x, y)` chooses between two registers.
 
 # %%
-from ladder.step10 import fragments
+from common.device import dsl, memory, thread
+from common.nvfp4 import scale_layout
 from ladder.step14.exercise import check
 
 
 def both_bands(cta, slot, row, k):
-    return [fragments.a_scales(cta, slot, row + 64 * band, k) for band in (0, 1)]
+    g, odd = thread.lane() // 4, thread.lane() % 2
+
+    def word(r):
+        return memory.load_shared(cta.shared.a_scales[slot] + scale_layout.offset(r, k // 16, 8))
+
+    return [word(row + g + 8 * odd), word(row + g + 8 * odd + 64)]
 
 
 check(both_bands)
 
 # %% [markdown]
-# The trick is in [solutions/14.py](solutions/14.py).
+# <details><summary>Hint 1</summary>
+#
+# Print `scale_layout.offset(r, 0, 8) // 4 % 32` for rows 0, 8, 64 and 72. The second band lies in
+# banks that the first picture leaves empty.
+#
+# <details><summary>Hint 2</summary>
+#
+# A load need not serve just one band. Let the even lanes read the first band while the odd lanes
+# read the second, and then the other way round. The odd lanes then hold their two words in the
+# wrong order.
+#
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/14.py](solutions/14.py).
+#
+# </details>
+# </details>
+# </details>
+#
+# ---
+#
+# ← [13 A store warp](13_a_store_warp.ipynb) · [The map](README.md) · [15 Twelve MMA
+# warps](15_twelve_mma_warps.ipynb) →
