@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import FancyBboxPatch, Patch, Rectangle
 
-from common.display.style import GREY, INK, SERIES, UNITS, Picture, canvas, colour_of, tint
+from common.display.style import GREY, INK, SERIES, UNITS, Picture, canvas, colour_of, fill, tint
 from common.emulator.counters import Span
 from common.sizes import ceil_div
 
@@ -169,7 +169,7 @@ def grid(
     """
     groups = np.asarray(groups)
     picture, axes = canvas(title, (height or 1.2 + 0.3 * len(groups)) + 0.3 * bool(key))
-    tints = [tint(colour, 0.5) for colour in (key.values() if key else SERIES)]
+    tints = list(map(fill, key.values())) if key else [tint(colour, 0.5) for colour in SERIES]
     shades = np.where(groups < 0, 0, groups % len(tints) + 1)
     x, y = (np.arange(side + 1) - 0.5 for side in groups.shape[::-1])
     colours = ListedColormap(["#F2F2F2", *tints])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.patches import Patch, Rectangle
 
-from common.display.style import BLUE, INK, Picture, canvas, tint
+from common.display.style import BLUE, INK, Picture, canvas, fill
 
 
 class Stretch(NamedTuple):
@@ -35,7 +35,7 @@ def draw(
     picture, axes = canvas(title, 1.15 + 0.5 * len(rows) + 0.2 * bool(line) + 0.3 * bool(key))
     for y, stretches in enumerate(rows.values()):
         for start, end, label, colour in stretches:
-            box = Rectangle((start, y - 0.4), end - start, 0.8, fc=tint(colour, 0.45), ec=colour)
+            box = Rectangle((start, y - 0.4), end - start, 0.8, fc=fill(colour), ec=colour)
             axes.add_patch(box)
             text = axes.text((start + end) / 2, y, label, ha="center", va="center", fontsize=8.5)
             text.set_bbox({"fc": box.get_facecolor(), "ec": "none", "pad": 1})  # Over the line.
@@ -48,7 +48,7 @@ def draw(
     if ticks:
         axes.set_xticks(ticks)
     if key:
-        patches = [Patch(fc=tint(c, 0.45), ec=c, label=meaning) for meaning, c in key.items()]
+        patches = [Patch(fc=fill(c), ec=c, label=meaning) for meaning, c in key.items()]
         picture.legend(
             handles=patches, loc="outside lower left", ncols=4, frameon=False, fontsize=9
         )

@@ -70,6 +70,11 @@ def tint(colour: str, strength: float = 0.3) -> str:
     return to_hex((red, green, blue))
 
 
+def fill(colour: str) -> str:
+    """A tint to write on. What the reader should look at is stronger than its neighbours."""
+    return tint(colour, 0.8 if colour == UNITS["look here"] else 0.45)
+
+
 def colour_of(label: str, otherwise: str = GREY) -> str:
     """The colour of the unit that a label such as "load warp" or "A's scales" speaks of."""
     units = (unit for unit, words in _UNIT_WORDS.items() if re.search(words, label.lower()))

@@ -1,15 +1,17 @@
 # %% [markdown]
 # # 06 · An exact block size
 #
-# Every launch of our kernel has 224 threads in a row. ptxas does not know that. So far it has been
-# told only `.maxntid 224`, which is what CUDA's `__launch_bounds__(224)` means: *at most* that
-# many, in any shape. It must make code that is right for all of these:
+# Every launch of our kernel has 224 threads in a row, which are seven full warps. We know that, and
+# ptxas does not. So far it has been told only `.maxntid 224`, which is what CUDA's
+# `__launch_bounds__(224)` means: *at most* that many threads, in any shape. So it must make code
+# that is right for all of these blocks.
 
 # %%
 import numpy as np
 
 import ladder
 from common.display import diagrams
+from common.display.style import UNITS
 from ladder import evidence, show
 
 before, step = ladder.load("step05"), ladder.load("step06")
@@ -26,17 +28,28 @@ diagrams.grid(
     across="lane",
     rows=list(blocks),
     height=2.2,
+    key={
+        "takes itself for warp 0": UNITS["look here"],
+        "takes itself for warp 1": UNITS["epilogue"],
+    },
 )
 
 # %% [markdown]
-# In the second block, lanes of one warp disagree about which warp they are in, and would take
-# different roles. In the third, some lanes do not exist. So before an instruction that needs the
-# whole warp, such as a load from TMEM, ptxas may have to gather the lanes: `BSSY` and `BSYNC` mark
-# where lanes that parted must meet again, and `WARPSYNC` waits for them.
+# We choose each warp's role by `threadIdx.x // 32`. In the first block, all lanes of a warp agree
+# on that number. In the second they disagree, and might take different branches, which is called
+# *divergence*. In the third, some lanes do not exist.
+#
+# Some instructions need all of a warp's lanes at once, such as a load from TMEM. Wherever ptxas
+# cannot rule divergence out, it adds guards that gather the lanes first. In SASS, `BSSY` and
+# `BSYNC` mark where lanes that parted must meet again, and `WARPSYNC` waits for them.
+#
+# ## The change
 #
 # `.reqntid 224, 1, 1` says *exactly this block*, and the driver refuses any other launch. In CUDA
-# it is `__block_size__`. CuTe DSL emits it by default; the earlier steps switched it off in order
-# to follow the article.
+# it is `__block_size__`, the sixth optimisation of [the
+# article](https://cudaforfun.substack.com/p/outperforming-cublas-on-nvfp4).
+# CuTe DSL emits it by default, and the earlier steps switched it off in order to follow the
+# article.
 
 # %%
 step.diff()
@@ -50,30 +63,39 @@ step.verify()
 
 # %% [markdown]
 # ## What it buys
+#
+# **Predict.** Will all of the guards go, some of them, or none? Think about whether our own code
+# ever splits a warp.
 
 # %%
 evidence.sass_counts([before, step], "BSSY", "BSYNC", "WARPSYNC")
 
 # %% [markdown]
-# A few guards go. **The registers do not move**, where the article's fell from 62 to 52: this
-# compiler was already near that figure with the weaker promise. Even in the article the gain in
-# speed is only 0.3%. It is worth having because it is free, and because what is true is worth
-# telling to a compiler.
+# Nor does the promise replace [step 01](01_read_laneid.ipynb). We saw there that ptxas keeps its
+# loops of election around `threadIdx.x % 32 == 0` even when it knows the block.
 
 # %%
 show.throughput(step)
 
 # %% [markdown]
+# Even in the article the gain is only 0.3%. It is worth having because it is free, and because it
+# turns a launch with the wrong block from a hang into an error.
+#
 # ## Exercise: ask for fewer registers outright
 #
-# `.reqntid` informs, and `.maxnreg N` commands: ptxas will fit in N registers a thread, spilling to
-# memory if it must. Write a function that edits the PTX to use the lowest limit at which nothing
-# spills. The directive can take the place of the line `.minnctapersm 1`.
-# `step.with_ptx(text).build()` assembles an edit in about a second, and has `.registers` and
-# `.spill_bytes`.
+# `.reqntid` informs, and `.maxnreg N` commands: ptxas will fit in N registers a thread, and if it
+# must, it will *spill* values to memory and load them back. Write a function that edits the PTX to
+# use the lowest limit at which nothing spills.
+#
+# The directive can take the place of the line `.minnctapersm 1`. `step.with_ptx(text).build()`
+# assembles an edit in about a second, and its result has `.registers` and `.spill_bytes`. Editing
+# PTX like this is the quickest way to ask ptxas a question.
 
 # %%
+import ladder
 from ladder.step06.exercise import check
+
+step = ladder.load("step06")
 
 
 def edit(ptx):
@@ -83,4 +105,25 @@ def edit(ptx):
 check(edit)
 
 # %% [markdown]
-# [solutions/06.py](solutions/06.py) searches for it.
+# <details><summary>Hint 1</summary>
+#
+# `ptx.replace(".minnctapersm 1", f".maxnreg {registers}")` makes one candidate.
+#
+# <details><summary>Hint 2</summary>
+#
+# Start from `step.build().registers`, and go down by one for as long as the next candidate has no
+# `spill_bytes`. A band alone takes 32 registers, so you will not get far.
+#
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/06.py](solutions/06.py). Fewer registers let more CTAs share an SM, but our CTA
+# fills the shared memory by itself, so here they gain nothing.
+#
+# </details>
+# </details>
+# </details>
+#
+# ---
+#
+# ← [05 Cache hints](05_cache_hints.ipynb) · [The map](README.md) · [07 Skip the dead
+# tail](07_skip_the_dead_tail.ipynb) →

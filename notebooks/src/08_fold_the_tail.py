@@ -1,45 +1,49 @@
 # %% [markdown]
 # # 08 · Fold the tail
 #
-# step07 still pads K=8192 to 8256, because its last MMA is 96 long and only 32 of that is real. But
-# a GB300 can also issue the older K=64 MMA, and 512 = 4 × 96 + 2 × 64.
+# [Step 07](07_skip_the_dead_tail.ipynb) still pads K=8192 to 8256, because its last MMA is 96 long
+# and only 32 of that is real. But a GB300 can also issue the older MMA with K=64, and the two sizes
+# can be mixed in one accumulator. The tail of 512 is exactly 4 × 96 + 2 × 64. [The
+# article](https://cudaforfun.substack.com/p/outperforming-cublas-on-nvfp4)
+# calls this *folding* the tail.
 #
-# *Folding means mixing two sizes of MMA, and a B200 has one. There this step runs in the emulator.*
+# *A B200 has only one size of MMA, so there this step runs in the emulator.*
+#
+# **Predict.** The table of [notebook 00](00_a_working_kernel.ipynb) gives 128 cycles for an MMA of
+# either size. How many cycles of the tensor cores does the exact tail save?
 
 # %%
 import ladder
 from common.display import stretches
 from common.display.stretches import Stretch
-from common.display.style import GREY, ORANGE
+from common.display.style import UNITS
 from ladder import evidence, show
 
 before, step = ladder.load("step07"), ladder.load("step08")
+key = {"long MMA": UNITS["tensor cores"], "short MMA": UNITS["look here"]}
 
 
 def tail(step, k):
     geometry, plan = step.roles.geometry, step.roles.k_extent
     mmas = plan.tail(geometry, plan.tail_k(geometry, plan(geometry, k)))
-    return [Stretch(a, b, str(b - a), GREY if b - a == 96 else ORANGE) for a, b, _ in mmas]
+    return [
+        Stretch(a, b, str(b - a), key["long MMA" if b - a == 96 else "short MMA"])
+        for a, b, _ in mmas
+    ]
 
 
 rows = {
-    "codes": stretches.tiled(768, 256, "stage {}"),
+    "codes": stretches.tiled(768, 256, "stage {}", UNITS["loads"]),
     "step07": tail(before, 8192),
     "step08": tail(step, 8192),
 }
-stretches.draw(
-    "The last 512 of K=8192",
-    rows,
-    "K, from the start of the tail",
-    range(0, 769, 64),
-    (512, "the end"),
-)
+axis = "K, from the start of the tail"
+stretches.draw("The last 512 of K=8192", rows, axis, range(0, 769, 64), (512, "the end"), key)
 
 # %% [markdown]
-# Count the MMAs: six in both rows. By the article's own table a short MMA takes the same 128 cycles
-# as a long one, so the tensor cores gain nothing. The gain is in the top row. The folded tail ends
-# exactly where stage 1 does, so stage 2, all zeros, is no longer loaded, waited for or given a slot
-# in the ring. The next tile's first stage gets that slot sooner.
+# None. There are six MMAs in both rows. What has changed is in the top row. The folded tail ends
+# exactly where stage 1 does, so stage 2, which is all zeros, is no longer loaded, waited for or
+# given a slot in the ring. The counters agree:
 
 # %%
 evidence.emulated_counts(
@@ -47,39 +51,48 @@ evidence.emulated_counts(
 )
 
 # %% [markdown]
+# The four loads that have gone are A's and B's, in each of the two CTAs. A tile now takes 32 turns
+# of the ring where it took 33, so the next tile's first stage gets its slot sooner.
+#
 # ## Any K
 #
-# The article folds this one shape by hand. To fold them all, we need the rules for where an MMA may
-# start.
+# The article's text works through 8192 alone, and its code has a compiled tail for each of eight
+# classes of remainder. Our plan folds where that code does. To see which tails can be folded, we
+# need the rules for where an MMA may start.
 #
-# - A **short** MMA takes one whole atom of scales, and has no descriptor that can straddle two
-#   stages. Both are satisfied if it starts on a multiple of 64.
-# - A **long** MMA may begin at an atom or half-way through one, which is any multiple of 32.
+# - A **long** MMA may begin at the start of an atom of scales or half-way through one, and it may
+#   straddle two stages of codes.
+# - A **short** MMA takes one whole atom of scales, and cannot straddle. Both conditions hold if it
+#   starts on a multiple of 64.
 #
-# So 160 cannot be 96 + 64, which would start the short one at 96. It can be 64 + 96. With the short
-# MMAs first, every multiple of 32 but 32 itself can be met exactly, and never by more MMAs than
-# step07 issues.
+# Two long MMAs make 192, which is a multiple of 64. So use pairs of long MMAs for as long as they
+# fit. What is left is at most 192, and gets one of four endings: 64, 96, 64 + 64 or 96 + 96. We
+# take the shortest that covers it.
 
 # %%
-rows = {f"K = {k}": tail(step, k) for k in range(192, 385, 32)}
-stretches.draw("Seven tails", rows, "K", range(0, 385, 32))
+rows = {f"K = {k}": tail(step, k) for k in range(224, 385, 32)}
+stretches.draw("Six tails: the short MMAs always come last", rows, "K", range(0, 385, 32), key=key)
 
 # %% [markdown]
-# In the tail of 224, the last MMA needs the last atom of one stage of scales and the first of the
-# next. They must be neighbours in TMEM, so the plan gives that MMA a `window` of its own, and the
-# scales are copied again from there. The main loop and the loaders are step07's. Only the plan is
-# new:
+# Four of these six are exact. K=224 and K=352 are still padded by 32. On paper they could be met
+# too, as 64 + 64 + 96 for instance, but that puts a long MMA after a short one. We know of no
+# kernel that has done so on a GPU, and it would not save an MMA, so we leave it.
+#
+# The main loop and the loaders are step07's. They follow whatever plan they are given, so only the
+# plan is new:
 
 # %%
-step.source("k_extent")
+step.diff()
 
 # %%
-step.verify(300, 520, 768 + 224)
+step.verify(300, 520, 768 + 512)
 
 # %% [markdown]
 # One thing here rests on practice and not on the manual. The PTX ISA promises that a thread's MMAs
-# accumulate in order only when they have the same shape. We rely on it across K=96 and K=64, as the
-# article's kernel does on real hardware.
+# accumulate in order only when they have the same shape. We rely on that order from K=96 to K=64,
+# as the article's kernel does on real hardware.
+#
+# ## Does it show?
 
 # %%
 show.throughput(step)
@@ -109,4 +122,20 @@ class ShortTail(WholeMmas):
 check(ShortTail())
 
 # %% [markdown]
-# Then check your sum against [solutions/08.py](solutions/08.py).
+# <details><summary>Hint 1</summary>
+#
+# `__call__` says how far every warp walks, and `tail` says which MMAs cover the last part of that.
+# They must agree, so both need the new size.
+#
+# <details><summary>Hint 2</summary>
+#
+# Eight MMAs in place of six are 256 more cycles for every tile, which gives back all that step 07
+# saved the tensor cores. The plan is [solutions/08.py](solutions/08.py).
+#
+# </details>
+# </details>
+#
+# ---
+#
+# ← [07 Skip the dead tail](07_skip_the_dead_tail.ipynb) · [The map](README.md) · [09 L2
+# ownership](09_l2_ownership.ipynb) →
