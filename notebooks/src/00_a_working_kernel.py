@@ -281,8 +281,8 @@ step.verify()
 # %% [markdown]
 # ## Where it loses time
 #
-# **Predict.** One pair is about to compute three tiles. While the first is being drained, which can
-# get on with the second: TMA, the tensor cores, both, or neither?
+# **Predict.** One pair is about to compute three tiles. While the first is being drained, which
+# will have made a start on the second: TMA, the tensor cores, both, or neither?
 
 # %%
 counters = step.count(256, 768, 3072, sm_count=2, trace=True)
@@ -290,8 +290,9 @@ units = {"TMA": "TMA", "warp 4": "MMA warp", "tensor cores": "tensor cores", "wa
 diagrams.timeline("Three tiles in the first CTA", counters.trace, units)
 
 # %% [markdown]
-# TMA runs ahead until the rings are full. The tensor cores cannot, since the only accumulator is
-# still being read. [Step 03](03_two_accumulators.ipynb) closes those gaps.
+# TMA has run ahead already, and stops only because the rings are full of the next tile. The tensor
+# cores cannot start on it, since the only accumulator is still being read. [Step
+# 03](03_two_accumulators.ipynb) closes those gaps.
 #
 # But the timeline follows PTX, and the largest loss does not show there. For that we need a second
 # tool. Every resource sets a least time for the product: the tensor cores cannot finish sooner than
@@ -303,6 +304,16 @@ diagrams.timeline("Three tiles in the first CTA", counters.trace, units)
 step.limits(8192, 8192, 8192)
 
 # %% [markdown]
+# The longest bar is *issue*. The MMA warp needs about three times as long to issue its instructions
+# as the tensor cores need to carry them out, and [step 01](01_read_laneid.ipynb) finds out why.
+# Behind it wait *bytes in flight*, which is the depth of the rings, and the L2. The *overhead* is
+# mostly the gaps that we have just seen. Watch these bars as we climb.
+#
+# From the bounds, the model also **estimates** a time. Most of its rates are published, or are
+# carried over from an H100, where we could check it. Three are fitted to published times on this
+# GPU: a ring's shortest round trip, its usual round trip, and the rate at which a drain stores. So
+# where our estimates agree with the article, that is partly by construction.
+#
 # ## How fast?
 #
 # On a GB300 the next cell times this kernel beside cuBLASLt, NVIDIA's own library. Anywhere else it

@@ -42,15 +42,15 @@ step.diff()
 #
 # PTX makes a different promise: *every* thread that reaches `tcgen05.mma` issues an MMA of its own.
 # If ptxas knows that only one lane is running, the two agree. If it does not, it has to keep PTX's
-# promise with a loop. It elects a lane, issues that lane's MMA, strikes the lane off, and goes
-# round again while any remain.
+# promise with a loop. It elects a lane, moves that lane's operands into uniform registers, strikes
+# the lane off and issues its MMA. Then it goes round again while any lanes remain.
 
 # %%
-loop = ["move the\noperands", "elect a lane", "MMA", "strike it off", "branch back\nif any is left"]
+loop = ["elect a lane", "move its\noperands", "strike it off", "MMA", "branch back\nif any is left"]
 diagrams.grid(
     "What the warp executes for one MMA",
-    [[0, 2, 1, 2, 2], [0, -1, 1, -1, -1]],
-    [loop, [loop[0], "", "MMA", "", ""]],
+    [[2, 0, 2, 1, 2], [-1, 0, -1, 1, -1]],
+    [loop, ["", "move those that\nhave changed", "", "MMA", ""]],
     across="in order of issue",
     rows=["any number of lanes", "known to be one lane"],
     height=2.1,
@@ -63,14 +63,15 @@ diagrams.grid(
 
 # %% [markdown]
 # Here is that loop around step00's first MMA, which SASS calls `UTCOMMA`. `ELECT` picks the lane,
-# the two `PLOP3`s strike it off, and `BRA` branches back to the label.
+# each `R2UR` moves one of its registers to a uniform one, the two `PLOP3`s strike it off, and `BRA`
+# branches back to the label.
 
 # %%
-evidence.sass_around(before, "UTCOMMA", before=2, after=3)
+evidence.sass_around(before, "UTCOMMA", before=11, after=1)
 
 # %% [markdown]
-# It always runs exactly once, but each of its instructions must wait for the one before. With
-# `%laneid` the loop goes, and the stage's two MMAs stand together:
+# It always runs exactly once, and yet all of it must be issued for every MMA. With `%laneid` the
+# loop goes, and the stage's two MMAs stand together:
 
 # %%
 evidence.sass_around(step, "UTCOMMA", before=2, after=3)
@@ -104,15 +105,14 @@ Table(
 )
 
 # %% [markdown]
-# They should have gone, and they all stay. So the explanation is wrong. With the shape known, ptxas
-# has all that it needs for a proof, and it does not make one. All that we can say from outside is
-# that it *recognises* some ways of choosing one lane, and that a remainder of the thread's index is
-# not among them.
+# They should have fallen to the level of the second row. Only one goes, and it goes from both rows.
+# So the explanation is wrong. With the shape known, ptxas has all that it needs for a proof, and it
+# does not make one. All that we can say from outside is that it *recognises* some ways of choosing
+# one lane, and that a remainder of the thread's index is not among them.
 #
-# That makes the gain easy to lose again. Join the test to another, as in
-# `if lane == 0 and rank == 0`, and the DSL may merge the two into a form that ptxas no longer
-# recognises. So our kernel tests the lane in a branch of its own, and our tests look for `ELECT` in
-# the main loop. Do the same in your kernels.
+# That makes the gain easy to lose again. We joined the test to another, as
+# `(lane == 0) & (cluster == 0)`, and every `ELECT` came back. So our kernel tests the lane in a
+# branch of its own, and our tests look for `ELECT` in the main loop. Do the same in your kernels.
 
 # %%
 step.verify()
@@ -121,17 +121,26 @@ step.verify()
 # ## How can so few instructions matter?
 #
 # The tensor cores finish a stage's two MMAs in 256 cycles. In that time one warp must issue the
-# next stage: nine copies of scales, two MMAs and two commits. That is thirteen loops. Each SASS
-# instruction says how many cycles its warp must wait before the next, so `limits` can add them up.
+# next stage: nine copies of scales, two MMAs and two commits. That is thirteen loops of election.
+# Each SASS instruction says how many cycles its warp must wait before the next, so `limits` can add
+# them up.
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# Before, issuing took about three times as long as the MMAs themselves, so the tensor cores stood
+# idle, waiting to be told what to do. Now the warp has time to spare. No byte moves differently,
+# and only this one bound has changed. The longest bar is now *bytes in flight*, which is the
+# subject of [the next step](02_wider_stages.ipynb).
 
 # %%
 show.throughput(step)
 
 # %% [markdown]
 # The article tells the story a little differently, because its compiler behaved differently. There
-# the change removed 848 lines of SASS, among them 135 `R2UR`s, which move values from ordinary to
-# uniform registers. Our table shows a much smaller cut in both, and in our kernel the loops of
-# election are the larger part of it. Only a GB300 can say how much our kernel gains.
+# the change removed 848 lines of SASS, among them 135 `R2UR`s, and the article blames those moves.
+# Our table shows a much smaller cut in both. Only a GB300 can say how much our kernel gains.
 #
 # ## Exercise: a third way
 #

@@ -147,6 +147,17 @@ Table(
 # 15%. So depth is enough to explain most of it, though we cannot rule out that the lines help too.
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The bound from bytes in flight falls by almost a quarter, and drops just below that of the L2. The
+# model's round trip is one of the constants that were fitted to the article's figures, so take the
+# direction from this picture, and do not take the size as a confirmation.
+#
+# From here on, the longest bar is the rate at which the L2 can feed the SMs. We borrow that rate
+# from a B200, since none is published for a GB300. The two bars are so close that both still count.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

@@ -98,11 +98,20 @@ diagrams.timelines("The next tile starts while the last is still being drained",
 # gaps have shrunk to the time of two bands. The last tile's drain has nothing to hide behind.
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The *overhead* is the time that nothing overlaps, and most of it has gone. But it was never the
+# longest bar. While the tensor cores paused, the loaders were refilling the rings, so part of each
+# pause was useful.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]
-# The article gains 2.2%. That is less than the timeline suggests, because its tiles have K=8192,
-# which is three and a half times as long as ours above, while a drain is the same for any K.
+# The article gains 2.2%, and our model expects about twice that. Both are far less than the
+# timeline suggests. Its tiles were short, with K=2304, and a drain takes the same time however long
+# K is.
 #
 # ## One band sooner?
 #

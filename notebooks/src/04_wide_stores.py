@@ -63,8 +63,8 @@ evidence.emulated_counts(
 )
 
 # %% [markdown]
-# Each sector is now sent once. That count is of PTX, and ptxas is free to split a wide store, so it
-# is worth checking that the width has survived. `STG` is a store to global memory:
+# Each sector is now sent once. That count is of PTX, so it is worth checking that the width has
+# survived ptxas. `STG` is a store to global memory:
 
 # %%
 evidence.sass_counts([before, step], "STG.E.128", "STG.E.ENL2.256")
@@ -87,6 +87,14 @@ evidence.sass_counts([before, step], "STG.E.128", "STG.E.ENL2.256")
 # The first cannot be the whole story. Hiding six bands of eight was worth 2.2% in [step
 # 03](03_two_accumulators.ipynb), so halving what is left can hardly be worth 7.5%. That points to
 # the second, but it is an inference and not a measurement.
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# Our model allows for both, roughly. The overhead shrinks, at a rate of stores that was fitted to
+# the article's figures, and the estimate also charges each sector of C to the L2. It finds about
+# half of the published gain, and cannot explain the rest.
 
 # %%
 show.throughput(step)

@@ -21,7 +21,7 @@ operand, c = round(8192**2 * 9 / 16 / 2**20), 8192**2 * 2 // 2**20
 wanted = [
     Stretch(0, operand, "A: read 32 times", UNITS["loads"]),
     Stretch(operand, 2 * operand, "B: read 32 times", UNITS["loads"]),
-    Stretch(2 * operand, 2 * operand + c, "C: written once", UNITS["epilogue"]),
+    Stretch(2 * operand, 2 * operand + c, "C: written once, and never read", UNITS["epilogue"]),
 ]
 stretches.draw(
     "What passes through the L2 at 8192³", {"": wanted}, "MB", line=(128, "a GB300's L2")
@@ -90,6 +90,21 @@ Table(
     ],
     "MB of A and B read from DRAM, counted in the simulation.",
 )
+
+# %% [markdown]
+# Between. The hint matters in a narrow range of sizes, where the operands that are in use would
+# just fit, were it not for C. Below that range everything fits, and above it nothing does.
+#
+# At 8192³ the simulation finds nothing to save, and yet the article measures a gain of 1.2% there.
+# Its real cache may be tighter than this ideal one, or the L1's hint may do the work. The article
+# added both hints at once, so we cannot tell which.
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# No bound moves. DRAM is far from binding at this shape, and the model knows nothing of the L1, so
+# it cannot explain this step's gain.
 
 # %%
 show.throughput(step)

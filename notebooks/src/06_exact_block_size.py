@@ -71,8 +71,22 @@ step.verify()
 evidence.sass_counts([before, step], "BSSY", "BSYNC", "WARPSYNC")
 
 # %% [markdown]
+# Most of them go, and the kernel is well over a hundred instructions shorter. No promise about the
+# block could remove them all, since our code does split warps on purpose: it sends one lane off to
+# load, and it lets lanes outside C skip their stores.
+#
+# The registers hardly move, where the article's fell from 62 to 52. Our compiler was already near
+# that figure with the weaker promise.
+#
 # Nor does the promise replace [step 01](01_read_laneid.ipynb). We saw there that ptxas keeps its
 # loops of election around `threadIdx.x % 32 == 0` even when it knows the block.
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The bounds hardly move. Issue has not been the limit since step 01, so the model cannot explain a
+# gain here.
 
 # %%
 show.throughput(step)

@@ -93,6 +93,14 @@ evidence.emulated_counts(
 # falls from 16 MMAs to 11.
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The bounds of the tensor cores and of the bytes in flight fall by about that 2%. That of the L2,
+# which is the longest, hardly moves, since every stage of codes is still loaded. That fits the
+# article's gain of only 0.7%, though a difference so small is well within the model's error.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

@@ -95,6 +95,15 @@ step.verify(300, 520, 768 + 512)
 # ## Does it show?
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# This is the reverse of the last step. The tensor cores' bound stays, and that of the L2 falls,
+# which agrees with the article's gain of 0.9%. But be wary. The model charges for the stage of
+# zeros as for any other, and a real TMA may make its zeros without asking the L2. So we know what
+# has changed, and we do not know for certain that it is the cause of the gain.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

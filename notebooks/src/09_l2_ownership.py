@@ -131,9 +131,10 @@ traffic_table(8192, compared)
 # - **Ownership** sends a quarter less across the link, in either order, once C leaves first. That
 #   fits its gain.
 # - **The pockets' loss** appears only if the hint is imperfect, so that C stays in the cache for a
-#   while. Then the simulation also puts the article's winner behind the plain order, which is
-#   wrong.
-# - **Why owned pockets should beat `owned_plain`** does not appear at all.
+#   while. But in that case the simulation also puts the article's winner behind the plain order,
+#   which is wrong.
+# - **Why the article's code prefers owned pockets** to `owned_plain` at this shape does not appear
+#   at all.
 #
 # No setting of our simulation gives the article's ranking. The differences are about 1%, and a real
 # cache has sets and rules of eviction that are not published.
@@ -159,7 +160,8 @@ source_of(orders.for_shape)
 # first. The only role that changes is the schedule, which now reads the next entry.
 
 # %%
-step.diff()
+print(*step.diff().splitlines()[-2:], sep="\n")  # The whole diff is long.
+source_of(routes.Routed.first, routes.Routed.next, routes.Routed._tile)
 
 # %% [markdown]
 # How does a pair find a route of its own side? The obvious index is the SM's number. But nothing
@@ -196,6 +198,15 @@ step.but(schedule=schedule).verify(600, 800, 96)
 
 # %% [markdown]
 # ## The top of the article's ladder
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The model has no bound for the link between the sides, and DRAM is far from binding, so it cannot
+# explain this step's gain either. What it does show is where we stand. The tensor cores are busy
+# for little more than half of the time, and the longest bars are still those of the L2 and of the
+# bytes in flight. To go much further, the SMs will have to read less.
 
 # %%
 show.throughput(step)

@@ -197,8 +197,28 @@ print(f"A scheduler issues {2 * loop.total()} instructions in the stage's {cycle
 
 # %% [markdown]
 # It is mostly idle. One MMA keeps a tensor core at work for some 15 cycles, which leaves plenty of
-# slots for the loads. So trimming this loop would gain nothing, and none of the next seven steps
+# slots for the loads. So trimming this loop would gain little, and none of the next seven steps
 # touches it.
+#
+# ## What limits it?
+#
+# Every resource sets a least time for the product: the tensor cores cannot finish sooner than their
+# MMAs take, nor DRAM sooner than its bytes take. `limits` works these bounds out from the compiled
+# kernel, with no GPU. The longest one *binds*, and only a change that shortens it can help much.
+# [The guide](README.md) explains each bound.
+
+# %%
+step.limits(8192, 8192, 8192)
+
+# %% [markdown]
+# At this shape two bars are nearly level: the tensor cores, and the rate at which the L2 can feed
+# 188 SMs. Issue is far behind, as we have just found, even though this bound also counts the cycles
+# that each instruction makes its warp wait.
+#
+# From the bounds, the model also **estimates** a time. Most of its rates are published, or are
+# carried over from an H100, where we could check it. Two are fitted to Colfax's figures: the clock
+# under load, and the rule by which the L2 chooses what to drop. So where our estimates agree with
+# the article, that is partly by construction.
 #
 # ## How fast?
 #

@@ -1,12 +1,12 @@
 # %% [markdown]
 # # 11 · Tile swizzle
 #
-# [Colfax's](https://research.colfax-intl.com/optimizing-an-nvfp4-blockscaled-gemm-on-rtx-pro-6000-blackwell-gpu-sm120/)
-# first kernel is close to cuBLAS until the matrices get very large, and at 32k it collapses.
-# Nothing inside the SM is different at that size: it runs the same loop on the same tiles, only
-# more of them. What is different is that A and B no longer fit in the 128 MB of L2 cache. At 8k
-# they take 72 MB together, and at 32k 1,152 MB. So it starts to matter *which tiles run at the same
-# time*.
+# The first kernel in [Colfax's
+# article](https://research.colfax-intl.com/optimizing-an-nvfp4-blockscaled-gemm-on-rtx-pro-6000-blackwell-gpu-sm120/)
+# is close to cuBLAS until the matrices get very large, and at 32k it collapses. Nothing inside the
+# SM is different at that size: it runs the same loop on the same tiles, only more of them. What is
+# different is that A and B no longer fit in the 128 MB of L2 cache. At 8k they take 72 MB together,
+# and at 32k 1,152 MB. So it starts to matter *which tiles run at the same time*.
 #
 # ## What a wave reads
 #
@@ -90,8 +90,22 @@ show_sm120.cache_traffic({"step10": before, "step11": step})
 
 # %% [markdown]
 # They are level up to 8k, where each byte comes from DRAM once in any order. Beyond that, row order
-# sweeps through all of B before it returns to any of it, so what it wants next is always what the
-# cache has held longest.
+# sweeps through all of B before it returns to any of it, and by then most of it has been pushed
+# out.
+#
+# Colfax's profile of version 1 shows a hit rate of 76% at 32k, a little above ours. That is not an
+# independent check, since we chose the simulation's rule of eviction to come near that figure. But
+# the verdict does not depend on the rule: a cache that always drops its oldest line makes row order
+# look worse still.
+#
+# ## What limits it now?
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# This picture is for 32k. DRAM was the longest bar, and now it is one of the shortest. Nothing else
+# has changed, so the kernel is back to the limits that it has at 8k: the L2 and the tensor cores.
 
 # %%
 show.throughput(step)

@@ -103,6 +103,14 @@ Table(
 # </details>
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# Even at 2k, where the epilogue counts for most, the bounds stand still. The model counts an
+# epilogue's instructions and bytes, and this step changes neither. It only moves waits, which the
+# model cannot see.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

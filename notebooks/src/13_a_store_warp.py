@@ -125,6 +125,15 @@ diagrams.timelines("The store warp wakes only while a tile is leaving", traces, 
 # ## Does it show?
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# This picture is for 2k. The *overhead*, which is the time that nothing overlaps, shrinks a little
+# with the MMA warps' share of the epilogue. Colfax measured a gain of about 1%, at 2k and at 16k. A
+# difference so small is well within our model's error, so it can neither confirm that gain nor
+# explain it.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

@@ -105,6 +105,13 @@ for each in (before, step):
 # waiting for.
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The picture says the same. The bar of shared memory is a little shorter, and it was only half as
+# long as those that bind.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

@@ -78,6 +78,17 @@ Table(
     "Counted at 384×128×256.",
 )
 
+# %% [markdown]
+# ## What limits it now?
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# This picture is for 2k. The tensor cores' bound counts whole waves, so it falls by a quarter, and
+# the L2's falls too. Colfax gained 186 TFLOP/s here. They also gained 40 or more at 16k and 32k,
+# where waves hardly matter, and our model puts that down to the lighter load on the L2.
+
 # %%
 show.throughput(step)
 

@@ -122,6 +122,13 @@ step.with_setting(PUBLISHED[32768]).verify()
 # ## What it is worth
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The longest bars do not move. That is as it should be: a model can find the large effects, and we
+# tune for the ones that are too small for it. It cannot explain this step's gain.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

@@ -17,9 +17,11 @@ import collections
 import ladder
 from common.display import diagrams, stretches
 from common.display.diagrams import Box
+from common.display.source import source_of
 from common.display.stretches import Stretch
 from common.display.style import UNITS
 from ladder import show
+from ladder.step17.schedule import Stealing
 
 before, step = ladder.load("step16"), ladder.load("step17")
 
@@ -81,7 +83,7 @@ step.diff("helpers")
 # out roughly in order.
 
 # %%
-step.diff("schedule")
+source_of(Stealing.first, Stealing.next)
 
 # %%
 step.verify(strict=True)
@@ -127,6 +129,13 @@ diagrams.grid(
 # about, and cannot divide one.
 #
 # </details>
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The bounds agree, since the model also assumes that the GPU is all ours. What this step is for
+# does not show in them.
 
 # %%
 show.throughput(step)
