@@ -24,16 +24,18 @@ from common.emulator import (
 )
 from common.inspection.descriptors import decode
 from common.nvfp4.cases import VerificationError
-from common.nvfp4.quantizer import quantize
 from common.nvfp4.reference import reference
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.targets import UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
 from common.version import VERSION as __version__
+from ladder import nn
 from ladder.benchmark import bench
 from ladder.catalog import load, steps
 from ladder.dispatch import best_step, gemm
 from ladder.inspection import inspect
+from ladder.layer.functional import linear
+from ladder.layer.nvfp4 import quantize
 from ladder.limits.comparison import compare
 from ladder.standalone.kernel import kernel
 from ladder.step import Step
@@ -62,8 +64,10 @@ __all__ = [
     "gemm",
     "inspect",
     "kernel",
+    "linear",
     "load",
     "load_checkpoint",
+    "nn",
     "quantize",
     "reference",
     "steps",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
@@ -24,9 +26,17 @@ def gemm(
 ) -> torch.Tensor:
     """`a @ b.T` in FP16 or BF16, by the best step for the operands' GPU and for the shape.
 
-    It runs on torch's current stream, and may be captured in a CUDA graph. CPU tensors go to the
-    emulator. `out` must have the type `dtype`.
+    It runs on torch's current stream, and may be captured in a CUDA graph or compiled. CPU tensors
+    go to the emulator. `out` must have the type `dtype`.
     """
+    if torch.compiler.is_compiling():
+        return _gemm_in_a_graph(a, b, out, dtype)
+    return _gemm_now(a, b, out, dtype)
+
+
+def _gemm_now(
+    a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None, dtype: torch.dtype
+) -> torch.Tensor:
     key = plans.key(a, b, dtype)
     if (plan := plans.kept.get(key)) and (out is None or plan.writes_to(out)):
         return plan.run(a, b, out)
@@ -42,6 +52,37 @@ def gemm(
     if gpu and key and key not in plans.kept:
         plans.keep(key, step, a, b, c, gpu)
     return c
+
+
+def _gemm_in_a_graph(
+    a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None, dtype: torch.dtype
+) -> torch.Tensor:
+    m, n, _ = product_shape(a, b)
+    if out is not None and (out.shape, out.dtype, out.device) != ((m, n), dtype, a.device):
+        raise ValueError(f"out must be a {dtype} tensor of shape {[m, n]} on {a.device}")
+    c: torch.Tensor = gemm_operator(*a.parts(), *b.parts(), dtype)
+    return c if out is None else out.copy_(c)
+
+
+@torch.library.custom_op("ladder::gemm", mutates_args=())
+def gemm_operator(
+    a_codes: torch.Tensor,
+    a_scales: torch.Tensor,
+    a_tensor_scale: torch.Tensor,
+    b_codes: torch.Tensor,
+    b_scales: torch.Tensor,
+    b_tensor_scale: torch.Tensor,
+    dtype: torch.dtype,
+) -> torch.Tensor:
+    """Each operand is given as its `parts()`."""
+    a = NVFP4Tensor.of_parts(a_codes, a_scales, a_tensor_scale)
+    return _gemm_now(a, NVFP4Tensor.of_parts(b_codes, b_scales, b_tensor_scale), None, dtype)
+
+
+@gemm_operator.register_fake
+def _(*operands: Any) -> torch.Tensor:
+    a_codes, _, _, b_codes, _, _, dtype = operands
+    return torch.empty((a_codes.shape[0], b_codes.shape[0]), dtype=dtype, device=a_codes.device)
 
 
 def best_step(shape: Shape, gpu: Gpu | None = None) -> Step:

@@ -80,6 +80,18 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
         weights, stored = self._read(name), self._parts(name).get(_AWQ_SCALE)
         return weights, stored.read().float() if stored else torch.ones(weights.shape[1])
 
+    def bias(self, name: str) -> torch.Tensor | None:
+        stored = self._parts(name).get("bias")
+        return stored.read() if stored else None
+
+    def input_scale(self, name: str) -> float | None:
+        """The tensor scale that calibration chose for the layer's inputs, if there is one."""
+        parts = self._parts(name)
+        try:
+            return layer.input_scale(parts, self._dialect(parts))
+        except ValueError as error:
+            raise CheckpointError(f"layer {name} of {self.path}: {error}") from None
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._nvfp4)
 

@@ -80,19 +80,29 @@ def _is_swizzled(parts: Parts, dialect: Dialect, told: bool | None) -> bool:
 
 
 def _tensor_scale(parts: Parts, dialect: Dialect) -> float:
-    if not (stored := parts.get(dialect.tensor_scale)):
-        return 1.0
+    scale = _one_scale(parts, dialect, dialect.tensor_scale, "tensor scale")
+    return 1.0 if scale is None else scale
+
+
+def input_scale(parts: Parts, dialect: Dialect) -> float | None:
+    part = "input_global_scale" if dialect is COMPRESSED_TENSORS else "input_scale"
+    return _one_scale(parts, dialect, part, "input scale")
+
+
+def _one_scale(parts: Parts, dialect: Dialect, part: str, meaning: str) -> float | None:
+    if not (stored := parts.get(part)):
+        return None
     values = stored.read().double().flatten()
     # An expert's fused gate and up projections have a scale each, which are usually made equal.
     if len(values if stored.expert is None else values.unique()) != 1:
         raise ValueError(
-            f"{dialect.tensor_scale} has shape {list(stored.shape)}, and not one value. Build an "
+            f"{part} has shape {list(stored.shape)}, and not one value. Build an "
             "NVFP4Tensor from the rows of each value"
         )
     value, divides = float(values[0]), dialect is COMPRESSED_TENSORS
     if not 0 <= value < math.inf or (divides and value == 0):
         raise ValueError(
-            f"{dialect.tensor_scale}, its tensor scale, is {value}. It must be positive, and "
+            f"{part}, its {meaning}, is {value}. It must be positive, and "
             "neither infinite nor NaN. Calibrate and export the model again"
         )
     return 1 / value if divides else value

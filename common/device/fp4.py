@@ -67,3 +67,17 @@ def _with_signs(signs: dsl.Int32, magnitudes: dsl.Int32) -> dsl.Int32:
         magnitudes=magnitudes,
         pure=True,
     )
+
+
+def select_bits(mask: int, ones: dsl.Int32, zeros: dsl.Int32) -> dsl.Int32:
+    """Each bit from `ones` where the mask has a one, and else from `zeros`."""
+    return dsl.ptx(
+        f"lop3.b32 $out, $a, $b, {mask:#x}, 0xE4;", out=dsl.Int32, a=ones, b=zeros, pure=True
+    )
+
+
+def decode_rows(word: dsl.Int32, scales: list[dsl.Int32]) -> list[dsl.Int32]:
+    """As `decode`, for a word whose pairs belong to two rows in turn, each with its own scale."""
+    even, odd = _with_signs(word << 4, word << 1), _with_signs(word, word >> 3)
+    pairs = (even << 8, odd << 8, even, odd)
+    return [half.multiply(bits & _CODE_BITS, scales[index % 2]) for index, bits in enumerate(pairs)]

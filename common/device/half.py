@@ -40,3 +40,30 @@ def join(a: dsl.Int32, b: dsl.Int32, index: int) -> dsl.Int32:
     """The pair (a[index], b[index])."""
     selector = (0x5410, 0x7632)[index]
     return dsl.ptx(f"prmt.b32 $out, $a, $b, {selector:#x};", out=dsl.Int32, a=a, b=b, pure=True)
+
+
+def multiply_bf16(a: dsl.Int32, b: dsl.Int32) -> dsl.Int32:
+    return dsl.ptx("mul.rn.bf16x2 $out, $a, $b;", out=dsl.Int32, a=a, b=b, pure=True)
+
+
+def twice(pair: dsl.Int32, index: int) -> dsl.Int32:
+    """(pair[index], pair[index]). In this form, ptxas folds it into the multiply that uses it."""
+    return dsl.ptx(
+        f"{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $pair; mov.b32 $out, {{h{index}, h{index}}}; }}",
+        out=dsl.Int32,
+        pair=pair,
+        pure=True,
+    )
+
+
+def widen(bits: dsl.Int32, kind: str) -> dsl.Float32:
+    """The f16 or bf16 in the low half."""
+    return dsl.ptx(f"cvt.f32.{kind} $out, $bits;", out=dsl.Float32, bits=dsl.Int16(bits), pure=True)
+
+
+def narrow(values: list[dsl.Float32], kind: str) -> list[dsl.Int32]:
+    """Round to pairs of f16 or bf16."""
+    return [
+        dsl.ptx(f"cvt.rn.{kind}x2.f32 $out, $b, $a;", out=dsl.Int32, a=a, b=b, pure=True)
+        for a, b in zip(values[0::2], values[1::2], strict=True)
+    ]

@@ -63,3 +63,17 @@ def result(d: Accumulator) -> Accumulator:
     """`d` after a wait. This emits nothing, but keeps the compiler from reading `d` sooner."""
     settled: Accumulator = dsl.ptx("", inout=d)
     return settled
+
+
+def mma_from_registers(d: Accumulator, a: list[dsl.Int32], b: dsl.Int64, kind: str) -> Accumulator:
+    """Start `d += a @ b.T` in f16, bf16 or e4m3. Each takes 32 bytes of a row."""
+    k, k_major = (2 * K, "") if kind == "e4m3" else (K, ", 0")
+    updated: Accumulator = dsl.ptx(
+        f"wgmma.mma_async.sync.aligned.m{M}n{2 * len(d)}k{k}.f32.{kind}.{kind} "
+        f"$inout, $a, $b, $accumulate, 1, 1{k_major};",
+        inout=d,
+        a=a,
+        b=b,
+        accumulate=True,
+    )
+    return updated

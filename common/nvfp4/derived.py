@@ -8,10 +8,19 @@ from common.nvfp4.validation import readable
 
 
 class Derived:
-    """`make(source)`, kept at one address so that captured CUDA graphs see its updates."""
+    """`make(source)`, kept at one address so that captured CUDA graphs see its updates.
 
-    def __init__(self, source: torch.Tensor, make: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    `also` is a second tensor that `make` reads.
+    """
+
+    def __init__(
+        self,
+        source: torch.Tensor,
+        make: Callable[[torch.Tensor], torch.Tensor],
+        also: torch.Tensor | None = None,
+    ) -> None:
         self._source = source
+        self._also = also
         self._make = make
         self._buffer: torch.Tensor | None = None
         self._made_from: object = None
@@ -53,7 +62,10 @@ class Derived:
         return self._buffer
 
     def _source_state(self) -> object:
+        also = self._also
         if self._source.is_cpu:
             # The bytes themselves, because an edit through NumPy has no version.
-            return self._source.view(torch.uint8).numpy().tobytes()
-        return self._source._version, self._exposures
+            sources = [self._source] if also is None else [self._source, also]
+            return [source.view(torch.uint8).numpy().tobytes() for source in sources]
+        other = None if also is None or also.is_inference() else also._version
+        return self._source._version, self._exposures, other

@@ -15,24 +15,30 @@ def quantize(x: torch.Tensor, tensor_scale: float | torch.Tensor | None = None) 
     By default the tensor scale maps the largest magnitude to 6 × 448, the format's largest.
     With `tensor_scale=1.0` there is one level of scales, and values saturate at ±2688.
     """
-    values = _checked_values(x)
+    check_matrix(x)
+    values = _finite_values(x)
     rows, k = values.shape
     blocks = values.reshape(rows, k // BLOCK, BLOCK)
     block_max = blocks.abs().amax(dim=-1)
     if tensor_scale is None:
         tensor_scale = _fit_tensor_scale(block_max)
     # A tensor, because CUDA divides by a Python number through its reciprocal, which moves ties.
-    scale = values.new_full((), validation.checked_tensor_scale(tensor_scale))
-    if scale * E4M3_MIN == 0:
-        raise ValueError(
-            f"cannot quantise with a tensor_scale of {scale.item()}. Pass a larger one, or leave "
-            "it out to have it fitted"
-        )
+    scale = values.new_full((), usable_tensor_scale(tensor_scale))
 
     wanted = block_max / (E2M1_MAX * scale)
     scales = wanted.where(wanted != 0, 1.0).clamp(E4M3_MIN, E4M3_MAX).to(torch.float8_e4m3fn)
     nibbles = encode_e2m1(blocks / (scales.float() * scale)[..., None])
     return NVFP4Tensor(pack(nibbles.reshape(rows, k)).contiguous(), scales.contiguous(), scale)
+
+
+def usable_tensor_scale(value: float | torch.Tensor) -> float:
+    scale = validation.checked_tensor_scale(value)
+    if torch.tensor(scale, dtype=torch.float32, device="cpu") * E4M3_MIN == 0:
+        raise ValueError(
+            f"cannot quantise with a tensor_scale of {scale}. Pass a larger one, or leave "
+            "it out to have it fitted"
+        )
+    return scale
 
 
 def _fit_tensor_scale(block_max: torch.Tensor) -> float:
@@ -42,7 +48,7 @@ def _fit_tensor_scale(block_max: torch.Tensor) -> float:
     return max(scale.item(), torch.finfo(torch.float32).tiny)
 
 
-def _checked_values(x: torch.Tensor) -> torch.Tensor:
+def check_matrix(x: torch.Tensor) -> None:
     if not isinstance(x, torch.Tensor) or x.dtype not in _FLOATS:
         raise TypeError(
             f"quantize takes a torch tensor of 16-, 32- or 64-bit floats, not "
@@ -54,6 +60,9 @@ def _checked_values(x: torch.Tensor) -> torch.Tensor:
             "Reshape it with x.reshape(-1, x.shape[-1])"
         )
     validation.check_k(x.shape[1])
+
+
+def _finite_values(x: torch.Tensor) -> torch.Tensor:
     values = x.detach().float()
     finite = values.isfinite()
     if not finite.all():

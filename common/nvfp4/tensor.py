@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,10 @@ from common.nvfp4 import elements, scale_layout, validation
 from common.nvfp4.derived import Derived
 
 Repack = Callable[[torch.Tensor], torch.Tensor]
+RepackBoth = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+_living: weakref.WeakValueDictionary[int, NVFP4Tensor] = weakref.WeakValueDictionary()
+"""By the address of the tensor scale."""
 
 
 class NVFP4Tensor:
@@ -31,11 +37,37 @@ class NVFP4Tensor:
         validation.check_block_scales(scales)
         scale = validation.checked_tensor_scale(tensor_scale)
         with torch.inference_mode(False):
-            self._codes = codes
-            # An inference tensor has no version counter, by which edits are noticed.
-            self._scales = scales.clone() if scales.is_inference() else scales.detach()
-            self._tensor_scale = torch.full((), scale, dtype=torch.float32, device=codes.device)
-        self._layouts: dict[Repack, Derived] = {}
+            self._adopt(codes, scales, codes.new_full((), scale, dtype=torch.float32))
+
+    def _adopt(self, codes: torch.Tensor, scales: torch.Tensor, tensor_scale: torch.Tensor) -> None:
+        self._codes, self._tensor_scale = codes, tensor_scale
+        # An inference tensor has no version counter, by which edits are noticed.
+        self._scales = scales.clone() if scales.is_inference() else scales.detach()
+        self._layouts: dict[Repack | RepackBoth, Derived] = {}
+        _living[tensor_scale.data_ptr()] = self
+
+    def parts(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """For an operator, which takes only tensors: the codes, the scales' bytes and the scale."""
+        return self._codes, self._scales.view(torch.uint8), self._tensor_scale
+
+    @staticmethod
+    def of_parts(
+        codes: torch.Tensor, scales: torch.Tensor, tensor_scale: torch.Tensor
+    ) -> NVFP4Tensor:
+        """The tensor whose `parts` these are, with its layouts, or else a new one over them.
+
+        It never waits for a GPU, and so checks no values.
+        """
+        if (found := _living.get(tensor_scale.data_ptr())) is not None and all(
+            (own.data_ptr(), own.shape, own.stride()) == (new.data_ptr(), new.shape, new.stride())
+            for own, new in ((found._codes, codes), (found._scales, scales))
+        ):
+            return found
+        validation.check_layout(codes, scales := scales.view(torch.float8_e4m3fn))
+        made = object.__new__(NVFP4Tensor)
+        with torch.inference_mode(False):
+            made._adopt(codes, scales, tensor_scale)
+        return made
 
     @property
     def codes(self) -> torch.Tensor:
@@ -85,6 +117,13 @@ class NVFP4Tensor:
         """The block scales in a kernel's layout, made once and again after each edit."""
         if repack not in self._layouts:
             self._layouts[repack] = Derived(self._scales, lambda scales: _checked(repack, scales))
+        return self._layouts[repack].get()
+
+    def repacked(self, repack: RepackBoth) -> torch.Tensor:
+        """As `repacked_scales`, for a layout that holds the codes too."""
+        if repack not in self._layouts:
+            make = functools.partial(_checked, functools.partial(repack, self._codes))
+            self._layouts[repack] = Derived(self._scales, make, also=self._codes)
         return self._layouts[repack].get()
 
     def dequantize(

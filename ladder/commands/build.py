@@ -25,6 +25,11 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_steps(parser)
     parser.add_argument(
+        "--layer",
+        action="store_true",
+        help="also build the hundred kernels that ladder.linear and ladder.quantize choose from",
+    )
+    parser.add_argument(
         "--notebooks",
         type=Path,
         nargs="?",
@@ -55,6 +60,11 @@ def run(args: argparse.Namespace, output: Output) -> int:
             registers=build.registers,
             spill_bytes=build.spill_bytes,
         )
+    if args.layer:
+        from ladder.layer import builds  # It imports steps, which other commands may not need.
+
+        fill_cache(kernels := builds.kernels())
+        output.summary(f"Built the layer's {len(kernels)} kernels", layer_kernels=len(kernels))
     if paths:
         for path in tqdm(paths, desc="Running", unit="notebook", leave=False, disable=None):
             notebooks.fill_cache(path)

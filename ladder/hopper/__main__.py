@@ -11,9 +11,10 @@ from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
 from ladder import step24
-from ladder.hopper import measurements, tables, traffic
+from ladder.hopper import layer, layer_arms, measurements, tables, traffic
 
-_NAMES = [*measurements.MEASUREMENTS, "traffic", "host"]
+_NAMES = [*measurements.MEASUREMENTS, *layer.MEASUREMENTS, "traffic", "host", "linear-host"]
+_PAGES = ["README.md", "docs/hopper.md", "docs/layer.md"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -23,7 +24,7 @@ def main(argv: list[str] | None = None) -> None:
     taking.add_argument("names", nargs="+", choices=_NAMES)
     taking.add_argument("--out", type=Path, default=records.results_folder())
     writing = commands.add_parser("tables", help="from the records in data/measured")
-    writing.add_argument("files", nargs="*", type=Path, default=["README.md", "docs/hopper.md"])
+    writing.add_argument("files", nargs="*", type=Path, default=_PAGES)
     args = parser.parse_args(argv)
 
     for item in args.names if args.command == "measure" else args.files:
@@ -39,7 +40,13 @@ def measure(name: str, folder: Path) -> str:
     if name == "host":
         shapes = (measurements.THIN[1], measurements.THIN[2], measurements.CUBES[1])
         return "\n".join(f"{s}: {measurements.host_microseconds(s):.1f} µs a call" for s in shapes)
-    if name == "traffic":
+    if name == "linear-host":
+        kinds = layer_arms.NAMES.items()
+        times = ((arm, layer.host_microseconds((16, 4096, 4096), kind)) for kind, arm in kinds)
+        return "\n".join(f"{arm}: {microseconds:.1f} µs a call" for arm, microseconds in times)
+    if name in layer.MEASUREMENTS:
+        path = layer.MEASUREMENTS[name].save(folder)
+    elif name == "traffic":
         path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
         files.write_text(path, json.dumps(traffic.measure(gpu), indent=1) + "\n")
     else:

@@ -11,7 +11,7 @@ from common.display import throughput
 from common.display.tables import markdown
 from common.sizes import Shape
 from ladder.families import hopper_choice as choice
-from ladder.hopper import traffic
+from ladder.hopper import layer_tables, traffic
 from ladder.hopper.measurements import GEMM, LAYERS, MEASUREMENTS
 
 
@@ -59,7 +59,7 @@ def dram() -> str:
     return markdown(["Shape", "Order", "Measured, MB", "Simulated, MB", "Error"], rows)
 
 
-TABLES = {"hopper": headline, "cubes": cubes, "sweep": sweep, "dram": dram}
+TABLES = {"hopper": headline, "cubes": cubes, "sweep": sweep, "dram": dram, **layer_tables.TABLES}
 
 
 def filled(text: str) -> str:

@@ -13,6 +13,7 @@ from common.nvfp4.tensor import NVFP4Tensor, Repack, product_shape
 from common.runtime import gpu as runtime
 from common.runtime import torch_private
 from common.runtime.gpu import Gpu
+from common.runtime.launch import Launch
 from common.runtime.operands import OUTPUT_COLUMNS, Problem
 from common.runtime.replay import NotReplayableError, Replay
 from ladder.running.execution import claim_out, is_direct
@@ -62,15 +63,14 @@ def key(a: NVFP4Tensor, b: NVFP4Tensor, dtype: torch.dtype) -> Hashable:
     if torch.cuda.is_current_stream_capturing():
         return None  # A graph is captured once, and its launches may need memory of their own.
     stream = torch_private.raw_stream(a.codes.get_device())
-    return _layout(a.codes), _layout(b.codes), a is b, dtype, stream
+    return layout(a.codes), layout(b.codes), a is b, dtype, stream
 
 
 def keep(
     key: Hashable, step: Step, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, gpu: Gpu
 ) -> None:
     """Remember how `step` makes `c`, if its kernels are all that does."""
-    if len(kept) >= _MOST_PLANS:
-        kept.clear()
+    make_room()
     m, n, k = product_shape(a, b)
     if 0 in (m, n, k) or n % OUTPUT_COLUMNS:
         kept[key] = None
@@ -82,7 +82,12 @@ def keep(
             kept[key] = None
 
 
-class _Watched(NVFP4Tensor):
+def make_room() -> None:
+    if len(kept) >= _MOST_PLANS:
+        kept.clear()
+
+
+class Watched(NVFP4Tensor):
     """The same tensor, but it notes which layouts of its scales are asked for."""
 
     def __init__(self, operand: NVFP4Tensor) -> None:
@@ -96,28 +101,33 @@ class _Watched(NVFP4Tensor):
 
 
 def _record(step: Step, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, gpu: Gpu) -> Plan:
-    left = _Watched(a)
-    right = left if a is b else _Watched(b)
+    left = Watched(a)
+    right = left if a is b else Watched(b)
     launches, again = (step.roles.plan(Problem(left, right, c, gpu.sm_count)) for _ in range(2))
     tensors = _tensors(a, left.asked, b, right.asked, c)
     scratch = [tensor for launch in launches for tensor in launch.scratch]
-    # What two plans have in common, besides the caller's tensors, is kept for good by the step.
-    constants = [
+    calls = [
+        runtime.encode(step.kernels[launch.kernel], step.build(launch.kernel), launch, gpu)
+        for launch in launches
+    ]
+    replay = Replay(calls, tensors, scratch, constants(launches, again, tensors))
+    return Plan(replay, left.asked, right.asked, c.new_empty(()).expand(c.shape))
+
+
+def constants(
+    launches: list[Launch], again: list[Launch], tensors: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    """What two plans have in common, besides these `tensors`, is kept for good by the step."""
+    return [
         value
         for launch, other in zip(launches, again, strict=True)
         for name, value in launch.args.items()
         if isinstance(value, torch.Tensor) and value is other.args[name]
         if not any(value is tensor for tensor in tensors)
     ]
-    calls = [
-        runtime.encode(step.kernels[launch.kernel], step.build(launch.kernel), launch, gpu)
-        for launch in launches
-    ]
-    replay = Replay(calls, tensors, scratch, constants)
-    return Plan(replay, left.asked, right.asked, c.new_empty(()).expand(c.shape))
 
 
-def _layout(codes: torch.Tensor) -> Hashable:
+def layout(codes: torch.Tensor) -> Hashable:
     return codes.shape, codes.stride(), codes.data_ptr() % 16, codes.get_device()
 
 

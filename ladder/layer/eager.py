@@ -1,0 +1,148 @@
+"""Run a layer now. A kind of call is planned once, and later ones only patch its addresses."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from common.nvfp4.tensor import NVFP4Tensor, Repack
+from common.runtime import torch_private
+from common.runtime.gpu import Gpu
+from common.runtime.operands import OUTPUT_COLUMNS
+from common.runtime.replay import NotReplayableError, Replay
+from common.runtime.targets import SM90
+from common.sizes import round_up
+from ladder import dispatch
+from ladder.layer import checks, nvfp4, running
+from ladder.layer.packing import PackedWeight
+from ladder.layer.running import Job
+from ladder.running import execution, plans
+
+_FAST = execution.Options(races=False)
+
+
+class _Plan(NamedTuple):
+    replay: Replay
+    like_y: torch.Tensor
+    """The padded result's shape, type and device, over one value of memory."""
+    layouts: tuple[Repack, ...] = ()
+
+
+_kept: dict[Hashable, _Plan] = plans.kept  # type: ignore[assignment]
+"""Beside `gemm`'s plans, so that tuning drops both."""
+
+
+def packed_linear(
+    x: torch.Tensor, weight: PackedWeight, bias: torch.Tensor | None, fp8: bool
+) -> torch.Tensor:
+    """With 16-bit or FP8 activations. The operands have been checked."""
+    x, n = running.dense(x), len(weight.exponents)
+    bias = None if bias is None else bias.contiguous()
+    tensors = [x, *weight[:3]] if bias is None else [x, *weight[:3], bias]
+    key = (x.shape, x.dtype, x.get_device(), n, bias is None, fp8)
+    if plan := _kept.get(key):
+        return _repeat(plan, tensors, n)
+
+    gpu = checks.gpu_for(x.device, "fp8" if fp8 else None)
+    if not x.numel() or not n:
+        return _empty_sum(x, n, bias)
+    from ladder.layer import choice  # It imports steps, which `import ladder` must not depend on.
+
+    y, rows = _result_for(x, n), x.view(-1, weight.k)
+    sm_count = (gpu or SM90).sm_count
+    tiling = choice.best_tiling((len(rows), n, weight.k), sm_count, fp8)
+    jobs = tiling.jobs(rows, weight, bias, y.view(len(rows), -1), sm_count)
+    if gpu:
+        running.launch(jobs, gpu)
+        _keep(key, jobs, gpu, y, tensors)
+    else:
+        tiling.check_emulation_size((len(rows), n, weight.k))
+        running.emulate_jobs(jobs, SM90, _FAST)
+    return _trimmed(y, n)
+
+
+def nvfp4_linear(
+    x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor | None, scale: torch.Tensor | None
+) -> torch.Tensor:
+    """The steps have no bias in their epilogues, so it is added to the rounded product."""
+    y = _nvfp4_product(running.dense(x), weight, scale)
+    return y if bias is None else y.add_(bias)
+
+
+def _nvfp4_product(
+    x: torch.Tensor, weight: NVFP4Tensor, scale: torch.Tensor | None
+) -> torch.Tensor:
+    codes, key = weight.codes, None
+    n, given = len(codes), [] if scale is None else [scale]
+    # As for `gemm`: a captured launch may need memory of its own, and so may each stream's.
+    if x.is_cuda and not torch.cuda.is_current_stream_capturing():
+        stream = torch_private.raw_stream(x.get_device())
+        key = (x.shape, x.dtype, plans.layout(codes), scale is None, stream)
+    if plan := _kept.get(key):
+        return _repeat(plan, [x, *given, *_of_weight(weight, plan.layouts)], n)
+
+    gpu = checks.gpu_for(x.device, "nvfp4")
+    if not x.numel() or not n:
+        return _empty_sum(x, n, None)
+    y, rows = _result_for(x, n), x.view(-1, x.shape[-1])
+    shape, c = (len(rows), n, x.shape[-1]), y.view(len(rows), -1)
+    step = dispatch.best_step(shape, gpu).variant(gpu.target if gpu else None, x.dtype)
+    first, a = nvfp4.quantize_for(step, rows, scale)
+    if not gpu:
+        execution.check_emulation_size(step, shape, _FAST)
+        running.emulate_jobs(first, step.targets[0], _FAST)
+        execution.run(step, a, weight, c, _FAST)
+        return _trimmed(y, n)
+
+    running.launch(first, gpu)
+    execution.run(step, a, weight, c, _FAST)
+    if key:
+        watched = plans.Watched(weight)
+        jobs, again = (nvfp4.gemm_jobs(step, a, watched, c, gpu.sm_count) for _ in range(2))
+        tensors = [x, *given, *_of_weight(weight, watched.asked)]
+        own = [*tensors, *(tensor for job in first for tensor in job.launch.scratch)]
+        constants = plans.constants([j.launch for j in jobs], [j.launch for j in again], [c, *own])
+        _keep(key, first + jobs, gpu, y, tensors, constants, watched.asked)
+    return _trimmed(y, n)
+
+
+def _of_weight(weight: NVFP4Tensor, layouts: Sequence[Repack]) -> list[torch.Tensor]:
+    return [weight.codes, weight.tensor_scale, *map(weight.repacked_scales, layouts)]
+
+
+def _keep(
+    key: Hashable,
+    jobs: list[Job],
+    gpu: Gpu,
+    y: torch.Tensor,
+    tensors: list[torch.Tensor],
+    constants: Sequence[torch.Tensor] = (),
+    layouts: tuple[Repack, ...] = (),
+) -> None:
+    scratch = [tensor for job in jobs for tensor in job.launch.scratch]
+    with contextlib.suppress(NotReplayableError):
+        replay = Replay(running.encode(jobs, gpu), [y, *tensors], scratch, constants)
+        plans.make_room()
+        _kept[key] = _Plan(replay, y.new_empty(()).expand(y.shape), layouts)
+
+
+def _repeat(plan: _Plan, tensors: list[torch.Tensor], n: int) -> torch.Tensor:
+    y = torch.empty_like(plan.like_y, memory_format=torch.contiguous_format)
+    plan.replay([y.data_ptr(), *map(torch.Tensor.data_ptr, tensors)])
+    return _trimmed(y, n)
+
+
+def _result_for(x: torch.Tensor, n: int) -> torch.Tensor:
+    return x.new_empty((*x.shape[:-1], round_up(n, OUTPUT_COLUMNS)))
+
+
+def _trimmed(y: torch.Tensor, n: int) -> torch.Tensor:
+    return y[..., :n].clone(memory_format=torch.contiguous_format) if n % OUTPUT_COLUMNS else y
+
+
+def _empty_sum(x: torch.Tensor, n: int, bias: torch.Tensor | None) -> torch.Tensor:
+    y = x.new_zeros((*x.shape[:-1], n))
+    return y if bias is None else y.add_(bias)

@@ -1,0 +1,101 @@
+"""The epilogue for many tiles: scale, add the bias, and leave the stores to TMA.
+
+A warpgroup stages its whole result, so it starts the next tile while the last is still leaving.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+
+from common.device import dsl, fp4, half, memory, thread, tma, wgmma
+from common.device.cta import Cta
+from common.device.ring import Cursor
+from common.device.shared import Buffer
+from common.runtime.launch import Parameter
+from common.runtime.tensor_map import TensorMap
+from common.schedule import Tile
+from ladder.layer import access
+from ladder.layer.geometry import Geometry
+from ladder.layer.kernel import first_feature, first_token
+from ladder.layer.main_loop import upper_row
+from ladder.step20.geometry import GROUP_WARPS
+
+if TYPE_CHECKING:
+    from ladder.layer.roles import Roles
+
+
+def load_scale(cta: Cta[Roles]) -> dsl.Float32:
+    return memory.load_global_float(cta.args.tensor_scale) * fp4.SHORTFALL
+
+
+def load_bias(cta: Cta[Roles], feature: dsl.Int32) -> dsl.Int32:
+    """Its bits, or 0 past the end. A layer with no bias has a `bias_count` of 0."""
+    args = cta.args
+    return access.load_if(feature < args.bias_count, args.bias + 2 * dsl.Int64(feature), "u16")
+
+
+@dataclass(frozen=True)
+class Staged(dsl.Fixed):
+    rounds: int = 1
+    """Stage a tile's tokens in this many parts, to spare shared memory."""
+    y: ClassVar[Parameter] = Parameter.TENSOR_MAP
+    most_split: ClassVar[int] = 1
+
+    def buffers(self, geometry: Geometry, ring_bytes: int) -> dict[str, Buffer]:
+        if geometry.tokens % (16 * self.rounds):
+            raise ValueError(f"tokens is {geometry.tokens}, and each round takes a multiple of 16")
+        return {"staging": Buffer(geometry.line_bytes // self.rounds, geometry.consumers)}
+
+    def argument(self, geometry: Geometry, y: torch.Tensor) -> Any:
+        return TensorMap(y, (geometry.tokens // self.rounds, wgmma.M), wgmma.ROW_BYTES)
+
+    def consume(self, cta: Cta[Roles], warp: dsl.Int32, tile: Tile) -> None:
+        consume_tiles(cta, warp, tile, self.rounds)
+
+    def join(self) -> None:
+        """What the loader's warps must do to take part."""
+
+
+@dsl.jit
+def consume_tiles(cta: Cta[Roles], warp: dsl.Int32, tile: Tile, rounds: int) -> None:
+    roles, scale, cursor = cta.roles, load_scale(cta), Cursor.start()
+    group, tokens = warp // GROUP_WARPS, roles.geometry.tokens // rounds
+    while tile.exists:
+        upper = first_feature(cta, tile) + upper_row(warp)
+        biases = [load_bias(cta, upper), load_bias(cta, upper + 8)]  # The main loop hides the wait.
+        sums, cursor = roles.multiply(cta, warp, tile, cursor)
+        for first in dsl.range_constexpr(0, roles.geometry.tokens, tokens):
+            tma.wait_stores_read(0)
+            access.sync_warpgroup(1 + group)
+            stage(cta, warp, sums[first // 2 : (first + tokens) // 2], scale, biases)
+            memory.fence_for_async_readers()
+            access.sync_warpgroup(1 + group)
+            if warp % GROUP_WARPS == 0 and thread.elect():
+                at = (first_feature(cta, tile) + group * wgmma.M, first_token(cta, tile) + first)
+                tma.store(cta.args.y, at, cta.shared.staging[group])
+                tma.commit_stores()
+        tile = roles.schedule.next(cta, tile)
+    tma.wait_stores_read(0)  # Shared memory must outlive the last store.
+
+
+def stage(
+    cta: Cta[Roles],
+    warp: dsl.Int32,
+    sums: list[dsl.Float32],
+    scale: dsl.Float32,
+    bias_bits: list[dsl.Int32],
+) -> None:
+    """Transposed, as in step25. The warpgroup's 64 features make one 128-byte row a token."""
+    output, lane = cta.roles.output, thread.lane()
+    biases = [half.widen(bits, output) for bits in bias_bits]
+    values = [access.fma(value, scale, biases[i // 2 % 2]) for i, value in enumerate(sums)]
+    pairs = half.narrow(values, output)
+    buffer = cta.shared.staging[warp // GROUP_WARPS]
+    token, chunk = lane // 16 * 8 + lane % 8, warp % GROUP_WARPS * 2 + lane // 8 % 2
+    first = buffer + memory.swizzled(token, chunk, wgmma.ROW_BYTES)
+    for block in range(len(pairs) // 4):
+        address = first + 16 * block * wgmma.ROW_BYTES
+        memory.store_transposed_matrices(address, pairs[4 * block : 4 * block + 4])

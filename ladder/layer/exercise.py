@@ -1,0 +1,111 @@
+"""The checkers of the exercises in notebooks/layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from common.device import dsl, thread
+from common.nvfp4 import elements
+from common.nvfp4.cases import exact_case
+from common.nvfp4.elements import E2M1_MAGNITUDES, E4M3_NAN
+from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.targets import SM90
+from common.sizes import Shape
+from ladder.exercise import NotYetError, Verdict, checker
+from ladder.layer import access, blocks, choice, running, verification
+from ladder.layer.decoders import Bf16
+from ladder.layer.functional import linear
+from ladder.layer.launches import Tiling
+from ladder.running.execution import Options
+
+
+def every_code_and_scale() -> NVFP4Tensor:
+    """Row r holds the 16 codes, under the block scale whose byte is r."""
+    codes = elements.pack(torch.arange(16, dtype=torch.uint8).expand(E4M3_NAN, 16))
+    scales = torch.arange(E4M3_NAN, dtype=torch.uint8).view(torch.float8_e4m3fn)
+    return NVFP4Tensor(codes, scales[:, None])
+
+
+@checker
+def check_decoder(decoder: Bf16) -> str:
+    tiling, weight = choice.best_tiling((16, 4096, 4096), SM90.sm_count), every_code_and_scale()
+    tiling = replace(tiling, roles=replace(tiling.roles, decoder=decoder), split=1)
+    y, _ = verification.run(tiling, torch.eye(16, dtype=torch.bfloat16), weight, races=False)
+    if wrong := (y.float() != weight.dequantize().T).any(dim=0).nonzero()[:, 0].tolist():
+        raise NotYetError(
+            f"{len(wrong)} of the {E4M3_NAN} block scales are decoded wrongly. Their bytes lie "
+            f"from {wrong[0]} to {wrong[-1]}."
+        )
+    return f"All 16 codes are exact under all {E4M3_NAN} block scales."
+
+
+def check_tiling(tiling: Tiling, shape: Shape) -> Verdict:
+    def check(tiling: Tiling) -> str:
+        best = choice.best_tiling(shape, SM90.sm_count)
+        own, least = (choice.microseconds(each, shape, SM90.sm_count) for each in (tiling, best))
+        rows, columns = tiling.tiles(*shape[:2])
+        found = f"{rows * columns} tiles, split {tiling.split} ways, take an estimated {own:.1f} µs"
+        if own > 1.05 * least:
+            raise NotYetError(f"{found}, and {least:.1f} is possible.")
+        verification.verify(tiling, tiling.roles.geometry.tokens - 1, 70, 528, races=False)
+        return f"{found}, and the kernel is right."
+
+    return checker(check)(tiling)
+
+
+def _convert_eight_each(convert: Callable[[list[dsl.Float32]], dsl.Int32], args: Any) -> None:
+    index = dsl.Int64(thread.index())
+    values = blocks.Source("f32", thread.WARP).load(args.values, index)[:8]
+    access.store_if(True, args.words + 4 * index, convert(values), "b32")
+
+
+@checker
+def check_conversion(convert: Callable[[list[dsl.Float32]], dsl.Int32]) -> str:
+    values = torch.zeros(thread.WARP, 16)
+    values[:, :8] = torch.arange(-128, 128).view(-1, 8) / 16  # From −8 to 8, with every tie.
+    words = torch.zeros(thread.WARP, 4, dtype=torch.uint8)
+    parameters = dict.fromkeys(("values", "words"), Parameter.POINTER)
+    kernel = Kernel("convert", _convert_eight_each, convert, parameters, thread.WARP)
+    job = running.Job(kernel, Launch("convert", 1, {"values": values, "words": words}))
+    running.emulate_jobs([job], SM90, Options(races=False))
+
+    got, expected = elements.unpack(words), elements.encode_e2m1(values[:, :8])
+    if wrong := (got != expected).nonzero().tolist():
+        at = tuple(wrong[-1])
+        raise NotYetError(
+            f"{len(wrong)} of {got.numel()} values get a wrong code. {values[at]:g} gets "
+            f"{got[at]}, and should get {expected[at]}. The codes 0 to 7 are {E2M1_MAGNITUDES}."
+        )
+    return "Every value gets the recipe's code, ties included."
+
+
+@checker
+def check_rounding(rounded: Callable[[torch.Tensor], torch.Tensor]) -> str:
+    x = torch.randn(16, 256, generator=torch.Generator().manual_seed(0))
+    x[0] *= 100_000
+    errors = (rounded(x) - x).norm(dim=1) / x.norm(dim=1)
+    found = f"The loud token is off by {errors[0]:.1%}, and the others by {errors[1:].mean():.1%}."
+    if not errors.max() < 0.04:
+        raise NotYetError(found)
+    if errors.min() < 0.01:
+        raise NotYetError(f"{found} That is finer than FP8 can be: round the values to E4M3.")
+    return found
+
+
+@checker
+def check_no_wait(forward: Callable[[torch.Tensor, NVFP4Tensor], torch.Tensor]) -> str:
+    x, weight = torch.arange(96).view(3, 32).bfloat16(), exact_case(0, 16, 32).b
+    try:
+        forward(x.to("meta"), weight.to("meta"))
+    except (RuntimeError, TypeError) as error:
+        if "meta" not in str(error):
+            raise
+        raise NotYetError("It reads a tensor's value on the host, which would be a wait.") from None
+    if not torch.equal(forward(x, weight), linear(x, weight, activations="nvfp4")):
+        raise NotYetError("It does not wait, but its result is not that of a fitted scale.")
+    return "It never reads a value on the host, and its result is right."

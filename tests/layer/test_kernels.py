@@ -1,0 +1,93 @@
+"""The layer's kernel, with 16-bit and with FP8 activations."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import ladder
+from common.nvfp4.cases import VerificationError, exact_case
+from ladder.layer import choice, packing, running, tilings, verification
+from ladder.layer.checks import DTYPES
+from ladder.layer.decoders import Bf16
+from ladder.layer.exercise import every_code_and_scale
+from ladder.layer.reference import reference
+from ladder.layer.roles import kernel_of
+
+THIN = choice.best_tiling((16, 4096, 4096), 132)
+WIDE = choice.best_tiling((8192, 8192, 8192), 132)
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (64, 64), (70, 272), (0, 32), (3, 0)])
+def test_packing_loses_no_bit(shape):
+    weight = exact_case(0, *shape).b
+    codes, scales = packing.unpack(packing.kept_with(weight))
+    assert torch.equal(codes, weight.codes)
+    assert torch.equal(scales.view(torch.uint8), weight.scales.view(torch.uint8))
+
+
+@pytest.mark.parametrize(
+    ("tiling", "shape", "dtype"),
+    [
+        (replace(THIN, split=1), (15, 60, 1808), torch.bfloat16),  # It wraps the ring.
+        (replace(THIN, split=3), (13, 70, 1040), torch.float16),  # One stretch lies past K.
+        (replace(tilings.split(128), split=2), (100, 136, 272), torch.bfloat16),
+        (WIDE, (260, 264, 208), torch.bfloat16),  # Several tiles for each CTA.
+    ],
+    ids=["thin", "thin-split", "split", "wide"],
+)
+def test_bit_equal_on_ragged_shapes_in_strict_mode(tiling, shape, dtype):
+    assert "bit-equal" in verification.verify(tiling, *shape, dtype, strict=True, sm_count=2)
+
+
+def test_fp8_agrees_with_a_reference_that_rounds_alike(device):
+    generator = torch.Generator().manual_seed(0)
+    x, values = (torch.randn(rows, 272, generator=generator) for rows in (20, 70))
+    # Rows of very different sizes, so that a scale taken from the wrong one would show.
+    x = (x * 4.0 ** torch.arange(-10, 10)[:, None]).bfloat16().to(device)
+    weight = ladder.quantize(values * 2.0 ** -(torch.arange(70)[:, None] % 18)).to(device)
+    for m in (20, 8192):
+        tiling = choice.best_tiling((m, 8192, 8192), 132, fp8=True)
+        y, _ = verification.run(tiling, x, weight, strict=True)
+        expected = reference(x, weight, activations="fp8")
+        bound = verification.fp8_error_bound(x, weight, expected)
+        assert ((y - expected).abs() <= bound).all()
+        assert ((y - reference(x, weight)).abs() > bound).float().mean() > 0.4
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_code_under_every_scale_is_decoded_exactly(dtype, device):
+    weight = every_code_and_scale().to(device)
+    y, _ = verification.run(THIN, torch.eye(16, dtype=dtype, device=device), weight, races=False)
+    assert torch.equal(y.float(), weight.dequantize().T)
+
+
+def test_verify_catches_weights_in_a_wrong_order(monkeypatch):
+    def swapped(weight):
+        return packing.PackedWeight(kept(weight).panels.roll(1, -1), *kept(weight)[1:])
+
+    kept = packing.kept_with
+    monkeypatch.setattr(packing, "kept_with", swapped)
+    with pytest.raises(VerificationError, match="outputs are wrong"):
+        verification.verify(THIN, 8, 64, 64, races=False)
+
+
+@pytest.mark.parametrize("tiling", [THIN, WIDE], ids=["thin", "wide"])
+def test_ptxas_neither_spills_nor_serialises(tiling):
+    assert isinstance(tiling.roles.decoder, Bf16)
+    build = running.build(kernel_of(tiling.roles))
+    assert build.spill_bytes == 0
+    assert "serialized" not in build.report
+
+
+def test_every_choice_fits_an_sm():
+    for candidate in choice.candidates(False) + choice.candidates(True):
+        assert kernel_of(candidate.roles).shared_bytes <= tilings.WHOLE_SM
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("fp8", [False, True])
+def test_every_choice_on_the_gpu(dtype, fp8, hopper):
+    for tiling in choice.candidates(fp8):
+        m = 2 * tiling.roles.geometry.tokens + 3
+        assert verification.verify(tiling, m, 650, 3344, dtype, hopper, sm_count=4).startswith("✓")
