@@ -9,9 +9,7 @@ SOURCES := $(wildcard notebooks/src/*.py notebooks/src/*/*.py)
 .PHONY: run test lint lab notebooks
 
 run: $(INSTALLED)  ## Build and verify every step, and draw the ladders into results/
-	$(BIN)/ladder build
-	$(BIN)/ladder verify
-	$(BIN)/ladder plot
+	@$(BIN)/ladder run
 
 test: lint $(WITNESSES)  ## Lint, types, both tiers of tests, and every notebook
 	$(BIN)/ladder build

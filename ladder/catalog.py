@@ -31,22 +31,22 @@ def adopt(module: ModuleType) -> None:
         )
 
 
-def _names() -> list[str]:
+def folders() -> list[str]:
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
     return sorted(module.name for module in modules if re.fullmatch(_FOLDER, module.name))
 
 
 def steps() -> list[Step]:
     """All steps, in order."""
-    return [load(name) for name in _names()]
+    return [load(name) for name in folders()]
 
 
 def load(name: str | int) -> Step:
     """The step called "step04", "04" or 4."""
     number = re.fullmatch(r"(?:step)?([0-9]{1,2})", str(name).strip().lower())
     module = f"step{int(number[1]):02}" if number else None
-    if module not in _names():
-        raise UnknownStepError(f"there is no step {name!r}. Choose from {', '.join(_names())}")
+    if module not in folders():
+        raise UnknownStepError(f"there is no step {name!r}. Choose from {', '.join(folders())}")
     step: Step = importlib.import_module(f"ladder.{module}").STEP
     return step
 

@@ -21,6 +21,7 @@ __all__ = ["CANNOT_RUN", "EXAMPLES", "INTERRUPTED", "WRONG", "main", "parse_shap
 
 _COMMANDS = (
     "doctor",
+    "run",
     "list",
     "build",
     "verify",

@@ -7,10 +7,11 @@ import sys
 import pytest
 
 import ladder
+from common.paths import ROOT
 from common.runtime.gpu import Gpu
 from common.runtime.targets import TARGETS
 from common.schedule import RowMajor
-from ladder import families
+from ladder import cli, families
 from ladder.step09 import orders
 from ladder.step09.routes import Routed
 from ladder.step11.schedule import Strips
@@ -84,3 +85,14 @@ def test_a_moved_module_is_the_same_module():
 
     assert common.device.routes.Routed is Routed
     assert execution is ladder.running.execution is ladder.execution
+
+
+def test_run_sums_up_each_ladder_and_says_what_to_open(tmp_path, capsys):
+    assert cli.main(["run", "27", "--out", str(tmp_path)]) == 0
+    first, *_, last = capsys.readouterr().out.splitlines()
+    assert first.startswith("Hopper  1 of 1 steps are right") and "make lab" in last
+    assert [plot.name for plot in tmp_path.iterdir()] == ["ladder-to-step27.png"]
+
+
+def test_the_version_is_the_one_that_is_cited():
+    assert f"\nversion: {ladder.__version__}\n" in (ROOT / "CITATION.cff").read_text()
