@@ -18,6 +18,7 @@ from common.listing.definition import Definition, Reference, is_ours
 from common.listing.values import spelled
 from common.listing.walk import Walk
 from common.nvfp4.reference import reference
+from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import cache, reach
 from common.runtime.toolchain import PINNED
 from ladder.exporting import rewriting
@@ -77,6 +78,8 @@ class _File:
         self._stand_ins: dict[Any, Any] = {
             cache.build: standalone.build,
             dsl._caller: standalone.calling_line,
+            reference: standalone.exact_product,
+            NVFP4Tensor: standalone.Operand,
         }
         self._imports = {
             "from typing import Any",
@@ -207,7 +210,8 @@ class _File:
     def _of_object(self, item: Any) -> Any:
         if not (inspect.isclass(item) or hasattr(item, "__wrapped__") or inspect.isfunction(item)):
             return None
-        item = item if inspect.isclass(item) else inspect.unwrap(self._stand_ins.get(item, item))
+        item = self._stand_ins.get(item, item)
+        item = item if inspect.isclass(item) else inspect.unwrap(item)
         return next((found for found in self._walk.found if found.value is item), None)
 
     def _unique_names(self) -> dict[Definition, str]:

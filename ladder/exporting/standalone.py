@@ -117,6 +117,10 @@ def exact_operand(rows: int, k: int, device: str = "cuda") -> Operand:
     return Operand(codes, scales.to(torch.float8_e4m3fn), torch.tensor(0.25, device=device))
 
 
+def exact_product(a: Operand, b: Operand) -> torch.Tensor:
+    return a.dequantize(torch.float64) @ b.dequantize(torch.float64).T
+
+
 def check(m: int, n: int, k: int) -> None:
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != TARGET.capability:
         raise SystemExit(f"This kernel needs this GPU: {TARGET.gpus}. --ptx needs none.")
@@ -126,7 +130,7 @@ def check(m: int, n: int, k: int) -> None:
         expected = FUSED.reference(a, b, **{name: each.clone() for name, each in extra.items()})
         fusion.check_results(expected, {"c": matmul(a, b, **extra), **extra})
     else:
-        c, expected = matmul(a, b), a.dequantize(torch.float64) @ b.dequantize(torch.float64).T
+        c, expected = matmul(a, b), exact_product(a, b)
         if wrong := int((c != expected.to(c.dtype)).sum()):
             raise SystemExit(f"{wrong} of {c.numel()} values are wrong.")
     print(f"Right at {m}x{n}x{k} on {torch.cuda.get_device_name()}.")

@@ -6,13 +6,17 @@ import contextlib
 import functools
 from typing import TYPE_CHECKING
 
+import torch
+
 from common.bench import baselines
 from common.bench.protocol import Arm, Work
-from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.cases import Case
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime import persisting
 from common.runtime.gpu import current_gpu
 from common.runtime.operands import OUTPUT_COLUMNS
 from common.sizes import Shape, round_up
+from ladder.running import fusion
 
 if TYPE_CHECKING:
     from ladder.step import Step
@@ -21,7 +25,12 @@ if TYPE_CHECKING:
 def step_arm(step: Step) -> Arm:
     def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
         c = baselines.shared_product(a, b)
-        return lambda: step(a, b, out=c)
+        extra = fusion.examples(step.arguments, product_shape(a, b), a.device)
+        return lambda: step(a, b, out=c, **extra)
+
+    def check(case: Case, c: torch.Tensor) -> object:
+        """A reference of the step's own holds for exact data, and a benchmark's is Gaussian."""
+        return step.verify(on="gpu") if step.reference else case.check(c)
 
     def workspace(shape: Shape, copies: int) -> int:
         """At the most: a Hopper step may expand both operands, and C may need padded rows."""
@@ -33,6 +42,7 @@ def step_arm(step: Step) -> Arm:
         step.name,
         "step",
         bind,
+        check,
         extra_bytes=workspace,
         while_timed=functools.partial(set_aside, step),
     )

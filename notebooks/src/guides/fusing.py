@@ -6,7 +6,7 @@
 # from memory and writes it back. But the epilogue already holds every value of C in a register, so
 # it can do all three on the way out. That is called *fusing*.
 #
-# This guide fuses them into step09, one at a time, and then exports the result as a single file. It
+# This guide fuses them into step06, one at a time, and then exports the result as a single file. It
 # needs the compiler from its first cell, and no GPU.
 #
 # ## A ReLU in two lines
@@ -19,8 +19,8 @@ import torch
 import ladder
 from common.device import dsl
 
-base = ladder.load("step09")
-SHAPE = (300, 272, 208)  # Small and ragged: two tiles each way, and a tail of K.
+base = ladder.load("step06")  # Any step from 05 to 09 will do. This one compiles fastest.
+SHAPE = (200, 272, 208)  # Small and ragged: two tiles, and a tail of K.
 
 
 def store_relu(cta, row, column, pairs):
@@ -45,8 +45,8 @@ relu.verify(*SHAPE, reference=lambda a, b: ladder.reference(a, b).relu())
 # %% [markdown]
 # ## A bias, which is a new argument
 #
-# A bias should be added in FP32, before the sum is rounded to FP16. By the time that `store` runs it
-# is too late, so this time we replace the role above it, `drain`. Here it is as it stands:
+# A bias should be added in FP32, before the sum is rounded to FP16. By the time that `store` runs
+# it is too late, so this time we replace the role above it, `drain`. Here it is as it stands:
 
 # %%
 from common.display.source import source_of
@@ -54,8 +54,8 @@ from common.display.source import source_of
 source_of(base.roles.drain)
 
 # %% [markdown]
-# Our drain is the same loop, but it hands each band of 32 FP32 values to a function, `finish`, which
-# we can then write in several ways.
+# Our drain is the same loop, but it hands each band of 32 FP32 values to a function, `finish`,
+# which we can then write in several ways.
 
 # %%
 from common.device import half, memory, tcgen05, thread
@@ -133,21 +133,21 @@ with_bias.verify(*SHAPE)
 # ## Write C as NVFP4
 #
 # The next layer multiplies along our N, so each 16 neighbouring values of a row need one block
-# scale. We are in luck: a thread holds 32 neighbouring values of one row, which is two whole blocks,
-# so it can find each block's largest value without asking any other thread.
+# scale. We are in luck: a thread holds 32 neighbouring values of one row, which is two whole
+# blocks, so it can find each block's largest value without asking any other thread.
 #
-# **Predict.** step09 writes 2 bytes for each value of C. How many will this kernel write?
+# **Predict.** step06 writes 2 bytes for each value of C. How many will this kernel write?
 #
 # <details><summary>Answer</summary>
 #
-# Half a byte for the code, and one byte of scale for every 16 values: 9/16 of a byte. That is 28% of
-# FP16's, and the quantiser's own pass over C is gone as well.
+# Half a byte for the code, and one byte of scale for every 16 values: 9/16 of a byte. That is 28%
+# of FP16's, and the quantiser's own pass over C is gone as well.
 #
 # </details>
 #
-# The block's scale is its largest value divided by 6, rounded to E4M3. Each value is then divided by
-# that scale and rounded to E2M1, which Blackwell does for two values in one instruction. We fix the
-# tensor scale at 1. A real model would pass a calibrated one as a further argument.
+# The block's scale is its largest value divided by 6, rounded to E4M3. Each value is then divided
+# by that scale and rounded to E2M1, which Blackwell does for two values in one instruction. We fix
+# the tensor scale at 1. A real model would pass a calibrated one as a further argument.
 
 
 # %%
@@ -258,10 +258,11 @@ for axes, counter in zip(picture.subplots(1, 2, sharey=True), panels, strict=Tru
 picture
 
 # %% [markdown]
-# The last kernel writes 28% of the bytes, and yet its stores touch *more* sectors. Each lane stores 8
-# bytes of codes and then 1 byte of scale, and a store of any size touches a whole sector. This is the
-# fault that [notebook 04](../04_wide_stores.ipynb) mended, and the cure is the same: keep four
-# blocks' codes in registers, and store them as 32 bytes. That would make a good next step of your own.
+# The last kernel writes 28% of the bytes, and yet its stores touch *more* sectors. Each lane stores
+# 8 bytes of codes and then 1 byte of scale, and a store of any size touches a whole sector. This is
+# the fault that [notebook 04](../04_wide_stores.ipynb) mended, and the cure is the same: keep four
+# blocks' codes in registers, and store them as 32 bytes. That would make a good next step of your
+# own.
 #
 # The epilogue's extra instructions run beside the next tile's MMAs, so with a long K they may cost
 # nothing. Only the first two bands hold those MMAs up.
@@ -269,8 +270,8 @@ picture
 # ## Take it home
 #
 # `export` writes any step, edited or not, as one file that imports nothing from this project. It
-# holds the kernel in reading order, then the wrappers that it calls, and then a launcher. For a step
-# of the ladder, the command is `ladder export 09 --out kernel.py`.
+# holds the kernel in reading order, then the wrappers that it calls, and then a launcher. For a
+# step of the ladder, the command is `ladder export 09 --out kernel.py`.
 
 # %%
 import tempfile

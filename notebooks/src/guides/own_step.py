@@ -53,7 +53,7 @@ def store(cta, row, column, pairs):
 
 
 try:
-    base.but(store=store).verify()
+    base.but(store=store).verify(200, 520, 208)
 except (ladder.KernelFault, ladder.VerificationError) as fault:
     print(str(fault).splitlines()[0])
 
@@ -83,12 +83,12 @@ def store(cta, row, column, pairs):
 
 
 mine = base.but(name="mine", store=store)
-mine.verify()
+mine.verify(200, 520, 208)
 
 # %% [markdown]
 # ## Did it change anything?
 #
-# With no GPU there is no clock, but there are counts.
+# With no GPU there is no clock, but there are counts. First see that the change took effect.
 
 # %%
 evidence.emulated_counts([base, mine], (256, 256, 96), "instructions", "global_store_instructions")
@@ -97,14 +97,24 @@ evidence.emulated_counts([base, mine], (256, 256, 96), "instructions", "global_s
 evidence.sass_counts([base, mine], "STG", "BRA")
 
 # %% [markdown]
-# Fewer instructions run, and more code is stored. Whether that is a gain is a question for
-# `ladder.bench([base, mine])` on a GB300. Most ideas lose, and a ladder is the ones that did not.
+# Fewer instructions run, and more code is stored. But is it faster? `compare` times both steps if
+# this machine's GPU runs them, and otherwise estimates their times from what limits each.
+
+# %%
+ladder.compare(base, mine, (8192, 8192, 8192))
+
+# %% [markdown]
+# The instructions that we saved are in the epilogue, and the epilogue is not what limits this
+# kernel, so the model cannot tell the two apart. Most ideas end like this, and a ladder is made of
+# the ones that did not. [Find the bottleneck](bottleneck.ipynb) shows how to choose a better
+# target.
 #
 # ## A folder of its own
 #
 # To keep a step, give it a folder in `ladder/` named `step` and two digits. Use 40 or above, which
 # the project leaves to you. It needs the role, an `__init__.py` that defines `STEP`, and a test of
-# the mechanism. The cell works in a throwaway copy; set `root = ROOT` to write into your clone.
+# the mechanism. The cell works in a throwaway copy. To write into your own clone instead, set
+# `IN_MY_CLONE = True`.
 
 # %%
 import shutil
@@ -114,10 +124,12 @@ from pathlib import Path
 from common.display.source import source_of
 from common.paths import ROOT
 
+IN_MY_CLONE = False
+
 copy = tempfile.TemporaryDirectory()
-root = Path(copy.name)
+root = ROOT if IN_MY_CLONE else Path(copy.name)
 for folder in ("common", "ladder", "data"):
-    if (ROOT / folder).is_dir():
+    if (ROOT / folder).is_dir() and root != ROOT:
         shutil.copytree(ROOT / folder, root / folder)
 
 files = {
@@ -168,3 +180,9 @@ copy.cleanup()
 # %% [markdown]
 # [Contributing](../../docs/contributing.md) lists what else a step needs in order to join a ladder,
 # and [the architecture](../../docs/architecture.md#writing-device-code) has the DSL's rules.
+# `pytest ladder/step40 --accept-figures` pins your step's counted figures, so that a later edit
+# which makes it slower fails a test. `ladder export 40` writes it as one file to take away.
+#
+# ---
+# [← Find the bottleneck](bottleneck.ipynb) · [The map](../README.md) ·
+# [Fuse a bias and an activation →](fusing.ipynb)
