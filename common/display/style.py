@@ -9,6 +9,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from PIL import Image
 
 from common import files
 
@@ -51,7 +52,14 @@ class Picture(Figure):
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=100)
-        return image.getvalue()
+        return _with_palette(image)
+
+
+def _with_palette(png: io.BytesIO) -> bytes:
+    """256 colours look the same, and take a third of the room in a committed notebook."""
+    smaller = io.BytesIO()
+    Image.open(png).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(smaller, "png")
+    return smaller.getvalue()
 
 
 def canvas(title: str, height: float, note: str = "") -> tuple[Picture, Axes]:

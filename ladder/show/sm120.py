@@ -9,7 +9,7 @@ import numpy as np
 
 from common.bench import published
 from common.display import diagrams, sm120
-from common.display.style import Picture
+from common.display.style import UNITS, Picture
 from common.nvfp4.scale_layout import Layout
 from common.runtime.operands import Tiling, count_tiles
 from ladder.families.sm120_figures import SIDES, ceilings, published_picture
@@ -39,9 +39,12 @@ def banks(title: str, layout: Layout) -> Picture:
     groups = np.full((max(words) // 32 + 1, 32), -1)
     labels = np.full(groups.shape, "", dtype=object)
     for row, word in enumerate(words):
-        groups[divmod(word, 32)], labels[divmod(word, 32)] = row // 8, row
+        line, bank = divmod(word, 32)
+        taken = (groups[:, bank] >= 0).any()
+        groups[line, bank], labels[line, bank] = taken, row
     lines = [f"bytes {128 * line}–{128 * line + 127}" for line in range(len(groups))]
-    return diagrams.grid(title, groups, labels, across="bank", rows=lines)
+    key = {"read in the first pass": UNITS["scales"], "needs another pass": UNITS["look here"]}
+    return diagrams.grid(title, groups, labels, across="bank", rows=lines, key=key)
 
 
 def occupancy(m: int, n: int, tilings: Mapping[str, Tiling], gpu: str, sm_count: int) -> Picture:

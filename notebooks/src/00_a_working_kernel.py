@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 00 · A working tcgen05 kernel
 #
-# [The last of the basics](README.md) ended with a whole NVFP4 GEMM in about a hundred lines. A pair
-# of CTAs computed one tile, with a warp that loads, a warp that multiplies and one ring between
-# them. This notebook keeps that design, and adds four things for the sake of speed:
+# [The last of the basics](basics/10_pair.ipynb) ended with a whole NVFP4 GEMM in about a hundred
+# lines. A pair of CTAs computed one tile, with a warp that loads, a warp that multiplies and one
+# ring between them. This notebook keeps that design, and adds four things for the sake of speed:
 #
 # - The GB300's longer MMA, with K=96 in place of K=64.
 # - A ring and a warp of their own for the scales.
@@ -21,9 +21,9 @@
 # compiled PTX in our CPU emulator.
 #
 # **Before you start,** read [the format](guides/format.ipynb) and work through [the
-# basics](README.md). You do not need the article, and [the map](README.md) ends with a glossary.
-# For more background, the article sends its readers to gau-nernst's notes on `tcgen05` and to its
-# author's earlier worklog on the H100, and it links both.
+# basics](basics/01_launch.ipynb). You do not need the article, and [the map](README.md) ends with a
+# glossary. For more background, the article sends its readers to gau-nernst's notes on `tcgen05`
+# and to its author's earlier worklog on the H100, and it links both.
 
 # %%
 import dataclasses
@@ -392,5 +392,5 @@ check(load_scales)
 #
 # ---
 #
-# ← [The format](guides/format.ipynb) · [The map](README.md) · [01 Read
+# ← [A pair of CTAs](basics/10_pair.ipynb) · [The map](README.md) · [01 Read
 # `%laneid`](01_read_laneid.ipynb) →

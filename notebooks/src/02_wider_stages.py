@@ -19,6 +19,8 @@
 # build and is emulated there. The wide stages reach a B200 with step03.*
 
 # %%
+import dataclasses
+
 import ladder
 from common.display import diagrams, stretches
 from common.display.source import source_of
@@ -150,15 +152,28 @@ Table(
 show.bounds(before, step)
 
 # %% [markdown]
-# The bound from bytes in flight falls by almost a quarter, and drops just below that of the L2. The
-# model's round trip is one of the constants that were fitted to the article's figures, so take the
-# direction from this picture, and do not take the size as a confirmation.
+# The bound from bytes in flight falls by almost a quarter, and drops just below that of the L2.
+# (The tensor cores' bound rises by 2%, since K is now padded to whole groups. [Step
+# 07](07_skip_the_dead_tail.ipynb) takes that back.) The model's round trip is one of the constants
+# that were fitted to the article's figures, so take the direction from this picture, and do not
+# take the size as a confirmation.
 #
 # From here on, the longest bar is the rate at which the L2 can feed the SMs. We borrow that rate
 # from a B200, since none is published for a GB300. The two bars are so close that both still count.
 
 # %%
 show.throughput(step)
+
+# %% [markdown]
+# You can repeat the article's experiment with five stages yourself. `ladder.compare` gives a
+# verdict on any change. It measures if your GPU runs both kernels, and otherwise it estimates, and
+# says so when a difference is too small to trust.
+
+# %%
+five = step.but(
+    name="five stages", geometry=dataclasses.replace(step.roles.geometry, operand_stages=5)
+)
+print(ladder.compare(step, five, (8192, 8192, 8192)).verdict)
 
 # %% [markdown]
 # ## Exercise: how shallow can a ring be?

@@ -101,9 +101,9 @@ diagrams.timelines("The next tile starts while the last is still being drained",
 show.bounds(before, step)
 
 # %% [markdown]
-# The *overhead* is the time that nothing overlaps, and most of it has gone. But it was never the
-# longest bar. While the tensor cores paused, the loaders were refilling the rings, so part of each
-# pause was useful.
+# The *overhead* is the time that nothing overlaps, and most of it has gone. What is left is the
+# launch, two bands of each drain, and all of the last one. The longest bars have not moved, so the
+# estimate falls by much less than the overhead does.
 
 # %%
 show.throughput(step)

@@ -71,8 +71,8 @@ step.verify()
 evidence.sass_counts([before, step], "BSSY", "BSYNC", "WARPSYNC")
 
 # %% [markdown]
-# Most of them go, and the kernel is well over a hundred instructions shorter. No promise about the
-# block could remove them all, since our code does split warps on purpose: it sends one lane off to
+# Most of them go, and the kernel is well over a hundred instructions shorter. A few stay. Our code
+# does split warps on purpose, which no promise about the block can change: it sends one lane off to
 # load, and it lets lanes outside C skip their stores.
 #
 # The registers hardly move, where the article's fell from 62 to 52. Our compiler was already near
@@ -93,7 +93,7 @@ show.throughput(step)
 
 # %% [markdown]
 # Even in the article the gain is only 0.3%. It is worth having because it is free, and because it
-# turns a launch with the wrong block from a hang into an error.
+# turns a launch with the wrong block into a plain error.
 #
 # ## Exercise: ask for fewer registers outright
 #

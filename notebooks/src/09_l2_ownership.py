@@ -160,7 +160,8 @@ source_of(orders.for_shape)
 # first. The only role that changes is the schedule, which now reads the next entry.
 
 # %%
-print(*step.diff().splitlines()[-2:], sep="\n")  # The whole diff is long.
+# The whole diff is long, so here are its gist and the part that every role runs.
+print(*(line for line in step.diff().splitlines() if line[1:].startswith("schedule =")), sep="\n")
 source_of(routes.Routed.first, routes.Routed.next, routes.Routed._tile)
 
 # %% [markdown]

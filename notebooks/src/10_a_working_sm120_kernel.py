@@ -15,8 +15,8 @@
 # to 16 have run on an H100 with their one FP4 instruction done in software.
 #
 # **Before you start,** read [the format](guides/format.ipynb), which explains 4-bit codes and their
-# block scales. [The basics](README.md) introduce warps, TMA and barriers, and [the map](README.md)
-# ends with a glossary. You do not need notebooks 00 to 09.
+# block scales. [The basics](basics/01_launch.ipynb) introduce warps, TMA and barriers, and [the
+# map](README.md) ends with a glossary. You do not need notebooks 00 to 09.
 
 # %%
 import dataclasses
@@ -105,8 +105,8 @@ diagrams.grid(
 # A CTA computes a *tile* of 128 × 128 values of C at a time. Its eight MMA warps stand four down
 # and two across, so together they cover a *band* of 64 rows and a *stripe* of 32 columns. That
 # pattern repeats until the tile is full. Each warp ends up with 2 × 8 MMAs for every 64 values of
-# K, so it uses a fragment of A eight times and one of B twice. This reuse is the point: reading a
-# fragment costs more time than the one MMA that it would otherwise feed.
+# K, so it uses a fragment of A eight times and one of B twice. This reuse is the point. Shared
+# memory could not keep four tensor cores busy if every MMA needed fresh fragments.
 
 # %%
 down, across = np.indices((8, 8))

@@ -89,9 +89,9 @@ Table(
 show_sm120.cache_traffic({"step10": before, "step11": step})
 
 # %% [markdown]
-# They are level up to 8k, where each byte comes from DRAM once in any order. Beyond that, row order
-# sweeps through all of B before it returns to any of it, and by then most of it has been pushed
-# out.
+# They are level up to 8k, where most bytes come from DRAM just once in any order. Beyond that, row
+# order sweeps through all of B before it returns to any of it, and by then most of it has been
+# pushed out.
 #
 # Colfax's profile of version 1 shows a hit rate of 76% at 32k, a little above ours. That is not an
 # independent check, since we chose the simulation's rule of eviction to come near that figure. But

@@ -108,6 +108,13 @@ show_sm120.occupancy(2048, 2048, tiles, "an RTX 5090", 170)
 # Six tiles are left over, and they cost a whole second wave of the *longer* kind. The optimisation
 # has become a loss of a third of the speed.
 #
+# `ladder.compare` gives a verdict on any change, for any GPU that we have rates for. On your own
+# GPU it measures, and otherwise it estimates.
+
+# %%
+print(ladder.compare(before, step, (2048, 2048, 2048), gpu="RTX 5090").verdict)
+
+# %% [markdown]
 # Here is the time of the tall tile over that of the short one, for three GPUs. Below 1 the tall
 # tile wins. No one choice is right everywhere, which is the case for [the next
 # step](16_autotuning.ipynb).
@@ -141,8 +148,8 @@ check(Geometry(tile_m=256, mma_warps=8, stages=4, store_columns=64, store_stages
 # <details><summary>Hint 2</summary>
 #
 # Adding warps is not the way, since twelve make bands of 96 rows, which do not divide 256. With
-# eight, each lane holds 128 sums. Here at last the 232 registers that `setmaxnreg` gives them are
-# needed.
+# eight, each lane holds 128 sums. Here at last `setmaxnreg` is needed: with an equal share of 168
+# registers, this kernel spills.
 #
 # <details><summary>Hint 3</summary>
 #

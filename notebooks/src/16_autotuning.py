@@ -37,11 +37,11 @@ step.diff()
 # ## Too many to try
 #
 # Each setting is a kernel of its own, and takes a few seconds to compile, so trying every
-# combination would take hours. But most knobs do not affect one another: the best width of a strip
-# has little to do with the helpers' registers. So the tuner works in *rounds*. A round tries every
-# combination of a few knobs that compete for the same thing, holds the others at the best values so
-# far, and passes its winner on. The price is that it can miss a setting which wins only if knobs of
-# two rounds move together.
+# combination would take over an hour for each shape. But most knobs do not affect one another: the
+# best width of a strip has little to do with the helpers' registers. So the tuner works in
+# *rounds*. A round tries every combination of a few knobs that compete for the same thing, holds
+# the others at the best values so far, and passes its winner on. The price is that it can miss a
+# setting which wins only if knobs of two rounds move together.
 
 # %%
 for number, choices in enumerate(step.space, 1):
