@@ -138,8 +138,8 @@ class Meeting:
         self.waiters = Waiters()
         self.clock: Clock | None = None
         self.ended = False
-        self.aligned: dict[Warp, Site] = {}
-        """Where the first lanes of a warp arrived, if all its lanes must arrive there."""
+        self.aligned: dict[Warp | Cta, Site] = {}
+        """Where the first threads of a warp or CTA arrived, if all must arrive there."""
 
     def arrive(self, warp: Warp, lanes: int, relaxed: bool = False) -> None:
         warp.machine.activity += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from common.device import dsl, mbarrier, thread, tma
+from common.device import dsl, mbarrier, memory, thread, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from ladder.step20.geometry import CONSUMER_WARPS
@@ -47,6 +47,7 @@ def run_loader(cta: Cta[Roles[Any]]) -> None:
     while tile.exists:
         for k in range(0, cta.args.k, roles.geometry.stage_k):
             ring.wait_free(cursor)
+            memory.fence_for_async_readers()  # Or TMA may overtake the slot's last ordinary reads.
             mbarrier.arrive_expecting(ring.ready(cursor), roles.geometry.stage_bytes)
             roles.load_stage(cta, tile, k, cursor)
             cursor = ring.next(cursor)

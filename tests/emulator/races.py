@@ -62,12 +62,17 @@ CASES = {
     "narrow_arrival_at_a_peer": Case("race", X[:64].roll(32), grid=2, cluster=2, only_strict=True),
     "global_store_then_tma": Case(PROXY, X[:32]),
     "tma_store_only_read": Case("race", X[:32]),
+    "read_then_tma_refill": Case(PROXY, X[:128].view(4, 32).sum(0), 64, only_strict=True),
     "shuffle_outside_the_mask": Case("inactive lane", X[:16].roll(8), only_strict=True),
     "barrier_in_each_branch": Case("divergent barrier", X[:64], 64),
+    "barrier_in_each_warp": Case("divergent barrier", X[:64], 64, only_strict=True),
     "barrier_skipped": Case("divergent barrier", X[:16], only_strict=True),
 }
 RUNS = 200
-MAY_HANG = {"barrier_in_each_branch", "barrier_skipped"}
+HANGS = "barrier_in_each_branch"
+"""When broken, it hung an H100 under compute-sanitizer, so it is never launched."""
+ON_GPU = sorted((name for name in CASES if name != HANGS), key=lambda name: "barrier_in" in name)
+"""synccheck stops at its first complaint, so the kernel that draws one comes last."""
 
 
 def wrong_runs(cubin, name, runs):
@@ -113,9 +118,8 @@ def main(folder):
         for name in map("_".join, itertools.product(reads, fences)):
             counts = [wrong_reads(refill.read_bytes(), name, clog) for clog in (0, 8)]
             print(f"{name}: {counts} wrong reads, without and with scattered stores before them")
-        for name in CASES:
-            cubins = [right] if name in MAY_HANG else [right, broken]
-            counts = [wrong_runs(cubin.read_bytes(), name, RUNS) for cubin in cubins]
+        for name in ON_GPU:
+            counts = [wrong_runs(cubin.read_bytes(), name, RUNS) for cubin in (right, broken)]
             print(f"{name}: {counts} of {RUNS} runs are wrong, when right and when broken")
         jobs = itertools.product(("racecheck", "synccheck"), (right, broken))
         print(*pool.map(lambda job: sanitized(*job), jobs), sep="\n")
@@ -123,7 +127,7 @@ def main(folder):
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        for name in CASES:
+        for name in ON_GPU:
             wrong_runs(Path(sys.argv[1]).read_bytes(), name, 1)
             print(name, flush=True)
     else:

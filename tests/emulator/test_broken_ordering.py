@@ -20,6 +20,13 @@ BREAKS = {
         EXPANDED,
     ),
     "no wait for the pass": (24, r"griddepcontrol\.wait;", "", "race", ("", "store_global")),
+    "refill with no fence": (
+        27,
+        r"fence\.proxy\.async\.shared::cta;",
+        "",
+        "missing proxy fence",
+        ("tma.load", "load_shared"),
+    ),
     "relaxed barrier": (
         26,
         r"barrier\.cluster\.arrive;",
@@ -28,7 +35,7 @@ BREAKS = {
         ("load_cluster", "store_shared"),
     ),
 }
-SHAPES = {24: (16, 520, 64), 26: (16, 128, 256)}
+SHAPES = {24: (16, 520, 64), 26: (16, 128, 256), 27: (8, 16, 2304)}
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.full)])
@@ -39,7 +46,7 @@ def test_reported_with_both_lines(name, seed):
     ptx, edits = re.subn(old, new, step.ptx)
     assert edits
     with pytest.raises(ladder.KernelFault) as caught:
-        step.with_ptx(ptx).count(*SHAPES[number], sm_count=2, races=True, seed=seed)
+        step.with_ptx(ptx).count(*SHAPES[number], sm_count=2, races=True, strict=True, seed=seed)
     assert caught.value.kind == kind, str(caught.value)
     for line, site in zip(lines, caught.value.sites, strict=True):
         assert line in site.source, str(caught.value)

@@ -17,7 +17,7 @@ def live(request):
     return request.config.getoption("--on-gpu")
 
 
-@pytest.mark.parametrize("name", [name for name in PROBES if name in RECORDED])
+@pytest.mark.parametrize("name", PROBES)
 def test_bit_equal_to_hopper(name, live):
     probe = PROBES[name]
     hardware = probe.on_gpu() if live else RECORDED[name]
@@ -25,7 +25,7 @@ def test_bit_equal_to_hopper(name, live):
 
 
 def test_only_the_probe_that_should_write_nothing_came_back_empty():
-    empty = {name for name in PROBES if name in RECORDED and not RECORDED[name].any()}
+    empty = {name for name in PROBES if not RECORDED[name].any()}
     assert empty == {"TMA store wholly outside"}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from common.emulator.barriers import Meeting
+from common.emulator.cta import Cta
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault, Party
 from common.emulator.lanes import WARP, Lanes, lanes_of
@@ -56,13 +57,17 @@ def _wait_at(meeting: Meeting, warp: Warp, lanes: Lanes, name: str) -> Park | No
     return None
 
 
+def _check_same_instruction(op: Op, meeting: Meeting, warp: Warp, group: Warp | Cta) -> None:
+    first = meeting.aligned.setdefault(group, op.site)
+    if first is not op.site:
+        detail = f"threads of {group.name} reach an aligned barrier in different branches"
+        fault = KernelFault("divergent barrier", detail, Party("others arrived here", first))
+        warp.machine.report(fault, op.site)
+
+
 def _check_aligned(op: Op, meeting: Meeting, warp: Warp, lanes: Lanes) -> None:
     """Part of a warp is at a barrier that all of it must execute. The rest may only be behind."""
-    first = meeting.aligned.setdefault(warp, op.site)
-    if first is not op.site:
-        detail = "lanes of one warp reach an aligned barrier in different branches"
-        fault = KernelFault("divergent barrier", detail, Party("its other lanes", first))
-        warp.machine.report(fault, op.site)
+    _check_same_instruction(op, meeting, warp, warp)
     if not warp.machine.config.strict:
         return
     # Lanes that return early are let off. These have gone round the barrier, and work on.
@@ -108,6 +113,8 @@ def cta_barrier(op: Op) -> Run:
                 "barrier misuse",
                 f"a warp arrives twice at barrier {index}, or with another thread count",
             )
+        if aligned and not count and warp.machine.config.strict:
+            _check_same_instruction(op, meeting, warp, warp.cta)
         if aligned and lanes.bits != warp.live:
             _check_aligned(op, meeting, warp, lanes)
         if mode == "red":

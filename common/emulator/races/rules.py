@@ -203,5 +203,5 @@ def _rows_needed(
         return (SEEN,)  # Someone has seen it complete, and there is nothing left to publish.
     # Shared memory has no cache, so kernels get away with a CTA's scope across a cluster.
     order = VISIBLE if strict and wrote else RELEASED
-    fenced = crosses and memory == "shared" and wrote
+    fenced = crosses and memory == "shared" and (wrote or strict)
     return (order, PROXY_FENCED) if fenced else (order,)

@@ -264,16 +264,14 @@ KERNEL(shuffle_outside_the_mask) {
   if (t < 16) y[t] = __shfl_sync(0xffff, x[t], t + (BUG || t < 8 ? 8 : -8));  // blamed
 }
 
-KERNEL(barrier_in_each_branch) {
-  int t = threadIdx.x;
-  if ((BUG ? t : t / 32) % 2) {
-    y[t] = x[t];
-    PTX("bar.sync 0; // Odd lanes." ::);  // blamed
-  } else {
-    PTX("bar.sync 0; // Even lanes." ::);
-    y[t] = x[t];
-  }
-}
+// Without `.aligned`, threads may meet at one barrier from different instructions.
+#define MEET_FROM_BRANCHES(odd)                                                            \
+  int t = threadIdx.x;                                                                     \
+  if (odd) { y[t] = x[t]; if (BUG) PTX("bar.sync 0;" ::); else PTX("barrier.sync 0;" ::); } \
+  else { if (BUG) PTX("bar.sync 0; " ::); else PTX("barrier.sync 0; " ::); y[t] = x[t]; }
+
+KERNEL(barrier_in_each_branch) { MEET_FROM_BRANCHES(t % 2) }  // blamed
+KERNEL(barrier_in_each_warp) { MEET_FROM_BRANCHES(t / 32) }  // blamed
 
 KERNEL(barrier_skipped) {
   int t = threadIdx.x;
