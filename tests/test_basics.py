@@ -27,7 +27,7 @@ WRONG_ANSWERS = [
     ("03", "parity never flips", {"step % 2": "0"}, "the parity flips", "mbarrier.wait("),
     ("03", "parity reversed", {"step % 2": "(step + 1) % 2"}, "its first phase, pass 0", "mbarrier.wait("),
     ("03", "an arrival a thread", {"landed, 1)": "landed, 64)"}, "set up for 64 arrivals, and gets 1", "mbarrier.wait("),
-    ("03", "overwrites too soon", {"thread.sync_cta()  #": "#"}, "`tile`", "tma.load("),
+    ("03", "overwrites too soon", {"thread.sync_cta()  #": "#"}, "before the next load overwrites it", "tma.load("),
     ("04", "addresses not swizzled", {"(chunk ^ (row % 8))": "chunk"}, "c ^ (r % 8)", "load_shared_16_bytes("),
     ("04", "map not swizzled", {", swizzle=128": ""}, "the tensor map has no swizzle", "load_shared_16_bytes("),
     ("05", "every warp at lane 0", {"((32 * warp) << 16)": "0"}, "lane << 16", "tcgen05.store("),
@@ -48,6 +48,7 @@ WRONG_ANSWERS = [
     ("09", "one slot", {"SCALE_BYTES = 3,": "SCALE_BYTES = 1,"}, "never runs ahead", "tma.load("),
     ("10", "one CTA's bytes", {"CTAS * STEP_BYTES": "STEP_BYTES"}, "CTA 1 loads", "arrive_expecting("),
     ("10", "the same half of B", {"tile_column + 128 * rank": "tile_column"}, "they are at (0, 128)", "tma.load(shared.b["),
+    ("10", "meets its own CTA only", {"sync_cluster": "sync_cta"}, "rule 4", "tma.load("),
     ("10", "both CTAs multiply", {" and rank == 0:": ":"}, "only the leader", "mbarrier.wait(shared.ready"),
 ]  # fmt: skip
 
@@ -84,7 +85,6 @@ def test_the_solution_passes_and_keeps_to_the_letter_of_the_isa(number, tmp_path
 )
 def test_a_usual_mistake_is_told_its_cause_and_its_line(number, slip, cause, line, tmp_path):
     verdict = check(number, load(number, slip, tmp_path))
-    print(verdict)
     assert not verdict.passed
     assert cause in verdict.explanation
     assert any(line in each for each in verdict.explanation.splitlines())

@@ -160,7 +160,7 @@ def _columns(span: range) -> str:
 
 def _box(load: Load) -> str:
     sides, size = " × ".join(map(str, load.tiled.box[::-1])), load.tiled.element_bits / 8
-    return f"a box of {sides} elements of {size:g} byte{'s' * (size != 1)}: {load.tiled.box_bytes}"
+    return f"{load.tiled.box_bytes} bytes, as a box of {sides} {size:g}-byte elements"
 
 
 def _name(wait: Wait) -> str:

@@ -77,7 +77,7 @@ class Run:
         """A buffer's first rows, as stored and unswizzled, with the first value of each chunk."""
         chunks, data = self._chunks(name, swizzle), self.shared(name, swizzle=swizzle)
         places = chunks.index[:rows] - self._span(name).start // CHUNK
-        title = f"`{name}` in {self.cta.name}'s shared memory"
+        title = f'"{name}" in {self.cta.name}\'s shared memory'
         return pictures.shared(title, data[:rows], places, chunks.swizzle, dtype)
 
     def tmem(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:

@@ -9,6 +9,7 @@ import torch
 
 from common.emulator.faults import Party, hint
 from common.inspection.run import Run
+from common.sizes import ceil_div
 from ladder.basics.trial import Launcher, Trial, sites
 from ladder.exercise import NotYetError, checker, line_of
 
@@ -77,13 +78,26 @@ def _wrong_box(run: Run, box: tuple[int, int], corners: list[tuple[int, int]]) -
 def check_mbarrier(launch: Launcher) -> str:
     for rows in (8, 44):
         x = _integers(rows, 64)
-        mistakes = partial(_wrong_box, box=(8, 64), corners=[(0, r) for r in range(0, rows, 8)])
+        mistakes = partial(_wrong_turn, rows=rows)
         trial = Trial(f"{rows} rows", (x,), x.sum(0).int(), (), _BARRIER | _TMA, mistakes)
         run = trial.emulate(launch)
     phases = max(barrier.phase for barrier in run.cta.mbarriers.values())
     if phases < 2:
         raise NotYetError("The sums are right. Now set the barrier up once, before the loop.")
     return f"{trial.where_right(launch)}, with no race. One barrier went through {phases} phases."
+
+
+def _wrong_turn(run: Run, rows: int) -> Iterator[str]:
+    yield from _wrong_box(run, (8, 64), [(0, row) for row in range(0, rows, 8)])
+    if not run.fault and len(run.record.loads) < rows / 8:
+        yield hint(
+            f"{rows} rows take {ceil_div(rows, 8)} boxes, and {len(run.record.loads)} were loaded"
+        )
+    elif run.fault and any(site.opcode.startswith("ld.shared") for site in run.fault.sites):
+        yield hint(
+            "every thread must wait for a box before it reads, and all must meet at "
+            "`thread.sync_cta()` before the next load overwrites it"
+        )
 
 
 @checker
@@ -133,7 +147,7 @@ def check_tmem(launch: Launcher) -> str:
 def _wrong_address(run: Run) -> Iterator[str]:
     if not run.fault or run.fault.kind == "out of bounds":
         yield hint(
-            "a TMEM address is `lane << 16 | column`, with the first lane of the warp and the "
+            "a TMEM address is `(lane << 16) + column`, with the first lane of the warp and the "
             "column in words. In Python `+` binds more tightly than `<<`, so use brackets",
             *([] if run.fault else [Party("the load", sites(run, "tcgen05.ld")[0])]),
         )

@@ -30,6 +30,7 @@ def in_product(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
     k, mmas, ctas = a.shape[1], run.record.mmas, run.cta.cluster.ctas
     atoms = min(k, _STEP_K) // ATOM_K
 
+    yield from _rules_of_a_pair(run)
     for cta in ctas:
         yield from _loads(cta, tensors, atoms)
     for index, mma in enumerate(mmas):
@@ -48,6 +49,32 @@ def in_product(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
             "a tile may be read only once its loads have landed, and loaded again only once a "
             "`tcgen05.commit` has said that the MMAs have finished with it"
         )
+
+
+def _rules_of_a_pair(run: Run) -> Iterator[str]:
+    if len(run.cta.cluster.ctas) == 1:
+        return
+    peer, detail = record_of(run.cta.cluster.ctas[1]), run.fault.detail if run.fault else ""
+    if (
+        "after its init" in detail
+        or (run.fault and run.fault.kind == "exited CTA")
+        or "has been initialised" in detail
+    ):
+        yield hint("rule 4: the CTAs must meet at `thread.sync_cluster()`, before and after")
+    if "cannot signal" in detail:
+        yield hint("rule 2: a load that counts on the other CTA's barrier needs `pair=True`")
+    for load in peer.loads:
+        if load.barrier.cta.rank:
+            text = "rule 2: the second CTA must count its bytes on the leader's barrier"
+            yield hint(text, Party("this load counts on its own", load.site))
+    stuck = (
+        w.site
+        for w in peer.waiting.values()
+        if name_at(w.barrier.cta, w.barrier.offset).startswith("ready")
+    )
+    for site in (*(mma.site for mma in peer.mmas), *stuck):
+        text = "rule 1: only the leader's consumer runs, and it drives both CTAs"
+        yield hint(text, Party("the second CTA's consumer gets here", site))
 
 
 def _loads(cta: Cta, tensors: dict[int, str], atoms: int) -> Iterator[str]:

@@ -54,7 +54,13 @@ def check_mma(launch: Launcher) -> str:
 @checker
 def check_scales(launch: Launcher) -> str:
     trial = _trial((128, 128, 256))
-    counters = trial.emulate(launch).counters
+    counters = (run := trial.emulate(launch)).counters
+    for copy in run.record.copies.values():
+        if copy.column % 4:
+            raise NotYetError(
+                f"The result is right, but an atom is copied to column {copy.column}. Each fills "
+                f"four columns, so start it at a multiple of 4.{line_of(copy.site)}"
+            )
     return (
         f"{_right(trial, launch)}, from {counters['tmem_copies']} copies of scales and "
         f"{counters['mma_instructions']} MMAs."

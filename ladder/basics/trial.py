@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import torch
@@ -44,15 +45,17 @@ class Trial:
         run = inspect(launch, *self.inputs, out, *self.numbers)
         for opcode, wrapper in self.needs.items():
             if not sites(run, opcode):
-                raise NotYetError(f"The kernel has no `{opcode}` yet. `{wrapper}` emits one.")
+                raise NotYetError(
+                    f"The kernel does not call `{wrapper}` yet: no `{opcode}` is in its PTX."
+                )
         if run.fault:
             problem, hints = f"the emulator stopped the kernel.\n{run.fault}", []
         elif problem := self._difference(out):
             hints = [*run.counters.hints, *likely_causes(run.cta.cluster.ctas)]
         else:
             return run
-        explained = hints or (run.fault and run.fault.hints)
-        hints = hints if explained else [*self.mistakes(run)][:1]
+        if not hints and not (run.fault and run.fault.hints):
+            hints = [*islice(self.mistakes(run), 1)]
         raise NotYetError("\n".join([f"With {self.about}, {problem}", *hints]))
 
     def where_right(self, launch: Launcher, needs_tmem: bool = False) -> str:

@@ -19,6 +19,10 @@ from common.runtime.toolchain import BuildError
 from ladder.standalone.shared import Layout, Shared
 
 
+class CtaGroupError(BuildError):
+    """Its message has the lines to change, so it needs no others."""
+
+
 @dataclass(frozen=True)
 class Body:
     function: FunctionType
@@ -42,13 +46,13 @@ def enter(body: Body, args: Any) -> None:
     with _as_source(function.__code__.co_filename, body.lines):
         dsl.jit(bare)(*([Shared(body.layout)] if body.layout else []), *values)
     if body.cluster % 2 and (lines := _lines_with("cta_group::2")):
-        raise BuildError(
+        raise CtaGroupError(
             f"these lines drive a pair of CTAs, and {function.__name__} has cluster={body.cluster}."
             " For a CTA that works alone, pass `cta_group=1` to each tcgen05 wrapper that takes it"
             + "".join(f"\n{line}" for line in lines)
         )
     if _lines_with("cta_group::2") and (lines := _lines_with("cta_group::1")):
-        raise BuildError(
+        raise CtaGroupError(
             "a kernel keeps to one `cta_group`, and these lines say 1 where others drive a pair"
             + "".join(f"\n{line}" for line in lines)
         )

@@ -24,7 +24,7 @@ from common.runtime.targets import SM103, TARGETS, Target, UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
 from common.runtime.toolchain import Build, BuildError
 from ladder.standalone import signature
-from ladder.standalone.body import Body, enter, lines_for_the_dsl
+from ladder.standalone.body import Body, CtaGroupError, enter, lines_for_the_dsl
 from ladder.standalone.shared import Declaration, Layout
 
 INSPECTION: ContextVar[Mapping[str, Any] | None] = ContextVar("inspection", default=None)
@@ -88,7 +88,10 @@ class StandaloneKernel:
         """The PTX, cubin and SASS. It is compiled once for each target, when first needed."""
         target = self.target if target is None else _target(target)
         if target not in self._builds:
-            self._builds[target] = cache.build(self._kernel, target)
+            try:
+                self._builds[target] = cache.build(self._kernel, target)
+            except CtaGroupError as error:
+                raise BuildError(*error.args) from None
         return self._builds[target]
 
     @property

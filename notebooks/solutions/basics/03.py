@@ -22,6 +22,7 @@ def column_sums(shared, x: ladder.TensorMap, out: torch.Tensor, rows: int):
         mbarrier.wait(shared.landed, step % 2)
         for row in dsl.range_constexpr(8):
             total += memory.load_shared(shared.tile + 4 * (row * 64 + column))
+        memory.fence_for_async_readers()
         thread.sync_cta()  # Every thread has read this box, so the next may overwrite it.
 
     memory.store_global_word(out + 4 * column, total)

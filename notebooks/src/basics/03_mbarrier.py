@@ -95,7 +95,9 @@ verdict
 # <details><summary>Hint 3</summary>
 #
 # Wait with parity `step % 2`. End each turn with `thread.sync_cta()`, or thread 0 starts the next
-# load while the other warp still reads.
+# load while the other warp still reads. PTX also asks for `memory.fence_for_async_readers()` just
+# before that barrier, because TMA takes another path to shared memory than threads do. The checker
+# does not insist on it.
 #
 # </details></details></details>
 #

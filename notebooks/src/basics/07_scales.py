@@ -12,9 +12,9 @@
 # ## The atom
 #
 # One MMA covers K = 64, which is 4 scales for each of 128 rows. Those **512 bytes are an *atom***.
-# One `tcgen05.cp` copies one atom, as 32 rows of 16 bytes, to **4 columns** of TMEM. The four
-# scales of row `r` are one word, which ends up in lane `r % 32` of column `r // 32`. `warpx4`
-# repeats the 32 lanes in each quarter of TMEM.
+# One `tcgen05.cp` copies one atom, as 32 rows of 16 bytes, to **4 columns** of TMEM. Start each
+# atom at a multiple of 4. The four scales of row `r` are one word, which ends up in lane `r % 32`
+# of column `r // 32`. `warpx4` repeats the 32 lanes in each quarter of TMEM.
 
 # %%
 import torch
