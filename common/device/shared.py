@@ -97,7 +97,7 @@ class SharedPlan:
     @cached_property
     def parts(self) -> dict[str, range]:
         """The bytes of each barrier and of each slot, under the name that a fault gives it."""
-        parts = {}
+        parts: dict[str, range] = {}
         for name, ring in self.rings.items():
             labels = [
                 f"{name}.{side}[{i}]" for side in ("ready", "free") for i in range(ring.slots)

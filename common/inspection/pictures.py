@@ -61,7 +61,7 @@ def shared(
 
 def tmem(title: str, words: Array, scale_columns: Collection[int]) -> Picture:
     written = words != int.from_bytes(bytes([POISON] * 4))
-    width = round_up(max(np.flatnonzero(written.any(axis=0)), default=0) + 1, 32)
+    width = round_up(int(np.flatnonzero(written.any(axis=0)).max(initial=0)) + 1, 32)
     is_scale = written & np.isin(np.arange(words.shape[1]), [*scale_columns])
     values = np.ma.masked_invalid(np.where(is_scale, np.nan, words.view(np.float32)))[:, :width]
     reach = float(np.abs(values).max()) if values.count() else 1.0

@@ -48,7 +48,7 @@ class Recorder(Observer):
         return [cta for cluster in clusters for cta in cluster.ctas]
 
     def probe(self, op: Op) -> Probe | None:
-        probes = [self._meet] if op.site.index == 0 else []
+        probes: list[Probe] = [self._meet] if op.site.index == 0 else []
         if self._stop and self._stop.is_at(op):
             probes.append(self._stopping(op, self._stop))
         if op.site.opcode.startswith((*ONE_THREAD, *READERS)):

@@ -22,7 +22,7 @@ PASSED_AS = {
     np.int64: Parameter.INT64,
     float: Parameter.INT32,  # By its bits.
 }
-OPTIONS = ("grid", "seed", "races", "strict", "trace", "budget")
+OPTIONS = ("grid", "seed", "races", "strict", "waive", "trace", "budget")
 """The keywords of a call that are no arguments of the kernel."""
 
 _TYPES = "torch.Tensor, ladder.TensorMap, int, float or np.int64"

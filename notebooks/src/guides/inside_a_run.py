@@ -31,7 +31,7 @@ run
 # ## Barriers
 #
 # An mbarrier in phase 1 has completed once. So `operands.ready` shows which slots have landed, and
-# "bytes due" which are still on their way. The loaders have filled every slot, and now wait for
+# "bytes due" which are still on their way. The loader has begun every slot, and now waits for
 # the first to be freed. The four warps that drain the accumulator wait for the whole tile.
 
 # %%
@@ -52,8 +52,9 @@ run.draw_shared("a[2]", rows=10)
 # ## Descriptors
 #
 # These are the bits that the last MMA was given. It is the second of its stage, so it starts 48
-# bytes into each row, and at the third scale of an atom. `ladder.decode(bits)` does the same for a
-# descriptor that you find in anyone's PTX.
+# bytes into each row, and at the third scale of an atom. With K=96, the leading field can say where
+# a row goes on if it runs off its line. `ladder.decode(bits)` does the same for a descriptor that
+# you find in anyone's PTX.
 
 # %%
 run.descriptors()["A"]
