@@ -7,12 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import ladder
 from common.emulator import Counters, KernelFault
 from common.emulator.faults import Site
 from common.messages import in_brief, wrapped
 from common.nvfp4.cases import VerificationError
 from common.places import Place, calls_leading_to, passed_through, readers_functions
+from common.sizes import Shape
 from ladder.step import Step
+
+_CUBE = (8192, 8192, 8192)
 
 
 class NotYetError(Exception):
@@ -54,6 +58,15 @@ def run(step: Step, m: int, n: int, k: int, **options: Any) -> Counters:
     except (KernelFault, VerificationError) as error:
         error.add_note(f"  The product had M = {m}, N = {n} and K = {k}.")
         raise
+
+
+def with_speed(found: str, before: Step, after: Step, shape: Shape = _CUBE) -> str:
+    """What a checker found, and then whether the learner's kernel is faster than `before`."""
+    try:
+        verdict = ladder.compare(before, after, shape).verdict
+    except Exception as error:  # The answer is right even if, say, the GPU has no memory free.
+        verdict = f"Its speed could not be judged: {error}"
+    return f"{found}\nAgainst {before.name}: {verdict[0].lower()}{verdict[1:]}"
 
 
 def executed(counters: Counters, *opcodes: str) -> dict[Site, int]:

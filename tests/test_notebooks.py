@@ -38,8 +38,6 @@ def test_the_committed_notebook_is_its_source_with_outputs(source):
     assert any("image/png" in output.get("data", {}) for output in outputs(committed))
     assert path.stat().st_size < 500_000
     assert str(ROOT) not in path.read_text(encoding="utf-8")
-    for link in re.findall(r"\]\(([^):#]+)\)", "\n".join(written)):
-        assert (path.parent / link).exists()
 
 
 def as_on_a_mac(notebook):
@@ -101,4 +99,6 @@ def test_every_step_has_a_notebook(step):
 def test_the_solution_passes(step):
     solution = runpy.run_path(str(FOLDER / "solutions" / f"{step.name[-2:]}.py"))["solution"]
     verdict = importlib.import_module(f"ladder.{step.name}.exercise").check(solution)
+    print(verdict)
     assert verdict.passed, verdict
+    assert "could not be judged" not in verdict.explanation

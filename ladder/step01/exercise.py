@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from common.device import dsl
-from ladder.exercise import NotYetError, checker, run
+from ladder import step00
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step01 import STEP
 from ladder.testing import tcgen05_main_loop
 
@@ -20,4 +21,5 @@ def check(one_lane: Callable[[], dsl.Boolean]) -> str:
             f"The result is right, but ptxas does not see a single lane: the main loop has "
             f"{loop.total()} instructions, and {loop['ELECT']} of them are ELECT."
         )
-    return f"The result is right, and the main loop has {loop.total()} instructions and no ELECT."
+    found = f"The result is right, and the main loop has {loop.total()} instructions and no ELECT."
+    return with_speed(found, step00.STEP, step)

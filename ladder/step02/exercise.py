@@ -3,22 +3,25 @@
 from dataclasses import replace
 
 from common.emulator import KernelFault
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step00.geometry import Geometry
 from ladder.step02 import STEP
 
 _RINGS = ("operand_stages", "scale_stages")
 
 
-def _cycles(geometry: Geometry) -> float:
-    return run(STEP.but(geometry=geometry), 256, 256, 3072, races=True).cycles
+def _run(geometry: Geometry) -> None:
+    run(STEP.but(geometry=geometry), 256, 256, 3072, races=True)
 
 
 def _finishes(geometry: Geometry) -> bool:
+    if min(geometry.operand_stages, geometry.scale_stages) < 1:
+        return False
     try:
-        return min(geometry.operand_stages, geometry.scale_stages) > 0 and _cycles(geometry) > 0
+        _run(geometry)
     except KernelFault:
         return False
+    return True
 
 
 @checker
@@ -26,12 +29,9 @@ def check(geometry: Geometry) -> str:
     usual = STEP.roles.geometry
     if geometry != replace(usual, **{ring: getattr(geometry, ring) for ring in _RINGS}):
         raise NotYetError("Change only operand_stages and scale_stages.")
-    cycles = _cycles(geometry)
+    _run(geometry)
     for ring in _RINGS:
         if _finishes(replace(geometry, **{ring: getattr(geometry, ring) - 1})):
             raise NotYetError(f"The result is right, and it still is with one less of {ring}.")
-    return (
-        f"Nothing shallower finishes. It takes {geometry.shared.bytes:,} bytes of shared memory, "
-        f"and {cycles / _cycles(usual):.1f}× as long on the emulator's rough "
-        "clock."
-    )
+    found = f"Nothing shallower finishes. It has {geometry.shared.bytes:,} bytes of shared memory."
+    return with_speed(found, STEP, STEP.but(geometry=geometry))

@@ -11,7 +11,7 @@ from common.device.accumulator_rows import read as read
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step00.geometry import Geometry
 from ladder.step00.roles import Roles
 from ladder.step03 import STEP
@@ -44,8 +44,9 @@ def check(drain: Callable[[Cta[Roles], Tile, dsl.Int32, Cursor, dsl.Float32], No
     early = [sum(early[: index + 1]) % 256 for index in range(len(early))]
     if set(early) != {36}:
         raise NotYetError(f"No race, but the release comes after {max(early) or 256} columns.")
-    return (
+    found = (
         f"The release comes after exactly 36 columns, with no race. It costs "
         f"{step.build().registers} registers against {STEP.build().registers}, and "
         f"{step.sass.count('LDTM')} loads in the code against {STEP.sass.count('LDTM')}."
     )
+    return with_speed(found, STEP, step)

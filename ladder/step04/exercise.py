@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from common.emulator.faults import Site
-from ladder.exercise import NotYetError, checker, executed, line_of, run
+from ladder.exercise import NotYetError, checker, executed, line_of, run, with_speed
 from ladder.step04 import STEP
 
 
@@ -28,8 +28,9 @@ def check(store: Callable[..., None]) -> str:
             f"The result is right, but a store fills {filled:g} of a sector's 32 bytes:"
             + line_of(next(iter(stores)))
         )
-    return (
+    found = (
         f"Every sector is written whole, by {stores.total()} stores a tile and "
         f"{sum(executed(counters, 'shfl').values())} shuffles. The 256-bit store needs half as "
         "many stores, and no shuffle."
     )
+    return with_speed(found, STEP, step)

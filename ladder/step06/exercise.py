@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step06 import STEP
 
 
@@ -22,7 +22,8 @@ def check(edit: Callable[[str], str]) -> str:
     if not tighter.build().spill_bytes:
         raise NotYetError(f"{build.registers} registers do not spill, and nor does one fewer.")
     share = STEP.kernels["gemm"].threads * build.registers / 65536
-    return (
+    found = (
         f"{build.registers} registers is the floor, against ptxas's own {STEP.build().registers}. "
-        f"It will be no faster: the SM's only CTA uses {share:.0%} of them."
+        f"The SM's only CTA uses {share:.0%} of its registers."
     )
+    return with_speed(found, STEP, step)

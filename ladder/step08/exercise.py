@@ -1,7 +1,7 @@
 """The exercise of notebook 08: a tail that is exact and still slower."""
 
 from common.sizes import round_up
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step07.plan import WholeMmas
 from ladder.step08 import STEP
 
@@ -26,4 +26,5 @@ def check(plan: WholeMmas) -> str:
             "K=1280, and this plan makes {} over K={}.".format(*found)
         )
     extra = counters["tensor_core_cycles"] - folded["tensor_core_cycles"]
-    return f"It pads nothing, and yet it takes {extra} more cycles a tile than the folded tail."
+    found = f"It pads nothing, and yet it takes {extra} more cycles a tile than the folded tail."
+    return with_speed(found, STEP, step, (8192, 8192, 1280))

@@ -3,7 +3,7 @@
 from itertools import chain
 
 from common.bench.l2_model import Footprint, simulate, waves_of
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step09 import STEP, orders
 from ladder.step09.orders import Grid, Order, Routes
 from ladder.step09.routes import Routed
@@ -26,9 +26,10 @@ def check(order: Order) -> str:
             f"once. Your {len(routes)} routes hold {sum(map(len, routes))} tiles, and leave out "
             f"{len({*WIDE.tiles} - {*chain(*routes)})}."
         )
-    run(STEP.but(schedule=Routed(order)), 520, 1100, 16, sm_count=8)
+    run(step := STEP.but(schedule=Routed(order)), 520, 1100, 16, sm_count=8)
     if (waves := max(map(len, routes))) > (fewest := max(map(len, owned))):
         raise NotYetError(f"The kernel is right, but it takes {waves} waves where {fewest} do.")
     if (share := _crossed(routes) / _crossed(owned)) > 0.7:
         raise NotYetError(f"The kernel is right, but {share:.0%} as much crosses. Reach 70%.")
-    return f"The kernel is right, and in the simulation only {share:.0%} as much crosses."
+    found = f"The kernel is right, and in the simulation only {share:.0%} as much crosses."
+    return with_speed(found, STEP, step, (2048, 16384, 8192))

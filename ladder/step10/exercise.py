@@ -7,7 +7,7 @@ from collections.abc import Callable
 from common.device import dsl
 from common.device.cta import Cta
 from common.device.mma import Fragment
-from ladder.exercise import NotYetError, checker, run, words
+from ladder.exercise import NotYetError, checker, run, with_speed, words
 from ladder.step10 import STEP, fragments, sass
 from ladder.step10.geometry import Geometry, corner
 from ladder.step10.roles import Fragments, Roles
@@ -31,8 +31,9 @@ def check(a_codes: Callable[[Geometry, dsl.Int32, dsl.Int32, int], list[dsl.Int3
     for_b = sass.total(before, "LDSM") * tile.stripes // (tile.stripes + tile.bands)
     if sass.total(after, "LDSM") > for_b:
         raise NotYetError("The result is right, but some of A's codes still come through ldmatrix.")
-    return (
+    found = (
         f"The result is right. A stage takes {sass.total(after, 'LDS')} loads where it took "
         f"{sass.total(before, 'LDS')}, and shared memory makes "
         f"{passes / STEP.count(*_SHAPE)['shared_wavefronts']:.2f} times as many passes."
     )
+    return with_speed(found, STEP, step)

@@ -1,6 +1,6 @@
 """The exercise of notebook 12: one barrier for each box."""
 
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step10.store import Store
 from ladder.step12 import STEP
 from ladder.step12.waits import times_passed
@@ -19,4 +19,5 @@ def check(store: Store) -> str:
             f"The result is right, but a warp meets {barriers} barriers for {_TILES * _BOXES} "
             "boxes. One a box is enough, and one more at the very end."
         )
-    return f"Right and free of races, with {barriers} barriers for {_TILES * _BOXES} boxes."
+    found = f"Right and free of races, with {barriers} barriers for {_TILES * _BOXES} boxes."
+    return with_speed(found, STEP, step)

@@ -1,7 +1,7 @@
 """The exercise of notebook 13: one helper warp for both loads and stores."""
 
 from common.emulator import KernelFault
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step10.roles import Helper
 from ladder.step12.waits import gaps_between_tiles
 from ladder.step13 import STEP
@@ -12,8 +12,9 @@ _SHAPE = (128, 128 * _TILES, 640)
 
 @checker
 def check(helper: Helper) -> str:
+    step = STEP.but(helpers=(helper,))
     try:
-        merged = run(STEP.but(helpers=(helper,)), *_SHAPE, sm_count=1, races=True, trace=True)
+        merged = run(step, *_SHAPE, sm_count=1, races=True, trace=True)
     except KernelFault as fault:
         if fault.kind == "deadlock" and "barrier 1" in str(fault):
             raise NotYetError(
@@ -23,7 +24,8 @@ def check(helper: Helper) -> str:
         raise
     apart = STEP.count(*_SHAPE, sm_count=1, trace=True)
     one, two = (sum(gaps_between_tiles(each.trace, _TILES)) for each in (merged, apart))
-    return (
+    found = (
         f"The result is right. Between tiles the tensor cores idle for {one:,.0f} modelled cycles "
         f"with one helper, and for {two:,.0f} with two."
     )
+    return with_speed(found, STEP, step)

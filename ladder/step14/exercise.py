@@ -8,7 +8,7 @@ from common.device import dsl
 from common.device.cta import Cta
 from common.device.mma import Fragment
 from ladder import step13
-from ladder.exercise import NotYetError, checker, line_of, run, words
+from ladder.exercise import NotYetError, checker, line_of, run, with_speed, words
 from ladder.step10 import fragments
 from ladder.step10.geometry import corner
 from ladder.step10.roles import Fragments, Roles
@@ -25,10 +25,11 @@ def check(both_bands: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, int], list[dsl
         ]
         return Fragments(a, fragments.b_fragments(cta, slot, first_column, k))
 
-    counters = run(step13.STEP.but(read=read), 128, 128, 256, races=True)
+    counters = run(step := step13.STEP.but(read=read), 128, 128, 256, races=True)
     if excess := counters["excess_shared_wavefronts"]:
         (worst, _), *_ = counters.by_site["excess_shared_wavefronts"].most_common()
         raise NotYetError(
             f"The result is right, but two stages take {excess} excess wavefronts:{line_of(worst)}"
         )
-    return "The result is right, with no excess wavefront, straight from cuBLASLt's layout."
+    found = "The result is right, with no excess wavefront, straight from cuBLASLt's layout."
+    return with_speed(found, step13.STEP, step)

@@ -1,6 +1,6 @@
 """The exercise of notebook 15: fit a tile of 256 rows."""
 
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step10.geometry import Geometry
 from ladder.step15 import STEP
 
@@ -21,9 +21,10 @@ def check(geometry: Geometry) -> str:
         raise NotYetError(f"{geometry.mma_registers} registers are too few: {spilled} bytes spill.")
     shape = (768, 128, 256)  # On one SM, so that the rings wrap.
     ours, before = run(step, *shape, sm_count=1, races=True), STEP.count(*shape)
-    return (
+    found = (
         f"It is right, in {needed:,} bytes and {geometry.mma_registers} registers. For the same "
         f"product, TMA loads {1 - ours['tma_load_bytes'] / before['tma_load_bytes']:.0%} less, and "
         f"threads make {1 - ours['shared_wavefronts'] / before['shared_wavefronts']:.0%} fewer "
         "passes through shared memory."
     )
+    return with_speed(found, STEP, step)

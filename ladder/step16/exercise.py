@@ -1,6 +1,6 @@
 """The exercise of notebook 16: a round of the search that tries longer stages."""
 
-from ladder.exercise import NotYetError, checker
+from ladder.exercise import NotYetError, checker, with_speed
 from ladder.step16 import STEP
 from ladder.tuning.space import Round, candidates, describe, knobs
 
@@ -19,7 +19,7 @@ def check(choices: Round) -> str:
             continue
         if step and not (spilled := step.build().spill_bytes):
             step.verify(200, 130, 784, on="emulator")
-            return f"{describe(setting)} fits, and is right. A GPU could now judge it."
+            return with_speed(f"{describe(setting)} fits, and is right.", STEP, step)
         reasons.append(f"{describe(setting)}: {dropped or f'{spilled} bytes spill'}")
     raise NotYetError(
         "No setting with two or more stages of 256 is left to time. " + "; ".join(reasons[:2])

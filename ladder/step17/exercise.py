@@ -1,6 +1,6 @@
 """The exercise of notebook 17: claim the next tile before loading this one."""
 
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step10.roles import Helper
 from ladder.step13.store import run_store_warp
 from ladder.step17 import STEP
@@ -23,4 +23,5 @@ def check(loader: Helper) -> str:
                     f"The result is right, but in a CTA's tile number {turn} the request follows "
                     "the first load."
                 )
-    return f"Each request now leads its loads, and {len(_SEEDS)} orders of answers all come right."
+    found = f"Each request now leads its loads, and {len(_SEEDS)} orders of answers all come right."
+    return with_speed(found, STEP, step)

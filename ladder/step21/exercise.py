@@ -2,7 +2,7 @@
 
 import itertools
 
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step21 import STEP
 from ladder.step21.schedule import Bands
 
@@ -28,7 +28,9 @@ def check(schedule: Bands) -> str:
             f"panels of A and B, where a band needs at most {_MOST_PANELS}."
         )
     tile = STEP.roles.geometry
-    run(STEP.but(schedule=schedule), schedule.height * tile.tile_m + 1, tile.tile_n + 1, 16)
-    return (
+    step = STEP.but(schedule=schedule)
+    run(step, schedule.height * tile.tile_m + 1, tile.tile_n + 1, 16)
+    found = (
         "No turn jumps, every tile is computed, and the compiled kernel is right across two bands."
     )
+    return with_speed(found, STEP, step)

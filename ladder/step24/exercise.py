@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ladder.exercise import NotYetError, checker, executed, run
+from ladder.exercise import NotYetError, checker, executed, run, with_speed
 from ladder.step24 import STEP
 
 _ROWS_LEFT, _WARPS = 87, 6
@@ -10,7 +10,8 @@ _ROWS_LEFT, _WARPS = 87, 6
 
 @checker
 def check(produce: Callable[..., None]) -> str:
-    counters = run(STEP.but(produce=produce), 16, 256 + _ROWS_LEFT, 32, sm_count=2, races=True)
+    step = STEP.but(produce=produce)
+    counters = run(step, 16, 256 + _ROWS_LEFT, 32, sm_count=2, races=True)
     if not (claims := sum(executed(counters, "atom").values())):
         raise NotYetError(
             "The result is right, but no row is claimed. With rows that are dealt out in advance, "
@@ -22,4 +23,5 @@ def check(produce: Callable[..., None]) -> str:
             f"The result is right, but {_ROWS_LEFT} rows took {claims} claims, and four rows to "
             f"a claim need only {allowed}."
         )
-    return f"The result is right, and {_ROWS_LEFT} rows took {claims} claims."
+    found = f"The result is right, and {_ROWS_LEFT} rows took {claims} claims."
+    return with_speed(found, STEP, step, (8192, 8192, 512))

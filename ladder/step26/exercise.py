@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ladder.exercise import NotYetError, checker, executed, run
+from ladder.exercise import NotYetError, checker, executed, run, with_speed
 from ladder.step import Step
 from ladder.step26 import STEP
 
@@ -21,4 +21,5 @@ def check(store: Callable[..., None]) -> str:
             f"The result is right, but a pair of CTAs still makes {reads} reads of partial sums. "
             f"Half of the step's {before} are of sums that the reader had in its registers."
         )
-    return f"Right with and without a split, and a pair makes {reads} reads in place of {before}."
+    found = f"Right with and without a split, and a pair makes {reads} reads in place of {before}."
+    return with_speed(found, STEP, step, (128, 8192, 8192))

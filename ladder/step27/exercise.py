@@ -2,7 +2,7 @@
 
 from common.runtime.targets import SM90
 from common.sizes import ceil_div
-from ladder.exercise import NotYetError, checker, run
+from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step20.geometry import CONSUMER_WARPS
 from ladder.step27 import STEP
 from ladder.step27.geometry import StreamingGeometry
@@ -23,4 +23,5 @@ def check(geometry: StreamingGeometry) -> str:
     rows = run(step, 1, n, k, sm_count=1, races=True)["mma_macs"] // (n * k)
     if rows > 8:
         raise NotYetError(f"The result is right, but the MMAs cover {rows} rows, where 8 would do.")
-    return f"{ctas} CTAs, {ring:,} bytes in each ring, the narrowest MMA, and the right result."
+    found = f"{ctas} CTAs, {ring:,} bytes in each ring, the narrowest MMA, and the right result."
+    return with_speed(found, STEP, step, (1, _N, 4096))
