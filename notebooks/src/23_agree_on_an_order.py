@@ -3,40 +3,51 @@
 #
 # In [step 22](22_expand_only_b.ipynb) the four threads that share a row of A all read the same 16
 # bytes, and each fishes single bytes out of them. That takes 24 instructions for 8 values, where
-# [step 20](20_decode_in_the_main_loop.ipynb) needed 15. We paid the difference to keep B in its
-# natural order along K.
+# [step 20](20_decode_in_the_main_loop.ipynb), which decoded a whole word at once, needed 15. We
+# paid the difference to keep B in its natural order along K.
 #
 # But nobody else ever sees the expanded B. A dot product does not care in what order its terms
-# come, so the pass may write B in whichever order suits A.
+# come, as long as both operands use the same one. So the pass may write B in whichever order makes
+# A cheapest to decode.
 
 # %%
 import ladder
 from common.display import diagrams
+from common.display.style import SERIES
 from ladder import show
 from ladder.hopper import figures
 
 before, step = ladder.load("step22"), ladder.load("step23")
 
+# %% [markdown]
+# ## Which order?
+#
+# An MMA takes each 8 values along K as one pair from each of a row's four threads. Let thread `t`
+# decode all of word `t`, which holds the values 8t to 8t + 7. It gets them as the pairs (0, 4), (1,
+# 5), (2, 6) and (3, 7), since those codes lie 16 bits apart already.
+#
+# **Predict.** If each thread hands over its first pair, which eight values of the row does the MMA
+# see first? B must have those in its first eight places.
+
+# %%
 order = [8 * word + pair + side for pair in range(4) for word in range(4) for side in (0, 4)]
 diagrams.grid(
-    "32 values of a row, coloured by the thread that decodes them in A",
+    "Where each of a row's first 32 values lies",
     [[k // 8 for k in range(32)], [k // 8 for k in order]],
     [list(range(32)), order],
     across="place",
     rows=["A, packed", "B, expanded"],
+    key={f"in A, decoded by thread {t}": SERIES[t] for t in range(4)},
     height=1.8,
 )
 
 # %% [markdown]
-# An MMA takes each 8 values along K as one pair from each thread. A thread that decodes a whole
-# word gets the pairs (0, 4), (1, 5), (2, 6) and (3, 7), since those lie 16 bits apart already. Lay
-# the four threads' pairs side by side and you have the lower row.
-#
-# The fiddly work has not vanished. It has moved into the pass, which waits on memory and has
-# instructions to spare.
+# The fiddly work has not vanished. It has moved into [the pass](../ladder/step23/operands.py),
+# which does it once for each value, and not once for each tile. The main loop is step 22's, with
+# another way to read and to decode:
 
 # %%
-step.source("operands", "multiply")
+step.diff("multiply")
 
 # %%
 step.verify()
@@ -50,30 +61,45 @@ for each in (before, step):
     in_loop = sum(n for site, n in by_site if (site.file or "").endswith("main_loop.py"))
     print(f"{each.name}: {in_loop / 16 / 8:.0f} PTX instructions a warp for each stage of 64")
 
+# %% [markdown]
+# **Predict.** The main loop has lost three tenths of its instructions. The tensor cores take 1,024
+# cycles over a stage. Each of an SM's four schedulers can issue one instruction a cycle, and serves
+# two of these warps. How much faster will the kernel be?
+
 # %%
 show.throughput(step)
 
 # %% [markdown]
-# That is a thin reward, because an MMA 256 columns wide already hid nearly all the decoding. Halve
-# the width, and each decoded value has half as much work to hide behind. Then the order matters,
-# and [step 25](25_swap_the_operands.ipynb) will need such tiles.
+# On our H100 it gains under 1%. Two warps' instructions fitted into a stage's 1,024 cycles several
+# times over, and shortening a bar that is not the longest gains little:
+
+# %%
+show.bounds(before, step)
+
+# %% [markdown]
+# We can test that explanation. With a tile half as wide, each MMA takes half as long and the
+# decoding stays the same. If the wide MMA was hiding it, the order should now matter.
 
 # %%
 figures.bars("narrow", marked="step23 256×128")
 
 # %% [markdown]
+# It does: step 23 is now 17% faster than step 22. [Step 25](25_swap_the_operands.ipynb) will need
+# such narrow tiles, which is why this step stays in the ladder.
+#
 # ## Two of the GB300's tricks, tried here
 #
-# The GB300 ladder gains by telling ptxas what is uniform, and by keeping C out of the L2. Every
-# Hopper step has had the first from the start, so one variant below takes it away. The other adds
-# the second. Both are one-line edits of this step's PTX.
+# The GB300 ladder gains by telling ptxas what is the same in every lane ([01](01_read_laneid.ipynb)
+# and [06](06_exact_block_size.ipynb)), and by keeping C out of the L2 ([05](05_cache_hints.ipynb)).
+# Every Hopper step has had the first from the start, so one variant below takes it away. The other
+# adds the second. Both are one-line edits of this step's PTX.
 
 # %%
 figures.bars("small-steps", marked="step23")
 
 # %% [markdown]
-# Neither is worth one per cent. On a GB300 a single lane must keep far faster tensor cores fed, so
-# each of its instructions counts. Here they take a thousand cycles over a stage.
+# Neither moves the time by one per cent. An idea that pays on one GPU has to be measured again on
+# the next.
 #
 # Nor is much left for a cleverer epilogue, whose TMA stores already drain during the next tile. At
 # 8192³ Nsight Compute finds the tensor cores busy for 94% of the launch, where the partly filled
@@ -85,6 +111,8 @@ figures.bars("small-steps", marked="step23")
 # and runs the compiled GEMM on it.
 
 # %%
+import torch
+
 from ladder.step23.exercise import check
 
 
@@ -96,4 +124,27 @@ def shuffle(b):
 check(shuffle)
 
 # %% [markdown]
-# A `view` and a `permute` are enough: see [solutions/23.py](solutions/23.py).
+# <details><summary>Hint 1</summary>
+#
+# Try yours on `torch.arange(32.0)[None]`. It should give the lower row of the first picture.
+#
+# <details><summary>Hint 2</summary>
+#
+# Within a group of 32, value k is in word `k // 8`, on side `k // 4 % 2` of pair `k % 4`. So
+# `b.view(rows, -1, 4, 2, 4)` has the axes row, group, word, side and pair.
+#
+# <details><summary>Hint 3</summary>
+#
+# In B, the pair changes slowest, then the word, then the side. That is one `permute`.
+#
+# </details>
+# </details>
+# </details>
+#
+# Ours is in [solutions/23.py](solutions/23.py).
+
+# %% [markdown]
+# ---
+#
+# ← [22 Expand only B](22_expand_only_b.ipynb) · [The map](README.md) ·
+# [24 Hide the pass](24_hide_the_pass.ipynb) →

@@ -3,7 +3,9 @@
 #
 # Diagrams draw the L2 as one box that all SMs share. On a large GPU it is two boxes, with a link
 # between them. A GB300 is two dies, so there it is no surprise, but an H100 is built the same way
-# on one. That lets us measure on Hopper what the GB300 article describes for Blackwell.
+# on one. That lets us measure on Hopper what
+# [the GB300 article](https://cudaforfun.substack.com/p/outperforming-cublas-on-nvfp4) describes for
+# Blackwell. This guide is the background to [step 09](../09_l2_ownership.ipynb).
 #
 # "Side" means two separate things, and it pays to keep them apart.
 #
@@ -29,6 +31,9 @@ source_of(sides.time_atomics)
 # %% [markdown]
 # With a GPU whose L2 has two sides, the next cell surveys it. Otherwise it loads our H100's survey,
 # which `ladder bench --sides` made.
+#
+# **Predict.** The picture shows each SM's time to each of some addresses. If the L2 were one box,
+# it would have one colour. What will two sides look like?
 
 # %%
 gpu = current_gpu()
@@ -59,7 +64,7 @@ Table(
 
 # %% [markdown]
 # Crossing between dies costs 2.3 times a near trip, and crossing an H100 about 1.7 times. The split
-# differs between chips of one model, because each has had different faulty SMs switched off.
+# differs between chips of one model, so it must be probed and cannot be looked up.
 #
 # ## The address hash
 #
@@ -95,10 +100,10 @@ on_second = survey.homes[0, :panel_segments].sum()
 print(f"Of a panel's {panel_segments} segments of codes, {on_second} have their home on side 1.")
 
 # %% [markdown]
-# Nor is the slower trip what hurts, since TMA keeps enough loads in flight to hide it. What hurts
+# The article finds that the slower trip hardly hurts, as TMA keeps many loads in flight. What hurts
 # is **capacity**. An SM's ordinary read looks on its own side first, and what it fetches from the
 # far home is kept on its own side too. Data that both sides read is stored twice, and the cache is
-# in effect half its size.
+# in effect half its size. We test that below, against what an H100 reads from DRAM.
 #
 # [step09](../09_l2_ownership.ipynb) therefore leaves every byte where it is and moves the
 # *readers*. All the tiles that need one panel of A run on one side. Half of that panel still
@@ -131,12 +136,22 @@ Markdown(tables.dram())
 # within a wave is all that an order has.
 #
 # ## Does it pay on Hopper?
+#
+# **Predict.** At 8192³, row-major reads 2.8 times as much from DRAM as the other orders. How much
+# slower will it be? And will ownership beat the other compact orders?
 
 # %%
 hopper.bars("tile-orders")
 
 # %% [markdown]
-# No. Nsight Compute does show less traffic on the link, but a Hopper multiplies in FP16, at about a
-# ninth of a GB300's NVFP4 rate, and the link is not what it waits for. Any compact order beats
-# row-major here, and ownership adds nothing to that. An idea that is worth 1% on one GPU has to be
+# Row-major loses only 4% at 8192³, and ownership is level with the other compact orders, although
+# Nsight Compute does show less traffic on the link. A Hopper multiplies in FP16, at about a ninth
+# of a GB300's NVFP4 rate, and with any compact order its tensor cores are already busy for 94% of
+# the launch. That leaves the L2 little to win. An idea that is worth 1% on one GPU has to be
 # measured again on the next.
+
+# %% [markdown]
+# ---
+#
+# ← [08 Fold the tail](../08_fold_the_tail.ipynb) · [The map](../README.md) ·
+# [09 L2 ownership](../09_l2_ownership.ipynb) →
