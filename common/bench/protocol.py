@@ -14,7 +14,7 @@ from common.bench.graph import Graph
 from common.bench.graph import Work as Work
 from common.bench.monitor import Monitor
 from common.nvfp4.cases import Case, VerificationError
-from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime.gpu import gpu_at
 from common.sizes import Shape, ceil_div
 
@@ -153,7 +153,7 @@ def time_arms(
             time.sleep(protocol.rest_seconds)
             if protocol.cool_down:
                 Monitor(gpu_at(case.a.device.index)).cool_down()
-            with settings[name]((case.a.shape[0], *case.b.shape)):
+            with settings[name](product_shape(case.a, case.b)):
                 microseconds[name].append(timers[name]())
     return Timings(microseconds, copies, launches)
 

@@ -207,7 +207,7 @@ class Record:
         """What a reader must know before trusting the ratios, a line for each."""
         lines = cublas_releases.advice(self.versions["cublas"], self.gpu["target"])
         for arm, cause in {dropped.arm: dropped.cause for dropped in self.dropped}.items():
-            lines.append(f"{arm} was dropped where it has no figure: {textwrap.shorten(cause, 90)}")
+            lines.append(textwrap.shorten(f"{arm} was dropped: {cause}", 135))
         if self.gpu.get("l2_fell_back"):
             lines.append("The probe found no split of the L2, so tiles went in row-major order")
         return lines

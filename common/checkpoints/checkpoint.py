@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -100,6 +101,9 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._nvfp4  # Mapping's own would read the layer.
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # Mapping's own would seek a near name.
 
     def __repr__(self) -> str:
         libraries = {self._dialect(parts).library for parts in self._nvfp4.values()}

@@ -124,8 +124,8 @@ def other_format(parts: Parts) -> str | None:
     plain = dialect.tensor_scale in parts or (dialect is MLX and block == BLOCK)
     if codes and codes.dtype not in ("U8", "F4") and not (plain and block == BLOCK):
         kinds = {"F8": "FP8", "I8": "INT8", "I3": "packed integers"}
-        name = "another of MLX's formats" if dialect is MLX else kinds.get(codes.dtype[:2])
-        return f"{name or 'unknown'} (its {dialect.codes} is {codes.dtype})"
+        kind = "another of MLX's formats" if dialect is MLX else kinds.get(codes.dtype[:2])
+        return f"{kind or 'unknown'} (its {dialect.codes} is {codes.dtype})"
     if not codes or not scales:
         return None
     plain |= '"NVFP4Tensor"' in torchao_description(parts)

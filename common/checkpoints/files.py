@@ -8,6 +8,7 @@ import re
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -29,7 +30,7 @@ class _Reader:
     def __init__(self) -> None:
         self._opened = functools.lru_cache(_OPEN_FILES)(lambda path, version: _open(path))
 
-    def open(self, path: Path) -> safe_open:
+    def open(self, path: Path) -> Any:
         try:
             status = path.stat()
         except OSError as error:

@@ -92,9 +92,9 @@ def input_scale(parts: Parts, dialect: Dialect) -> float | None:
 def _one_scale(parts: Parts, dialect: Dialect, part: str, meaning: str) -> float | None:
     if not (stored := parts.get(part)):
         return None
-    values = stored.read().double().flatten()
+    values = stored.read().double().flatten().tolist()
     # An expert's fused gate and up projections have a scale each, which are usually made equal.
-    if len(values if stored.expert is None else values.unique()) != 1:
+    if len(values if stored.expert is None else set(values)) != 1:
         raise ValueError(
             f"{part} has shape {list(stored.shape)}, and not one value. Build an "
             "NVFP4Tensor from the rows of each value"

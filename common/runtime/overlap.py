@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 
-def overlaps(x: torch.Tensor, y: torch.Tensor) -> bool:
-    """Two slices that interleave without touching do not overlap."""
-    if x.is_contiguous() and y.is_contiguous():  # The usual case, which must cost the host little.
-        start, other = x.data_ptr(), y.data_ptr()
-        return max(start, other) < min(start + x.nbytes, other + y.nbytes)
-    return bool(x.numel() and y.numel() and np.shares_memory(_addresses(x), _addresses(y)))
+def overlaps(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
+    """Whether it does with any of `others`. Slices that interleave without touching do not."""
+    start, size, dense = tensor.data_ptr(), tensor.nbytes, tensor.is_contiguous()
+    for other in others if size else ():
+        if dense and other.is_contiguous():  # The usual case, which must cost the host little.
+            if -other.nbytes < other.data_ptr() - start < size:
+                return True
+        elif other.numel() and np.shares_memory(_addresses(tensor), _addresses(other)):
+            return True
+    return False
 
 
 def _addresses(tensor: torch.Tensor) -> np.ndarray:

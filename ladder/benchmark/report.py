@@ -44,7 +44,7 @@ def fill(record: Record, steps: Sequence[str], job: Job, after_row: Callable[[Ro
         try:
             row, timed, rival = _run_step(step, job, barred)
             while rival and rival not in barred:  # The fault was not the step's, so it runs again.
-                barred[rival] = f"it {row.outcome} beside {step}: {row.cause}"
+                barred[rival] = f"it {row.outcome} beside {step}: {row.cause.splitlines()[0]}"
                 row, timed, rival = _run_step(step, job, barred)
         except KeyboardInterrupt:
             record.add_row(Row(step, "interrupted"))
@@ -69,7 +69,7 @@ def _run_step(step: str, job: Job, barred: dict[str, str]) -> tuple[Row, Record 
     """The row, the process's record if it finished, and any baseline that kept it from that."""
     with tempfile.TemporaryDirectory(prefix="ladder-report-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        order = {"step": step, "shapes": job.shapes, "barred": barred}
+        order: dict[str, object] = {"step": step, "shapes": job.shapes, "barred": barred}
         with (folder / LOG).open("wb") as log:
             process = _start(order, job, folder, log.fileno())
         try:

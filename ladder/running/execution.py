@@ -87,13 +87,11 @@ def multiply(
 
 def claim_out(out: torch.Tensor, a: NVFP4Tensor, b: NVFP4Tensor) -> None:
     """Refuse an `out` that is not ours to overwrite, and tell autograd of one that is."""
-    for name, operand in (("a", a), ("b", b)):
-        for part in operand.memory():
-            if overlaps(out, part):
-                raise ValueError(
-                    f"out shares memory with {name}, which the kernel would overwrite while it "
-                    "still reads it. Pass another tensor, or leave out `out`"
-                )
+    if overlaps(out, a.memory() + b.memory()):
+        raise ValueError(
+            f"out shares memory with {'a' if overlaps(out, a.memory()) else 'b'}, which the kernel "
+            "would overwrite while it still reads it. Pass another tensor, or leave out `out`"
+        )
     if out.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             "out requires a gradient, and this product has none. Pass a tensor that does not, or "

@@ -18,7 +18,7 @@
 from common.bench import protocol, published, records
 from common.display import ratios, stretches
 from common.display.stretches import Stretch
-from common.display.style import BLUE, GREY, ORANGE, PINK, SKY
+from common.display.style import BLUE, GREEN, GREY, ORANGE, PINK
 from common.display.tables import Table
 
 
@@ -30,20 +30,20 @@ def sequence(*parts):
 
 
 ours, rival, clear = (4, "25 of ours", BLUE), (4, "25 of cuBLAS", ORANGE), (1, "clear", PINK)
-rest, warm_up = (4, "rest 8 s", GREY), (2, "8 untimed", SKY)
+rest, warm_up = (4, "rest 8 s", GREY), (2, "8 untimed", GREEN)
 rows = {
     "cooled": sequence(rest, warm_up, ours, rest, warm_up, rival),
     "cleared": sequence(
-        *[(2, "warm up", SKY), *[clear, (1, "ours", BLUE)] * 4],
-        *[(2, "warm up", SKY), *[clear, (1, "cuB.", ORANGE)] * 4],
+        *[(2, "warm up", GREEN), *[clear, (1, "ours", BLUE)] * 4],
+        *[(2, "warm up", GREEN), *[clear, (1, "cuB.", ORANGE)] * 4],
     ),
     "locked": sequence(
         *[(3, "rest 8 s", GREY), warm_up, (5, "25 of ours, slowly", BLUE)],
         *[(3, "rest 8 s", GREY), warm_up, (5, "25 of cuBLAS, slowly", ORANGE)],
     ),
     "sustained": sequence(
-        *[(3, "20 s untimed", SKY), (7, "ours for 40 s", BLUE)],
-        *[(3, "20 s untimed", SKY), (7, "cuBLAS for 40 s", ORANGE)],
+        *[(3, "20 s untimed", GREEN), (7, "ours for 40 s", BLUE)],
+        *[(3, "20 s untimed", GREEN), (7, "cuBLAS for 40 s", ORANGE)],
     ),
 }
 picture = stretches.draw("One round of each protocol", rows, "time, not to scale")
@@ -87,8 +87,9 @@ Table(
 # ## Our H100
 #
 # These are the same protocols on the Hopper ladder's best kernel for large products, against
-# expanding both operands and calling cuBLAS. Each row is a run of
-# `ladder bench 24 --protocol NAME`, and the sustained one had `--rounds 1`.
+# expanding both operands and calling cuBLAS. Each row is a run of its own, so compare
+# the ratios more than the speeds. The `sustained` run differs from the protocol: it averages the
+# whole minute, and so includes the 20 s in which the GPU is still heating up.
 
 # %%
 runs = {run.protocol["name"]: run for run in records.load_all(records.SHIPPED / "protocols")}
@@ -97,18 +98,23 @@ cube, arms = (8192, 8192, 8192), ["step24", "expand + cuBLAS"]
 
 def row(run):
     speeds = [f"{run.result(arm, cube).teraflops():.0f}" for arm in arms]
-    return [run.protocol["name"], *speeds, f"{run.speedup(*arms, cube):.3f}"]
+    return [
+        run.protocol["name"],
+        run.protocol["rounds"],
+        *speeds,
+        f"{run.speedup(*arms, cube):.3f}",
+    ]
 
 
 Table(
-    ["protocol", *arms, "ratio"],
+    ["protocol", "rounds", *arms, "ratio"],
     [row(runs[name]) for name in ("cooled", "cleared", "sustained")],
     f"TFLOP/s at 8192³, measured on {runs['cooled'].gpu['name']} "
     f"with cuBLAS {runs['cooled'].versions['cublas']}.",
 )
 
 # %% [markdown]
-# The pattern repeats. A minute of load costs both sides an eighth or more of their speed, and our
+# The pattern repeats. A minute of load costs both sides about an eighth of their speed, and our
 # lead shrinks.
 #
 # There is no `locked` row. A lock affects everyone who uses the GPU and outlasts the process, so
