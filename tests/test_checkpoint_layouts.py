@@ -117,6 +117,13 @@ def test_the_tensor_scales_of_fused_experts(saved):
         gate_and_up["up.1"]
 
 
+def test_each_fused_expert_has_its_own_input_scale(saved):
+    w = weights()
+    stacks = {"weight": torch.stack([w.codes] * 2), "weight_scale": torch.stack([w.scales] * 2)}
+    checkpoint = saved(modelopt("up", w, **stacks, input_scale=torch.tensor([0.5, 4.0])))
+    assert [checkpoint.input_scale(name) for name in checkpoint] == [0.5, 4.0]
+
+
 def test_no_quantised_tensor_is_passed_over_in_silence(saved):
     def zeros(dtype):
         return torch.zeros(2, 4, 8, dtype=dtype)

@@ -103,7 +103,9 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
         return name in self._nvfp4  # Mapping's own would read the layer.
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # Mapping's own would seek a near name.
+        if name not in self._nvfp4:  # Mapping's own would search every name for a near one.
+            return default
+        return self[name]
 
     def __repr__(self) -> str:
         libraries = {self._dialect(parts).library for parts in self._nvfp4.values()}

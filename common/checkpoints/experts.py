@@ -24,7 +24,7 @@ def split(parts: Parts) -> list[Parts]:
             part: stored.of_expert(expert, transposed and stored in (codes, scales))
             for part, stored in parts.items()
             if stored.shape[:1] == (experts,)
-            if len(stored.shape) > 1 or part == dialect.tensor_scale
+            if len(stored.shape) > 1 or part != "pre_quant_scale"  # That is one for each input.
         }
         return {**parts, **own}
 
