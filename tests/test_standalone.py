@@ -111,6 +111,15 @@ def test_a_wrong_declaration_is_refused_at_once():
         def greedy(shared): ...
 
 
+def test_indexing_a_tensor_is_told_what_a_kernel_sees():
+    @ladder.kernel
+    def indexes(x: torch.Tensor):
+        x[0] = 1.0
+
+    with pytest.raises(TypeError, match="only its address in bytes"):
+        indexes(X)
+
+
 def test_copies_keep_the_strides_and_the_aliases_of_their_originals():
     copies = signature.on_cpu({"x": X, "map": ladder.TensorMap(X[1:, 4:], box=(1, 4))})
     copies["x"].neg_()

@@ -30,7 +30,6 @@ def in_product(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
     k, mmas, ctas = a.shape[1], run.record.mmas, run.cta.cluster.ctas
     atoms = min(k, _STEP_K) // ATOM_K
 
-    yield from _rules_of_a_pair(run)
     for cta in ctas:
         yield from _loads(cta, tensors, atoms)
     for index, mma in enumerate(mmas):
@@ -51,7 +50,8 @@ def in_product(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
         )
 
 
-def _rules_of_a_pair(run: Run) -> Iterator[str]:
+def rules_of_a_pair(run: Run) -> Iterator[str]:
+    """The last puzzle's rules that the run breaks, by their numbers there."""
     if len(run.cta.cluster.ctas) == 1:
         return
     peer, detail = record_of(run.cta.cluster.ctas[1]), run.fault.detail if run.fault else ""

@@ -9,7 +9,7 @@ import torch
 from common.nvfp4.cases import exact_case
 from common.nvfp4.tensor import NVFP4Tensor
 from common.sizes import Shape
-from ladder.basics.mistakes import in_product
+from ladder.basics.mistakes import in_product, rules_of_a_pair
 from ladder.basics.trial import Launcher, Trial, sites
 from ladder.exercise import NotYetError, checker, line_of
 
@@ -35,6 +35,7 @@ def _trial(shape: Shape, block_scales: bool = True, whole: bool = False) -> Tria
         product.to(torch.float16 if whole else torch.float32),
         needs=_SCALED if block_scales else _MMA,
         mistakes=partial(in_product, a=a, b=b),
+        rules=rules_of_a_pair,
     )
 
 

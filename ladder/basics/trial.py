@@ -35,6 +35,8 @@ class Trial:
     """The opcodes that the puzzle is about, and the wrapper that emits each."""
     mistakes: Callable[[Run], Iterable[str]] = lambda run: ()
     """Asked only after a failure. It yields hints, the most telling first."""
+    rules: Callable[[Run], Iterable[str]] = lambda run: ()
+    """As `mistakes`, but its first hint is given even if the emulator has its own."""
 
     def emulate(self, launch: Launcher) -> Run:
         if isinstance(launch, StandaloneKernel) or not callable(launch):
@@ -54,6 +56,7 @@ class Trial:
             hints = [*run.counters.hints, *likely_causes(run.cta.cluster.ctas)]
         else:
             return run
+        hints += islice(self.rules(run), 1)
         if not hints and not (run.fault and run.fault.hints):
             hints = [*islice(self.mistakes(run), 1)]
         raise NotYetError("\n".join([f"With {self.about}, {problem}", *hints]))

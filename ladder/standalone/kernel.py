@@ -30,6 +30,10 @@ from ladder.standalone.shared import Declaration, Layout
 INSPECTION: ContextVar[Mapping[str, Any] | None] = ContextVar("inspection", default=None)
 """While `ladder.inspect` calls a launcher, the options that it adds to each emulated launch."""
 
+_ONLY_AN_ADDRESS = (
+    "Inside a kernel, a tensor is only its address in bytes. Read and write it with the functions "
+    "of common.device.memory, and pass its sizes as arguments."
+)
 _REHEARSAL_SECONDS = 10
 _REHEARSAL_CLUSTERS = 2
 """So few SMs that some CTAs finish, and show their faults, before a large grid's time is up."""
@@ -92,6 +96,10 @@ class StandaloneKernel:
                 self._builds[target] = cache.build(self._kernel, target)
             except CtaGroupError as error:
                 raise BuildError(*error.args) from None
+            except (TypeError, AttributeError) as error:
+                if "'Int64' object" in str(error):
+                    error.add_note(_ONLY_AN_ADDRESS)
+                raise
         return self._builds[target]
 
     @property
