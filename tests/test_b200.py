@@ -40,3 +40,11 @@ def test_right_and_clean_in_strict_mode(step, seed):
 def test_step09_skips_the_dead_tail_there_too(k):
     counters = ladder.load(9).variant(SM100).count(8, 520, k, sm_count=2, races=True, strict=True)
     assert counters["mma_k"] == 3 * round_up(k, 64)
+
+
+@pytest.mark.full
+def test_the_summit_runs_there_too_in_k64():
+    counters = (
+        ladder.load(33).variant(SM100).count(300, 1000, 848, sm_count=16, races=True, strict=True)
+    )
+    assert (counters["mma_instructions"], counters["mma_k"]) == (8 * 14, 8 * 896)

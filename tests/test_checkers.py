@@ -99,6 +99,14 @@ WRONG_ANSWERS = [
     ("26", "forgets the last meeting", {"thread.meet_cluster()": "pass"}, "KernelFault"),
     ("27", "keeps the ring's depth", {"stages=32": "stages=16"}, "The ring holds"),
     ("27", "keeps the wide MMA", {"tile_n=8": "tile_n=16"}, "cover 16 rows"),
+    ("30", "tells only its column", {"my_row | my_column": "my_column"}, "deadlock"),
+    ("30", "tells everyone", {"my_row | my_column": "0xFF"}, "KernelFault"),
+    ("31", "forgets the scales", {" + k // 16": ""}, "MiB of the 48"),
+    ("31", "may return no rows", {"max(1, patches)": "patches"}, "whole patches"),
+    ("32", "takes the published pause", {"= 50, 370": "= 50, 50"}, "and nor does 80"),
+    ("32", "forgets that K has four groups", {"= 50, 370": "= 680, 680"}, "cycles late"),
+    ("33", "counts only the reads", {"return waves, ": "return "}, "15 waves where 14"),
+    ("33", "counts only the waves", {", 1 / rows + 1 / columns": ""}, "in as few waves"),
 ]  # fmt: skip
 
 

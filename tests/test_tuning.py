@@ -43,7 +43,7 @@ def timed(monkeypatch):
     """Each knob that differs from FASTEST costs a microsecond. Lists the settings timed."""
     settings = []
 
-    def clock(self, batch, final=False):
+    def clock(self, batch, final=False, rivals=()):
         settings.extend(batch * (not final))
         return [10 + len(FASTEST.items() - setting.items()) for setting in batch]
 
@@ -55,6 +55,27 @@ def timed(monkeypatch):
     monkeypatch.setattr(search._Search, "_time", clock)
     monkeypatch.setattr(Step, "verify", lambda step, on: None)
     return settings
+
+
+@pytest.mark.parametrize(("step09_takes", "chosen"), [(9.0, "step09"), (11.0, "step33")])
+def test_gemm_keeps_step09_on_a_gb300_until_step33_beats_it(
+    timed, monkeypatch, step09_takes, chosen
+):
+    gb300 = Gpu(0, "GB300", (10, 3), 152, 128 << 20)
+    monkeypatch.setattr(search, "current_gpu", lambda: gb300)
+    monkeypatch.setattr(
+        search._Search,
+        "_time",
+        lambda self, batch, final=False, rivals=(): (
+            [10.0] * len(batch) + [step09_takes] * len(rivals)
+        ),
+    )
+    assert ladder.best_step(SHAPE, gb300).name == "step09"
+    assert f"step09 beside step33 took {step09_takes} µs" in repr(
+        ladder.tune(ladder.load(33), *SHAPE)
+    )
+    assert ladder.best_step(SHAPE, gb300).name == chosen
+    assert ladder.best_step((64, 64, 128), gb300).name == "step09"
 
 
 def test_rounds_reach_the_fastest_and_time_nothing_twice(timed):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from common.emulator.cta import Triple, unflatten
 from common.emulator.faults import KernelFault
 from common.emulator.observer import Names, Observer
+from common.emulator.placement import Placement
 from common.emulator.races.launches import Stream
 from common.emulator.syntax import Entry
 from common.runtime.targets import SM120, Target, target_for
@@ -39,6 +40,17 @@ class Config:
     waive: Collection[str] = ()
     stream: Stream = field(default_factory=Stream)
     dependent: bool = False
+    preferred_cluster: Triple | None = None
+    placement: Placement = "mixed"
+
+    @cached_property
+    def largest_cluster(self) -> Triple:
+        return self.preferred_cluster or self.cluster
+
+    @cached_property
+    def as_preferred(self) -> Config:
+        """The launch as the CTAs of a preferred cluster see it."""
+        return replace(self, cluster=self.largest_cluster)
 
     @cached_property
     def threads(self) -> int:
@@ -55,7 +67,9 @@ class Config:
         return x, y, z
 
     def check(self, entry: Entry, shared_bytes: int) -> None:
-        limit, cluster_ctas = target_named(entry.target).shared_bytes, math.prod(self.cluster)
+        target, largest = target_named(entry.target), self.largest_cluster
+        limit, cluster_ctas = target.shared_bytes, math.prod(largest)
+        most_ctas = 8 if target.family == SM120.family else 16
         exact, most = entry.attributes.get("reqntid"), entry.attributes.get("maxntid")
         fixed_cluster = entry.attributes.get("reqnctapercluster")
         if self.threads > 1024 or self.block[2] > 64:
@@ -68,12 +82,14 @@ class Config:
             detail = f"a grid of {self.grid} is over (2³¹ − 1, 65535, 65535)"
         elif shared_bytes > limit:
             detail = f"{shared_bytes} bytes of shared memory are over {entry.target}'s {limit}"
-        elif cluster_ctas > min(8, self.sm_count):
-            detail = f"a cluster of {cluster_ctas} CTAs is over 8, or over the {self.sm_count} SMs"
+        elif cluster_ctas > min(most_ctas, self.sm_count):
+            detail = f"a cluster of {cluster_ctas} is over {most_ctas} CTAs or {self.sm_count} SMs"
+        elif largest[0] % self.cluster[0] or largest[1:] != self.cluster[1:]:
+            detail = f"a preferred cluster of {largest} is not several of {self.cluster} along x"
         elif fixed_cluster and self.cluster != (*fixed_cluster, 1, 1)[:3]:
             detail = f"the cluster is {self.cluster}, and the kernel asks for {fixed_cluster}"
-        elif any(ctas % size for ctas, size in zip(self.grid, self.cluster, strict=True)):
-            detail = f"a grid of {self.grid} is not made of whole clusters of {self.cluster}"
+        elif any(ctas % size for ctas, size in zip(self.grid, largest, strict=True)):
+            detail = f"a grid of {self.grid} is not made of whole clusters of {largest}"
         else:
             return
         raise KernelFault("launch limit", detail)

@@ -19,6 +19,7 @@ from common.emulator.races import SEEN, Access, Timeline, Timelines
 from common.emulator.warp import Warp
 
 if TYPE_CHECKING:
+    from common.emulator.config import Config
     from common.emulator.machine import Machine
 
 Triple = tuple[int, int, int]
@@ -31,11 +32,16 @@ def unflatten(index: int, shape: Triple) -> Triple:
 class Cluster:
     position: Triple
 
-    def __init__(self, machine: Machine, index: int, sms: list[int]) -> None:
+    def __init__(
+        self, machine: Machine, index: int, sms: list[int], config: Config, place: int
+    ) -> None:
         self.machine, self.index, self.sms = machine, index, sms
         self.priority = machine.random.random()
-        config = machine.config
-        self.position = unflatten(index, config.clusters)
+        self.config, self.place = config, place
+        """The launch, with this cluster's own size, and its place among the machine's."""
+        self.number = index * machine.config.cluster[0] // config.cluster[0]
+        """Among clusters of its own size. `index` counts in ordinary ones, so no two share it."""
+        self.position = unflatten(self.number, config.clusters)
         self.timelines = None
         if config.races:
             self.timelines = Timelines(machine.program.sites, config.strict, index, machine.ledger)
@@ -59,9 +65,9 @@ class Cta:
     position: Triple
 
     def __init__(self, cluster: Cluster, rank: int, sm: int) -> None:
-        machine, config = cluster.machine, cluster.machine.config
+        machine, config = cluster.machine, cluster.config
         self.cluster, self.rank, self.sm = cluster, rank, sm
-        self.position = config.cta_position(cluster.index, rank)
+        self.position = config.cta_position(cluster.number, rank)
         x, y, z = self.position
         self.index = x + config.grid[0] * (y + config.grid[1] * z)
         self.name = f"CTA {self.index}"

@@ -22,6 +22,7 @@ from common.emulator.layout import size_of
 from common.emulator.machine import PROGRESS_EVERY, Machine
 from common.emulator.memory import GlobalMemory, Region, region_of
 from common.emulator.observer import Names, Observer
+from common.emulator.placement import Placement, check_placement
 from common.emulator.program import Program, load
 from common.emulator.races.launches import Stream
 from common.progress import progress_bar
@@ -55,12 +56,16 @@ def emulate(
     waive: str | Collection[str] = (),
     dependent: bool = False,
     stream: Stream | None = None,
+    preferred_cluster: Shape | None = None,
+    placement: Placement = "mixed",
 ) -> Counters:
     """Run a PTX kernel on the CPU, and return what was counted. Results land in the tensors.
 
     Args:
         args: CPU tensors (passed as pointers), TensorMaps, NumPy scalars, or raw bytes.
         cluster: CTAs in a cluster. The default is the kernel's `.reqnctapercluster`, or 1.
+        preferred_cluster: a larger size, which a Blackwell gives to as many CTAs as it can.
+        placement: who gets that here: all ("preferred"), none ("fallback"), or a seeded mix.
         shared_bytes: dynamic shared memory.
         seed: varies the order of warps and of completions, and which SMs clusters land on.
         kernel: the `.entry` to run, if the module has several.
@@ -90,6 +95,9 @@ def emulate(
         raise ValueError(f"shared_bytes is {shared_bytes}, and must not be negative")
     with _old_objects_frozen():
         program = load(ptx, kernel)
+    check_placement(placement)
+    if not program.target.has_tmem:
+        preferred_cluster = None  # An H100 accepts the wish, and ignores it.
     program = program.observed_by(observer) if observer else program
     names = names or Names()
     if cluster is None:
@@ -98,6 +106,10 @@ def emulate(
         grid=_triple("grid", grid),
         block=_triple("block", block),
         cluster=_triple("cluster", cluster),
+        preferred_cluster=_triple("preferred_cluster", preferred_cluster)
+        if preferred_cluster
+        else None,
+        placement=placement,
         dynamic_shared_bytes=shared_bytes,
         sm_count=program.target.sm_count if sm_count is None else sm_count,
         seed=seed,

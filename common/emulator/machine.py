@@ -16,6 +16,7 @@ from common.emulator.counters import Counters, Span
 from common.emulator.cta import Cluster, Cta
 from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.memory import RESERVED_SHARED, GlobalMemory, Region
+from common.emulator.placement import gets_preferred
 from common.emulator.program import Program
 from common.emulator.races.flags import Flags
 from common.emulator.races.launches import GlobalShadows
@@ -69,6 +70,9 @@ class Machine:
             self.ledger, program.global_store_grain, config.stream, config.dependent
         )
         self._waived: set[Hashable] = set()
+        self._sms: list[list[int]] = []
+        self._running: dict[int, int] = {}
+        """The SMs of each place that a cluster can have, and how many clusters are there now."""
         self._spent = 0
         self._progress = progress
 
@@ -94,8 +98,9 @@ class Machine:
             self.counters.hints.append(text)
 
     def _run(self) -> Counters:
-        for sms in self._places():
-            self._start_cluster(sms)
+        self._sms = self._places()
+        for place in range(len(self._sms)):
+            self._start_cluster(place)
         idle_rounds, latest = 0, 0.0
         with np.errstate(all="ignore"):
             while self.resident:
@@ -148,11 +153,13 @@ class Machine:
 
     def retire(self, cluster: Cluster) -> None:
         self.resident.remove(cluster)
-        self._start_cluster(cluster.sms)
+        self._running[cluster.place] -= 1
+        if not self._running[cluster.place]:
+            self._start_cluster(cluster.place)
 
     def _places(self) -> list[list[int]]:
         """The SMs of each cluster that can be resident at once, in a seeded order."""
-        config, size = self.config, math.prod(self.config.cluster)
+        config, size = self.config, math.prod(self.config.largest_cluster)
         groups = [list(range(sm, sm + size)) for sm in range(0, config.sm_count - size + 1, size)]
         self.random.shuffle(groups)
         sm_shared = self.program.target.shared_bytes + RESERVED_SHARED
@@ -160,9 +167,17 @@ class Machine:
         by_threads = min(32, 2048 // config.threads)
         return groups * (1 if self.program.takes_whole_sm else min(by_memory, by_threads))
 
-    def _start_cluster(self, sms: list[int]) -> None:
-        if (index := self.take_unstarted()) is not None:
-            self.resident.append(cluster := Cluster(self, index, sms))
+    def _start_cluster(self, place: int) -> None:
+        """Fill a place: with one cluster, or with the several that a preferred one falls into."""
+        config, sms = self.config, self._sms[place]
+        parts = len(sms) // math.prod(config.cluster)
+        indices = [i for _ in range(parts) if (i := self.take_unstarted()) is not None]
+        if len(indices) > 1 and gets_preferred(config.placement, config.seed, indices[0] // parts):
+            config, indices = config.as_preferred, indices[:1]
+        size, self._running[place] = math.prod(config.cluster), len(indices)
+        for part, index in enumerate(indices):
+            cluster = Cluster(self, index, sms[part * size : (part + 1) * size], config, place)
+            self.resident.append(cluster)
             for warp in cluster.warps:
                 warp.schedule()
 

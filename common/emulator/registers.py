@@ -45,9 +45,11 @@ _BY_AXIS: dict[str, Callable[[Warp, int], Any]] = {
     "ctaid": lambda warp, axis: warp.cta.position[axis],
     "nctaid": lambda warp, axis: warp.machine.config.grid[axis],
     "clusterid": lambda warp, axis: warp.cta.cluster.position[axis],
-    "nclusterid": lambda warp, axis: warp.machine.config.clusters[axis],
-    "cluster_ctaid": lambda warp, axis: warp.cta.position[axis] % warp.machine.config.cluster[axis],
-    "cluster_nctaid": lambda warp, axis: warp.machine.config.cluster[axis],
+    "nclusterid": lambda warp, axis: warp.cta.cluster.config.clusters[axis],
+    "cluster_ctaid": lambda warp, axis: (
+        warp.cta.position[axis] % warp.cta.cluster.config.cluster[axis]
+    ),
+    "cluster_nctaid": lambda warp, axis: warp.cta.cluster.config.cluster[axis],
 }
 
 
@@ -66,7 +68,7 @@ SPECIAL: dict[str, Preset] = {
     "%smid": lambda warp: warp.cta.sm,
     "%nsmid": lambda warp: warp.machine.config.sm_count,
     "%cluster_ctarank": lambda warp: warp.cta.rank,
-    "%cluster_nctarank": lambda warp: math.prod(warp.machine.config.cluster),
+    "%cluster_nctarank": lambda warp: math.prod(warp.cta.cluster.config.cluster),
     "%dynamic_smem_size": lambda warp: warp.machine.config.dynamic_shared_bytes,
     "%lanemask_eq": lambda warp: 1 << LANE_IDS,
     "%lanemask_lt": lambda warp: (1 << LANE_IDS) - 1,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from common.runtime.gpu import Gpu
 from common.runtime.targets import SM100, SM103
+from common.sizes import Shape
 from ladder import catalog
 from ladder.families.family import Family
 from ladder.step import Step
@@ -13,6 +15,13 @@ if TYPE_CHECKING:
     from common.display.style import Picture
 
 _BEST = "step09"
+
+
+def _best_step(shape: Shape, gpu: Gpu) -> Step:
+    """Nobody has timed our later steps on a Blackwell, so they must win a tuning run first."""
+    from ladder.step33 import STEP
+
+    return STEP.or_rival(shape, gpu)
 
 
 def _figure(step: Step) -> Picture:
@@ -24,7 +33,7 @@ def _figure(step: Step) -> Picture:
 GB300 = Family(
     "GB300",
     (SM103, SM100),
-    best_step=lambda shape, gpu: catalog.load(_BEST),
+    best_step=_best_step,
     candidates=lambda target: [catalog.load(_BEST)],
     figure=_figure,
 )

@@ -13,6 +13,7 @@ import torch
 from common.device.shared import SharedPlan
 from common.emulator import Counters, Stream, emulate
 from common.emulator.observer import Names, Observer
+from common.emulator.placement import Placement
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.nvfp4.validation import describe
 from common.progress import progress_bar
@@ -57,6 +58,8 @@ class Options:
     """The values of the step's extra arguments."""
     waive: str | Collection[str] = ()
     """Kinds of fault to go on from. `count` lists them in its result's `waived`."""
+    placement: Placement = "mixed"
+    """From step30 on, which teams run as one cluster: "preferred" is all, and "fallback" none."""
 
     def __post_init__(self) -> None:
         if self.sm_count is not None and self.sm_count < 1:
@@ -166,6 +169,7 @@ def _emulate(
                 step.ptx_of(launch.kernel),
                 **kernel.bind(launch),
                 seed=options.seed,
+                placement=options.placement,
                 sm_count=max(problem.sm_count, launch.cluster or kernel.cluster),
                 races=options.races,
                 strict=options.strict,

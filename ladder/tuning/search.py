@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -154,7 +155,12 @@ class _Search:
 
         # The least of many noisy times is too low, so the best few meet again, taking turns.
         finalists = [self._start, *(s for s in self._ranking()[:_FINALISTS] if s != self._start)]
-        times = self._time(finalists, final=True)
+        rivals = [step.timed_rival] if isinstance(step, TunedStep) and step.rival else []
+        times = self._time(finalists, final=True, rivals=rivals)
+        beside = ""
+        for rival in rivals:
+            winners.remember(rival, self._shape, self._gpu, winners.Winner({}, time := times.pop()))
+            beside = f" {rival.name} took {time:.1f} µs, and `gemm` runs the faster."
         microseconds = min(times)
         best = finalists[times.index(microseconds)]
         kept = winners.remember(step, self._shape, self._gpu, winners.Winner(best, microseconds))
@@ -165,7 +171,7 @@ class _Search:
         why = (
             f"Measured on {self._gpu.name}: {microseconds:.1f} µs, against {times[0]:.1f} untuned. "
             f"Of {len(trials)} settings, {timed} were verified and timed, and the rest dropped. "
-            f"The winner is {'' if kept else 'not '}remembered."
+            f"The winner is {'' if kept else 'not '}remembered.{beside}"
         )
         return Tuning(
             self._configure(best), self._shape, best, "measured", why, microseconds, trials
@@ -198,9 +204,15 @@ class _Search:
         step.verify(on="gpu")
         return Trial(setting, self._time([setting])[0])
 
-    def _time(self, settings: list[Setting], final: bool = False) -> list[float]:
+    def _time(
+        self, settings: list[Setting], final: bool = False, rivals: Sequence[Step] = ()
+    ) -> list[float]:
         """Each one's median. The very launches that are timed are checked first."""
-        steps = map(self._configure, settings)
-        arms = [replace(step_arm(step), name=str(i)) for i, step in enumerate(steps)]
+        steps = [*map(self._configure, settings), *rivals]
+        # With none of the L2 set aside, since `gemm` sets none aside.
+        arms = [
+            replace(step_arm(step), name=str(i), while_timed=nullcontext)
+            for i, step in enumerate(steps)
+        ]
         timings = time_arms(arms, self._case, STANDARD if final else QUICK, self._gpu.l2_bytes)
         return [statistics.median(timings.microseconds[arm.name]) for arm in arms]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,12 +30,19 @@ class TunedStep(Step):
     space: Sequence[Round]
     """The rounds that `ladder.tune` searches. The project's tests have verified their values."""
     published: Callable[[Shape], Setting]
+    rival: Step | None = None
+    """The step that `gemm` keeps to, until a tuning run finds this one faster."""
     _configured: dict[Any, Step] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def of(step: Step, space: Sequence[Round], published: Callable[[Shape], Setting]) -> TunedStep:
+    def of(
+        step: Step,
+        space: Sequence[Round],
+        published: Callable[[Shape], Setting],
+        rival: Step | None = None,
+    ) -> TunedStep:
         fields = {f.name: getattr(step, f.name) for f in dataclasses.fields(Step) if f.init}
-        return TunedStep(**fields, space=space, published=published)
+        return TunedStep(**fields, space=space, published=published, rival=rival)
 
     def with_setting(self, setting: Setting) -> Step:
         """A plain step, for a setting from `space` or a verified winner. It needs no rehearsal."""
@@ -46,6 +54,20 @@ class TunedStep(Step):
     def for_shape(self, shape: Shape, gpu: Gpu | None = None) -> Step:
         winner = winners.recall(self, shape, gpu) if gpu and self.runs_on(gpu) else None
         return self.with_setting(winner.setting if winner else self.published(shape))
+
+    def or_rival(self, shape: Shape, gpu: Gpu) -> Step:
+        """Whichever was faster when this step was tuned for the shape, and the rival until then."""
+        assert self.rival
+        ours, theirs = (winners.recall(step, shape, gpu) for step in (self, self.timed_rival))
+        if ours and theirs and ours.microseconds < theirs.microseconds:
+            return self.with_setting(ours.setting)
+        return self.rival
+
+    @functools.cached_property
+    def timed_rival(self) -> Step:
+        """Under a name of its own, so that its time does not replace the rival's own winner."""
+        assert self.rival
+        return dataclasses.replace(self.rival, name=f"{self.rival.name} beside {self.name}")
 
     def __call__(
         self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any

@@ -92,10 +92,15 @@ def sm100_fi(m, n, k):
     return block_scaled(gemm, m, n, k, takes_alpha=True)
 
 
-def sm103_nv(m, n, k):
+def sm103_nv(m, n, k, cluster=(2, 1)):
     module = leaf_module(f"{NVIDIA_EXAMPLES}.sm103_dense_blockscaled_gemm_persistent")
-    gemm = module.Sm103BlockScaledPersistentDenseGemmKernel(BLOCK, (256, 256), (2, 1), True)
+    gemm = module.Sm103BlockScaledPersistentDenseGemmKernel(BLOCK, (256, 256), cluster, True)
     return block_scaled(gemm, m, n, k, takes_alpha=False)
+
+
+def sm103_nv_wide(m, n, k):
+    """In clusters of 16 CTAs, which multicast A, B and both kinds of scale."""
+    return sm103_nv(m, n, k, cluster=(4, 4))
 
 
 def sm120(m, n, k):

@@ -21,6 +21,7 @@ WITNESSES = {
     "sm100": ("sm_100a", (512, 384, 2304), 64),
     "sm100_fi": ("sm_100a", (512, 1536, 1792), 64),
     "sm103_nv": ("sm_103a", (512, 768, 2304), 96),
+    "sm103_nv_wide": ("sm_103a", (512, 1024, 2304), 96),
     "frost": ("sm_103a", (512, 768, 2304), 96),
     "sm120": ("sm_120a", (256, 384, 768), 64),
     "clc": ("sm_100a", (512, 384, 768), 16),
@@ -55,7 +56,7 @@ def run_witness(name, **options):
         CUstream(0),
         target=target,
         tensors=[tensor for tensor, _ in operands],
-        sm_count=8 if name == "sm100_fi" else 4,
+        sm_count={"sm100_fi": 8, "sm103_nv_wide": 16}.get(name, 4),
         **options,
     )
     return c, ladder.reference(a, b).bfloat16(), counters
@@ -71,6 +72,8 @@ def frost_cache(tmp_path, monkeypatch):
 def test_witness_gives_the_reference_with_no_fault(name, seed):
     c, expected, counters = run_witness(name, seed=seed)
     assert torch.equal(c, expected)
+    if name == "sm103_nv_wide":  # Two panels of A and four of B, each read once, as in step30.
+        assert counters["tma_load_bytes"] == (2 + 4) * 256 * 2304 * 9 // 16
     assert counters["mma_k"] == WITNESSES[name][2] * counters["mma_instructions"] > 0
 
 
