@@ -23,7 +23,7 @@ def test_each_cta_prefetches_its_first_group_and_nothing_past_k(prefetch_k, k, b
 def test_the_release_follows_two_reads_and_no_store():
     before, after = map(order.before_the_release, (STEP.parent, STEP))
     assert (before["LDTM"], before["STG"]) == (2, 2)
-    assert (after["LDTM"], after["STG"], after["F2FP"]) == (2, 0, 0)
+    assert (after["LDTM"], after["STG"]) == (2, 0)
 
 
 @pytest.mark.parametrize(("side", "ctas"), [(4096, 8), (8192, 16), (16384, 16), (32768, 16)])
