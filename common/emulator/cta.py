@@ -33,10 +33,16 @@ class Cluster:
     position: Triple
 
     def __init__(
-        self, machine: Machine, index: int, sms: list[int], config: Config, place: int
+        self,
+        machine: Machine,
+        index: int,
+        sms: list[int],
+        config: Config | None = None,
+        place: int = 0,
     ) -> None:
         self.machine, self.index, self.sms = machine, index, sms
         self.priority = machine.random.random()
+        config = config or machine.config
         self.config, self.place = config, place
         """The launch, with this cluster's own size, and its place among the machine's."""
         self.number = index * machine.config.cluster[0] // config.cluster[0]

@@ -8,7 +8,7 @@ from typing import Any
 from common.device import dsl, mbarrier, memory, named_barrier, tcgen05, thread
 from common.device.pair_ring import PairRing
 from common.device.ring import Cursor
-from ladder.step00.geometry import EPILOGUE_WARPS, LEADER, MMA_WARP, OPERAND_WARP, SCALE_WARP
+from ladder.step00.geometry import EPILOGUE_WARPS, LEADER, MMA_WARP, OPERAND_WARP, SCALE_WARP, WARPS
 from ladder.step00.main_loop import wait_for_accumulator
 from ladder.step00.pair import PairCta
 from ladder.step00.roles import Loader, Roles
@@ -24,7 +24,7 @@ def gemm(roles: Roles, args: Any) -> None:
 @dsl.jit
 def run_warps(cta: PairCta) -> None:
     roles, warp = cta.roles, thread.index() // thread.WARP
-    set_up(cta, warp)
+    make_barriers(cta, warp)
 
     tmem = dsl.Int32(0)
     if warp <= MMA_WARP:  # The loaders never touch TMEM, so they start without it.
@@ -48,7 +48,7 @@ def thread_zero_of_warp() -> dsl.Boolean:
 
 
 @dsl.jit
-def set_up(cta: PairCta, warp: dsl.Int32) -> None:
+def make_barriers(cta: PairCta, warp: dsl.Int32) -> None:
     """Make the barriers, and wait until the peer is running and has made its own."""
     if warp == 0 and cta.roles.one_lane():
         cta.init_barriers()
@@ -60,13 +60,15 @@ def set_up(cta: PairCta, warp: dsl.Int32) -> None:
 
 
 @dsl.jit
-def allocate_tmem(cta: PairCta, warp: dsl.Int32) -> dsl.Int32:
-    """The first warp allocates, and all that use TMEM learn its address."""
-    if warp == 0:
+def allocate_tmem(
+    cta: PairCta, warp: dsl.Int32, allocator: int = 0, warps: int = MMA_WARP + 1
+) -> dsl.Int32:
+    """One warp allocates, and all that use TMEM learn its address."""
+    if warp == allocator:
         # An allocation is a power of two, so 292 columns take all 512.
         tcgen05.allocate(cta.shared.tmem_address[0], tcgen05.TMEM_COLUMNS)
     tcgen05.fence_before_signal()
-    named_barrier.sync(TMEM_ALLOCATED, warps=MMA_WARP + 1)
+    named_barrier.sync(TMEM_ALLOCATED, warps)
     tcgen05.fence_after_wait()
     return memory.load_shared(cta.shared.tmem_address[0])
 
@@ -86,13 +88,19 @@ def free_tmem(cta: PairCta, warp: dsl.Int32, tmem: dsl.Int32) -> None:
 
 
 @dsl.jit
-def run_loader(cta: PairCta, load: Loader, ring: PairRing) -> None:
+def run_loader(cta: PairCta, load: Loader, ring: PairRing | None = None) -> None:
     cursor = Cursor.start()
     tile = cta.roles.schedule.first(cta)
     while tile.exists:
         cursor = load(cta, tile, cursor)
         tile = cta.roles.schedule.next(cta, tile)
-    ring.wait_all_free(cursor)  # A CTA must outlive every signal that is sent to it.
+    outlive_signals(ring, cursor)
+
+
+def outlive_signals(ring: PairRing | None, cursor: Cursor) -> None:
+    """A CTA may not leave while a signal is on its way to it. A cluster barrier would do too."""
+    if ring:
+        ring.wait_all_free(cursor)
 
 
 @dsl.jit
@@ -140,3 +148,13 @@ def run_epilogue(cta: PairCta, tmem: dsl.Int32) -> None:
         roles.drain(cta, tile, d, accumulator, scale)
         accumulator = ring.next(accumulator)
         tile = schedule.next(cta, tile)
+
+
+def set_up(cta: Any, warp: dsl.Int32) -> dsl.Int32:
+    """A simpler start, for a skeleton of your own: every warp waits for TMEM, and gets its address.
+
+    Such a skeleton ends on a cluster barrier, after which the MMA warp frees TMEM.
+    """
+    PairCta.adopt(cta)
+    make_barriers(cta, warp)
+    return allocate_tmem(cta, warp, allocator=MMA_WARP, warps=WARPS)

@@ -70,16 +70,29 @@ def describe_operands(
 
 def copy_scales(cta: PairCta, slot: dsl.Int32, scale_tmem: dsl.Int32) -> None:
     """Copy a stage's three atoms of A's scales and six of B's from shared memory to TMEM."""
-    atoms = cta.roles.geometry.atoms
-    a = tcgen05.scale_descriptor(cta.shared.a_scales[slot])
-    b = tcgen05.scale_descriptor(cta.shared.b_scales[slot])
-    for atom in range(atoms):
-        a_column, b_column = scale_columns(cta, scale_tmem, atom)
-        tcgen05.copy_scales(a_column, tcgen05.advanced(a, atom * ATOM_BYTES))
-        # Shared memory holds B's first 128 rows and then the rest. TMEM wants them side by side.
-        for half in range(PAIR):
-            source = tcgen05.advanced(b, (half * atoms + atom) * ATOM_BYTES)
-            tcgen05.copy_scales(b_column + half * tcgen05.COPY_COLUMNS, source)
+    stage = describe_scales(cta, slot)
+    for atom in range(cta.roles.geometry.atoms):
+        copy_atom(cta, slot, atom, *scale_columns(cta, scale_tmem, atom), stage)
+
+
+def describe_scales(cta: PairCta, slot: dsl.Int32) -> list[dsl.Int64]:
+    return [tcgen05.scale_descriptor(at[slot]) for at in (cta.shared.a_scales, cta.shared.b_scales)]
+
+
+def copy_atom(
+    cta: PairCta,
+    slot: dsl.Int32,
+    atom: int,
+    a_column: dsl.Int32,
+    b_column: dsl.Int32,
+    stage: list[dsl.Int64] | None = None,
+) -> None:
+    a, b = stage or describe_scales(cta, slot)
+    tcgen05.copy_scales(a_column, tcgen05.advanced(a, atom * ATOM_BYTES))
+    # Shared memory holds B's first 128 rows and then the rest. TMEM wants them side by side.
+    for half in range(PAIR):
+        source = tcgen05.advanced(b, (half * cta.roles.geometry.atoms + atom) * ATOM_BYTES)
+        tcgen05.copy_scales(b_column + half * tcgen05.COPY_COLUMNS, source)
 
 
 def issue_mma(

@@ -18,6 +18,16 @@ class PairCta(Cta["Roles"]):
 
     def __init__(self, roles: Roles, args: Any) -> None:
         super().__init__(roles, args, roles.shared)
+        self._pair_up()
+
+    @classmethod
+    def adopt(cls, cta: Any) -> None:
+        """Turn a plain `Cta` into one of these, since its skeleton will hand it to our roles."""
+        if not isinstance(cta, cls):
+            cta.__class__ = cls
+            cta._pair_up()
+
+    def _pair_up(self) -> None:
         self.leader: dsl.Int32 = LEADER
         """The rank in the cluster of this pair's first CTA."""
         for name, ring in vars(self.rings).items():

@@ -31,17 +31,16 @@ def run_groups(
     extent: dsl.Int32,
     accumulator: Cursor | None = None,
 ) -> tuple[Cursor, Cursor]:
-    geometry = cta.roles.geometry
-    for k in range(0, extent, geometry.group_k):
-        operands, scales = issue_group(
-            Group(cta, d, scale_tmem, operands, scales, k > 0, accumulator),
-            even_mmas(geometry.group_k, geometry.mma_k, geometry.scale_k),
-        )
+    for k in range(0, extent, cta.roles.geometry.group_k):
+        group = Group(cta, d, scale_tmem, operands, scales, k > 0, accumulator)
+        operands, scales = issue_group(group)
     return operands, scales
 
 
-def issue_group(group: Group, mmas: list[Mma]) -> tuple[Cursor, Cursor]:
+def issue_group(group: Group, mmas: list[Mma] | None = None) -> tuple[Cursor, Cursor]:
     """Wait for each stage as late as possible, and free it as soon as possible."""
+    geometry = group.cta.roles.geometry
+    mmas = mmas or even_mmas(geometry.group_k, geometry.mma_k, geometry.scale_k)
     take_scales(group, 0)
     for mma, following in zip(mmas, [*mmas[1:], None], strict=True):
         group.multiply(mma)

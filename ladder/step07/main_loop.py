@@ -11,6 +11,7 @@ from ladder.step00.geometry import Geometry
 from ladder.step00.pair import PairCta
 from ladder.step02.group import Group
 from ladder.step02.main_loop import issue_group, run_groups
+from ladder.step07.optional_mmas import GRAIN, finish, issue_tail_mma, optional_mmas  # noqa: F401
 from ladder.step07.plan import WholeMmas
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from common.device import dsl
 from common.sizes import round_up
@@ -11,6 +12,9 @@ from ladder.step02.group import Mma
 from ladder.step07.plan import WholeMmas
 
 SHORT_K = 64
+
+ENDINGS = {0: (), 64: (64,), 96: (96,), 128: (64, 64)}
+"""The MMAs for what is left after whole stages of scales."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,6 @@ class FoldedTail(WholeMmas):
         return long + (short < long) * (short - long)  # The smaller, on the host or the GPU.
 
     def tail(self, geometry: Geometry, tail_k: int) -> list[Mma]:
-        if tail_k % geometry.mma_k == 0:
-            return super().tail(geometry, tail_k)
         window = tail_k - tail_k % geometry.scale_k
-        short = [Mma(k, k + SHORT_K, window) for k in range(window, tail_k, SHORT_K)]
-        return super().tail(geometry, window) + short
+        edges = pairwise(accumulate(ENDINGS[tail_k - window], initial=window))
+        return super().tail(geometry, window) + [Mma(start, end, window) for start, end in edges]

@@ -137,6 +137,12 @@ def for_shape(shape: Shape) -> Order:
     return owned_pockets_8x4 if fewer >= 48 and more <= 1.25 * fewer else owned_hilbert
 
 
+def by_shape(grid: Grid) -> Routes:
+    """Stands for `for_shape`'s choice. A grid has no K, so here it is the shorter of M and N."""
+    m, n = grid.rows * TILE, grid.columns * TILE
+    return for_shape((m, n, min(m, n)))(grid)
+
+
 def _own_rows(grid: Grid, walk: Callable[[Sequence[Place]], list[Place]]) -> Routes:
     """The first rows go to side 0 and the rest to side 1, to the tile, so they may share one."""
     if 0 in grid.split:

@@ -38,7 +38,7 @@ class Routed(Schedule):
     first tile of route i, whichever side that was meant for, and claims while that tile runs.
     """
 
-    order: Order | None = field(default=None, metadata=dsl.HOST_ONLY)
+    order: Order = field(default=orders.by_shape, metadata=dsl.HOST_ONLY)
     """By default, the one that `orders.for_shape` chooses."""
     per_shape: Mapping[Shape, Order] = field(default_factory=dict, metadata=dsl.HOST_ONLY)
     """Other orders, for the shapes that prefer them."""
@@ -51,8 +51,8 @@ class Routed(Schedule):
 
     def for_shape(self, shape: Shape) -> Routed:
         """This schedule with its order settled."""
-        order = self.per_shape.get(shape) or self.order or orders.for_shape(shape)
-        return replace(self, order=order)
+        order = self.per_shape.get(shape, self.order)
+        return replace(self, order=orders.for_shape(shape) if order is orders.by_shape else order)
 
     def set_up(self, cta: Cta[Any]) -> None:
         mbarrier.init(cta.shared.route_claimed[0], 1)
@@ -77,10 +77,8 @@ class Routed(Schedule):
         return Tile(turn, row, entry - (row << cta.args.column_bits), entry != END)
 
     def routes(self, rows: int, columns: int, clusters: int) -> Routes:
-        """With no order named, K is taken to be the shorter of M and N. See `for_shape`."""
-        m, n = rows * orders.TILE, columns * orders.TILE
-        order = self.order or orders.for_shape((m, n, min(m, n)))
-        return order(_grid(rows, columns, clusters, self.sides or (0, 1)))
+        """Settle the order with `for_shape` first, if K is known."""
+        return self.order(_grid(rows, columns, clusters, self.sides or (0, 1)))
 
     def place(self, turn: int, rows: int, columns: int) -> Place:
         """On the host alone, wave after wave, for the pairs of a GB300 or of the SMs in `sides`."""
