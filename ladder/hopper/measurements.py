@@ -19,7 +19,7 @@ from common.runtime.gpu import current_gpu
 from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder import benchmark, catalog, dispatch, step24, step25, step26, step27
-from ladder.hopper import trials
+from ladder.hopper import summit_trials, trials
 from ladder.step import Step
 
 
@@ -45,6 +45,7 @@ SHORT_RESTS = Protocol("short rests", rounds=9, launches=12, rest_seconds=0.01)
 """For products too brief to warm the GPU."""
 SWEEP = Protocol("sweep", rounds=3, launches=12, rest_seconds=0.02)
 TRIAL = Protocol("trial", rounds=7, launches=12, rest_seconds=0.1)
+BRIEF = Protocol("brief trial", rounds=5, launches=12, rest_seconds=0.03)
 
 
 class Measurement(NamedTuple):
@@ -88,6 +89,14 @@ MEASUREMENTS = {
     "tile-orders": Measurement(trials.tile_orders, CUBES[1:], TRIAL),
     "widths": Measurement(trials.widths, [(m, 4096, 4096) for m in (512, 1025, 1537)], SHORT_RESTS),
     "launches": Measurement(trials.launches, THIN[1:2], SHORT_RESTS),
+    "multicast": Measurement(summit_trials.multicasts, CUBES[1:3], BRIEF),
+    "kept-operand": Measurement(summit_trials.kept_operands, CUBES[2:], BRIEF),
+    "paced-stores": Measurement(
+        summit_trials.paced_stores, [(8192, 8192, 1024), *CUBES[1:3]], BRIEF
+    ),
+    "early-prefetch": Measurement(
+        summit_trials.early_prefetches, [(1024, 1024, 1024), *CUBES[:2]], SHORT_RESTS
+    ),
 }
 
 
