@@ -37,6 +37,7 @@ from ladder.inspection import inspect
 from ladder.layer.functional import linear
 from ladder.layer.nvfp4 import quantize
 from ladder.limits.comparison import compare
+from ladder.running.arms import set_aside
 from ladder.standalone.kernel import kernel
 from ladder.step import Step
 from ladder.tuning.search import tune
@@ -70,6 +71,7 @@ __all__ = [
     "nn",
     "quantize",
     "reference",
+    "set_aside",
     "steps",
     "tune",
 ]
