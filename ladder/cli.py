@@ -25,6 +25,7 @@ _COMMANDS = (
     "list",
     "build",
     "verify",
+    "limits",
     "bench",
     "tune",
     "report",
@@ -38,6 +39,7 @@ EXAMPLES = """examples:
   ladder doctor                        what this machine can run, and how to mend the rest
   ladder verify                        every step, on the GPU if it can, else emulated
   ladder verify 00 --shape 512x512x768
+  ladder limits 01 --against 00        what limits a step, and whether its change helped
   ladder bench 21 --shape 4k --shape 8k
   ladder report                        verify and time every step on this GPU, and plot them
   ladder verify --help                 each command has options and examples of its own

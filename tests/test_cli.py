@@ -10,7 +10,7 @@ import ladder
 from common.bench import records
 from common.paths import ROOT
 from common.runtime import gpu
-from ladder import catalog, cli
+from ladder import catalog, cli, families
 
 
 @pytest.mark.parametrize(
@@ -70,9 +70,11 @@ def test_errors_are_one_line(command, message, capsys, monkeypatch, tmp_path):
     assert message in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.full
 def test_plot_draws_the_top_of_each_ladder(tmp_path):
     assert cli.main(["plot", "--out", str(tmp_path)]) == 0
-    assert len(list(tmp_path.glob("*.png"))) == len({s.targets[0].family for s in ladder.steps()})
+    drawn = {path.stem.removeprefix("ladder-to-") for path in tmp_path.glob("*.png")}
+    assert drawn == {"step09", *(family.top().name for family in families.FAMILIES)}
 
 
 def test_the_emulators_benchmark(capsys):

@@ -13,7 +13,7 @@ def test_every_measurement_has_a_record(name):
     assert MEASUREMENTS[name].shipped().gpu["target"] == "sm_90a"
 
 
-@pytest.mark.parametrize("file", ["README.md", "docs/hopper.md"])
+@pytest.mark.parametrize("file", ["README.md", "docs/hopper.md", "docs/limits.md"])
 def test_the_tables_are_those_of_the_newest_records(file):
     text = (ROOT / file).read_text(encoding="utf-8")
     assert tables.filled(text) == text, "run `python -m ladder.hopper tables`"
@@ -43,3 +43,10 @@ def test_the_l2_model_is_within_two_per_cent_of_nsight_compute_at_8192():
     assert len(launches) == 4
     for launch in launches:
         assert launch["simulated_dram_bytes"] == pytest.approx(launch["dram_read_bytes"], rel=0.02)
+
+
+def test_drift_keeps_the_l2_model_within_a_fifth_at_16384():
+    launches = [each for each in traffic.load()["launches"] if each["shape"] == [16384] * 3]
+    assert len(launches) == 4
+    for launch in launches:
+        assert launch["simulated_dram_bytes"] == pytest.approx(launch["dram_read_bytes"], rel=0.2)

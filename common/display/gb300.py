@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from common.bench import published
 from common.display import estimates
-from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture
+from common.display.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, Picture
 from common.limits import model, rates
 from common.limits.result import provenance, shape_label
 
@@ -109,3 +109,52 @@ def _unexplained(theirs: Estimate | None, ours: Estimate | None) -> str:
     if theirs.gain < model.CLOSE:
         return f"A gain of {theirs.gain:.1%} is too small for the model to confirm."
     return ""
+
+
+def summit(
+    figures: dict[str, Any], ours: Mapping[str, Mapping[int, float]], rival: str = "cuBLASLt"
+) -> Picture:
+    """Published times on a B300, and on an axis of their own `ours`, in µs on a GB300."""
+    note = estimates.note(
+        published.provenance(figures).replace("\n", " "),
+        provenance(rates.known()["GB300"]),
+        "The model sees multicast, but no cache hint, pause or prefetch. No gain has been "
+        "published for any one of these ideas.",
+    )
+    first, *_, marked = ours
+    title = f"{marked}: our estimates, and what has been published against {rival}"
+    picture, axes = estimates.panels(title, 5.2, note, "ep")
+    sides = figures["sides"]
+    theirs = {n: dict(zip(sides, t, strict=True)) for n, t in figures["microseconds"].items()}
+    colours = dict(zip(theirs, (GREEN, BLUE, GREEN, GREY, PALE), strict=False))
+    _draw_cubes(axes["p"], theirs, {n: {"color": c} for n, c in colours.items()}, rival)
+    hollow = {name: estimates.bar(BLUE) for name in ours}
+    hollow |= {first: estimates.bar(GREY), marked: estimates.bar(ORANGE)}
+    _draw_cubes(axes["e"], ours, hollow, first)
+    axes["e"].set_title("Estimated: our kernels on a GB300", fontsize=10, loc="left")
+    axes["p"].set_title(
+        f"Published: others' kernels on a {figures['gpu']}", fontsize=10, loc="left"
+    )
+    return picture
+
+
+def _draw_cubes(
+    axes: Axes,
+    times: Mapping[str, Mapping[int, float]],
+    looks: Mapping[str, dict[str, Any]],
+    rival: str,
+) -> None:
+    height = 0.84 / len(times)
+    for index, (name, by_side) in enumerate(times.items()):
+        rows = [row - 0.42 + (index + 0.5) * height for row in range(len(by_side))]
+        speeds = {side: 2 * side**3 / time / 1e9 for side, time in by_side.items()}
+        bars = axes.barh(rows, list(speeds.values()), 0.9 * height, label=name, **looks[name])
+        labels = [
+            f"{speed:.2f}" + f", {times[rival][side] / by_side[side]:.2f}×" * (name != rival)
+            for side, speed in speeds.items()
+        ]
+        axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.set_yticks(range(len(times[rival])), [f"{side}³" for side in times[rival]])
+    axes.set(xlabel=f"PFLOP/s, and ratio to {rival}", ylim=(len(times[rival]) - 0.5, -1.05))
+    axes.margins(x=0.25)
+    axes.legend(loc="upper left", ncols=2, frameon=False, fontsize=8, borderaxespad=0)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from common.bench.l2_model import NVFP4_BYTES
 from common.bench.records import Record, Result
 from common.display import estimates, gb300
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, canvas
 from common.display.tables import literal, markdown
 from common.limits import rates
-from common.limits.result import provenance, shape_label
+from common.limits.result import least_bytes, provenance, shape_label
 from common.sizes import Shape, ceil_div
 
 __all__ = ["Estimates", "from_article", "measured", "shape_label", "table"]
@@ -77,8 +77,7 @@ def _is_thin(shape: Shape | None) -> bool:
 
 
 def _speed(shape: Shape, microseconds: float) -> float:
-    m, n, k = shape
-    work = (m + n) * k * NVFP4_BYTES + 2 * m * n if _is_thin(shape) else 2 * m * n * k
+    work = least_bytes(shape) if _is_thin(shape) else 2 * math.prod(shape)
     return work / microseconds / 1e6
 
 

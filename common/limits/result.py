@@ -7,6 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 
+from common.bench.l2_model import NVFP4_BYTES
 from common.limits import model
 from common.limits.model import Work
 from common.limits.rates import WORDS, Rates
@@ -27,6 +28,12 @@ _REMEDIES = {
 
 def shape_label(shape: Shape) -> str:
     return f"{shape[0]}³" if len(set(shape)) == 1 else "×".join(map(str, shape))
+
+
+def least_bytes(shape: Shape) -> float:
+    """Both operands, packed, and C."""
+    m, n, k = shape
+    return (m + n) * k * NVFP4_BYTES + 2 * m * n
 
 
 def duration(microseconds: float) -> str:
@@ -75,9 +82,8 @@ class Limits:
     @property
     def advice(self) -> str:
         """What binds, and what would loosen it."""
-        (m, n, k), work, remedy = self.shape, self.work, _REMEDIES[self.binding]
-        once = (m + n) * k * 9 / 16 + 2 * m * n
-        if self.binding == model.DRAM and work.dram_bytes < 1.25 * once:
+        work, remedy = self.work, _REMEDIES[self.binding]
+        if self.binding == model.DRAM and work.dram_bytes < 1.25 * least_bytes(self.shape):
             remedy = "It reads each byte about once, so only smaller operands would loosen that."
         elif self.binding == model.TENSOR and work.wave_fill < _FULL_WAVES:
             remedy = (

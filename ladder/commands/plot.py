@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from ladder import families
+from common.bench import published
+from ladder import catalog, families
 from ladder.commands import arguments
 from ladder.commands.output import SUCCESS, Output
 
 EXAMPLES = """\
-  ladder plot                          one picture for each ladder
+  ladder plot                          each ladder as far as its top
   ladder plot 21 --out pictures        the Hopper ladder as far as step21"""
 
 
@@ -23,7 +24,10 @@ def run(args: argparse.Namespace, output: Output) -> int:
 
     steps = arguments.chosen_steps(args)
     if not args.steps:  # A user's own step may have no figures yet.
-        steps = [family.top() for family in families.FAMILIES]
+        tops = [family.top() for family in families.FAMILIES]
+        # The plots of the steps after it leave the GB300 article's ladder out.
+        last_rung = catalog.load(published.load("gb300")["ladder"][-1]["step"])
+        steps = list(dict.fromkeys([last_rung, *tops]))
     arguments.check_writable(args.out)
     for top in steps:
         path = args.out / f"ladder-to-{top.name}.png"

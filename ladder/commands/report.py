@@ -12,12 +12,13 @@ from tqdm import tqdm
 
 from common.bench import cublas_releases, protocol, records
 from common.bench.records import Record, Row
+from common.emulator import KernelFault, PtxError
 from common.runtime import diagnosis
 from common.runtime import gpu as runtime
 from common.runtime.targets import UnsupportedGPUError
 from common.sizes import Shape
 from ladder import benchmark, catalog, families
-from ladder.benchmark import report
+from ladder.benchmark import estimates, report
 from ladder.commands import arguments
 from ladder.commands.output import CANNOT_RUN, SUCCESS, WRONG, Output
 from ladder.step import Step
@@ -83,6 +84,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
             report.fill(record, [step.name for step in steps], job, keep)
     finally:
         _conclude(record, args.out, output)
+    _set_beside_estimates(record, output)
 
     outcomes = {row.outcome for row in record.rows.values()}
     if outcomes & {"wrong", "hung", "crashed"}:
@@ -107,6 +109,23 @@ def _describe(row: Row) -> str:
     else:
         verdict = f"{'passed verify, and then ' * row.verified}{row.outcome}: {row.cause}"
     return "\n  warning: ".join([f"{row.step} {verdict}", *row.warnings])
+
+
+def _set_beside_estimates(record: Record, output: Output) -> None:
+    """Last, since the record is safe by now and this takes a few seconds a step."""
+    if not record.arms("step"):
+        return
+    try:
+        estimated = estimates.of(record)
+    except (KernelFault, PtxError) as error:  # It ran on the GPU, so its timing stands.
+        output.warning(f"there are no estimates, since the emulator stopped: {error}")
+        return
+    facts = [
+        {name: getattr(limits, name) for name in ("step", "shape", "microseconds", "binding")}
+        for shapes in estimated.values()
+        for limits in shapes.values()
+    ]
+    output.summary(f"\n{estimates.table(record, estimated)}", estimates=facts)
 
 
 def _conclude(record: Record, folder: Path, output: Output) -> None:

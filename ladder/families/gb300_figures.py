@@ -9,10 +9,14 @@ from common.runtime.targets import SM103
 from ladder.families import rungs
 from ladder.step import Step
 
+_FIRST_PAST_THE_ARTICLE = "step30"
+
 
 def picture(step: Step) -> Picture:
     """The article's ladder, beside our estimate for each step up to this one."""
     figures = published.load("gb300")
+    if _FIRST_PAST_THE_ARTICLE in rungs.up_to(step):
+        return _summit(step, since=figures["ladder"][-1]["step"])
     ours: dict[str, gb300.Estimate] = {}
     last = None
     for label, rung in rungs.up_to(step).items():
@@ -21,3 +25,13 @@ def picture(step: Step) -> Picture:
             ours[label] = gb300.Estimate(speed, speed / last - 1 if last else None)
             last = speed
     return gb300.ladder(figures, ours, marked=rungs.label(step))
+
+
+def _summit(step: Step, since: str) -> Picture:
+    figures, ladder = published.load("b300"), rungs.up_to(step)
+    *_, before, marked = ladder
+    ours = {
+        name: {s: ladder[name].limits(s, s, s, "GB300").microseconds for s in figures["sides"]}
+        for name in (since, before, marked)
+    }
+    return gb300.summit(figures, ours)

@@ -11,10 +11,11 @@ from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
 from ladder import step24
-from ladder.hopper import layer, layer_arms, measurements, tables, traffic
+from ladder.hopper import judgement, layer, layer_arms, limit_trials, measurements, tables, traffic
 
 _NAMES = [*measurements.MEASUREMENTS, *layer.MEASUREMENTS, "traffic", "host", "linear-host"]
-_PAGES = ["README.md", "docs/hopper.md", "docs/layer.md"]
+_NAMES += ["limits"]
+_PAGES = ["README.md", "docs/hopper.md", "docs/layer.md", "docs/limits.md"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -25,8 +26,12 @@ def main(argv: list[str] | None = None) -> None:
     taking.add_argument("--out", type=Path, default=records.results_folder())
     writing = commands.add_parser("tables", help="from the records in data/measured")
     writing.add_argument("files", nargs="*", type=Path, default=_PAGES)
+    commands.add_parser("fit", help="the H100's rates for data/rates.toml, from its trials")
     args = parser.parse_args(argv)
 
+    if args.command == "fit":
+        print("\n".join(f"{name} = {value}" for name, value in judgement.fit_h100().items()))
+        return
     for item in args.names if args.command == "measure" else args.files:
         try:
             print(measure(item, args.out) if args.command == "measure" else write(Path(item)))
@@ -49,6 +54,9 @@ def measure(name: str, folder: Path) -> str:
     elif name == "traffic":
         path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
         files.write_text(path, json.dumps(traffic.measure(gpu), indent=1) + "\n")
+    elif name == "limits":
+        path = folder / judgement.SHIPPED.relative_to(records.SHIPPED)
+        judgement.save(limit_trials.measure(gpu), limit_trials.STEPS, path)
     else:
         path = measurements.MEASUREMENTS[name].take().save(folder, holds=name)
     return f"Saved {name} in {path}"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from common.bench.baselines import EXPAND_AND_CUBLAS
-from common.display import throughput
+from common.display import estimates, throughput
 from common.display.style import GREY, SERIES, Picture, canvas
 from ladder.hopper import traffic
 from ladder.hopper.measurements import GEMM, LAYERS, MEASUREMENTS
@@ -38,13 +40,14 @@ def sweep() -> Picture:
 def dram_reads(side: int) -> Picture:
     measured = traffic.load()
     launches = [launch for launch in measured["launches"] if launch["shape"] == [side] * 3]
-    note = f"Measured by Nsight Compute on {measured['gpu']}, and counted by our model of its L2."
+    note = f"Measured by Nsight Compute on {measured['gpu']}, and estimated by our model of its L2."
     picture, axes = canvas(f"What {measured['step']} reads from DRAM at {side}³", 3, note)
     kinds = {"measured": "dram_read_bytes", "simulated": "simulated_dram_bytes"}
+    looks: list[dict[str, Any]] = [{"color": SERIES[0]}, estimates.bar(SERIES[1])]
     for index, (label, field) in enumerate(kinds.items()):
         places = [place + 0.4 * index - 0.2 for place in range(len(launches))]
         sizes = [launch[field] / 1e6 for launch in launches]
-        drawn = axes.barh(places, sizes, 0.38, color=SERIES[index], label=label)
+        drawn = axes.barh(places, sizes, 0.38, **looks[index], label=label)
         axes.bar_label(drawn, fmt="{:,.0f}", padding=3, fontsize=9)
     axes.set_yticks(range(len(launches)), [each["order"].replace("_", "-") for each in launches])
     axes.invert_yaxis()

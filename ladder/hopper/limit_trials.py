@@ -1,26 +1,31 @@
-"""The Hopper kernels and shapes that the model is judged on, and how they are measured."""
+"""The Hopper kernels and shapes that the model of limits is judged on, and their measurement."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import statistics
+from typing import Any
 
 import torch
 
 from common.bench.protocol import QUICK, time_arms
-from common.bench.records import Record, Result
+from common.limits import model
 from common.nvfp4.cases import gaussian_case
 from common.runtime.gpu import Gpu
 from common.schedule import RowMajor
 from common.sizes import Shape
 from ladder import step20, step21, step22, step23, step24, step25, step26, step27
 from ladder.benchmark import timing
+from ladder.hopper import nsight
+from ladder.hopper.judgement import FITTED, FRESH, HELD_OUT
 from ladder.step import Step
 from ladder.tuning.space import resized
 
 
 def _changed(step: Step, **sizes: int) -> Step:
-    changes = " ".join(f"{name}={size}" for name, size in sizes.items())
-    return resized(step, **sizes).but(name=f"{step.name} {changes}")
+    """Named for its tile if that changes, and else for its ring."""
+    changed = resized(step, **sizes)
+    is_tile = sizes.keys() & {"tile_m", "tile_n"}
+    return changed.but(name=changed.name if is_tile else f"{step.name} stages={sizes['stages']}")
 
 
 _FOR_LARGE = (
@@ -68,47 +73,82 @@ _THIN: tuple[Shape, ...] = (
     (2048, 2048, 2048),
 )
 
-PROFILED: tuple[tuple[str, Shape], ...] = (
+_FRESH_LARGE: tuple[Shape, ...] = (
+    (1536, 6144, 2048),
+    (6144, 6144, 6144),
+    (4096, 11008, 1024),
+    (768, 5120, 13824),
+)
+_FRESH_THIN: tuple[Shape, ...] = (
+    (8, 6144, 6144),
+    (24, 16384, 5120),
+    (96, 5120, 13824),
+    (512, 2048, 8192),
+)
+"""These were first timed after the model's formulas were settled."""
+
+_GRIDS = ((_FOR_THIN, _THIN, _FRESH_THIN), (_FOR_LARGE, _LARGE, _FRESH_LARGE))
+
+_FOR_BINDING: tuple[tuple[str, Shape], ...] = (
     ("step23", (4096, 4096, 4096)),
+    ("step20", (4096, 4096, 4096)),
     ("step21 stages=2", (4096, 4096, 4096)),
     ("step21 row-major", (8192, 8192, 8192)),
-    ("step21 tile_m=128 tile_n=64 cluster=1 stages=8 store_stages=1", (4096, 4096, 4096)),
-    ("step21 tile_m=128 tile_n=128 cluster=1 stages=6", (4096, 4096, 4096)),
-    ("step20", (4096, 4096, 4096)),
+    ("step21 128×64", (4096, 4096, 4096)),
+    ("step21 128×128", (4096, 4096, 4096)),
     ("step26", (2048, 2048, 2048)),
     ("step27", (2048, 2048, 2048)),
     ("step27", (16, 28672, 8192)),
 )
-CACHED: tuple[tuple[str, Shape], ...] = (
+_FOR_TRAFFIC: tuple[tuple[str, Shape], ...] = (
     *(("step23", (side, side, side)) for side in (8192, 12288, 16384)),
     ("step23", (16384, 16384, 4096)),
-    ("step23", (16384, 16384, 8192)),
-    ("step23", (8192, 8192, 16384)),
     ("step23", (8192, 8192, 32768)),
-    ("step23", (4096, 4096, 32768)),
     *(("step21", (side, side, side)) for side in (8192, 12288, 16384)),
     *(("step20", (side, side, side)) for side in (8192, 16384)),
-    ("step20", (1024, 32768, 16384)),
 )
-"""Launches whose traffic checks the model of the L2."""
+_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
+METRICS = {
+    f"sm__pipe_tensor_cycles_active{_OF_PEAK}": model.TENSOR,
+    f"sm__issue_active{_OF_PEAK}": model.ISSUE,
+    f"l1tex__data_pipe_lsu_wavefronts{_OF_PEAK}": model.SHARED,
+    f"lts__lts2xbar_cycles_active{_OF_PEAK}": model.L2,
+    f"gpu__dram_throughput{_OF_PEAK}": model.DRAM,
+    "smsp__average_warps_issue_stalled_long_scoreboard_per_issue_active.ratio": "long_scoreboard",
+    "dram__bytes_read.sum": "dram_read_bytes",
+    "lts__t_sector_hit_rate.pct": "l2_hit_rate",
+}
 
 
-def time_all(gpu: Gpu) -> Iterator[Record]:
-    """Verify and time every trial. The record is yielded as it grows."""
-    record = timing.new_record(gpu, QUICK, None)
-    for steps, shapes in ((_FOR_THIN, _THIN), (_FOR_LARGE, _LARGE)):
+def measure(gpu: Gpu) -> dict[str, Any]:
+    """Verify and time every trial, and profile a few."""
+    timings = []
+    for steps, shapes, fresh in _GRIDS:
         arms = [timing.step_arm(step) for step in steps]
-        for shape in shapes:
-            case = gaussian_case(*shape, 0, gpu.device, None)
-            times, sets, launches = time_arms(arms, case, QUICK, gpu.l2_bytes)
-            for name, rounds in times.items():
-                rounded = tuple(round(time, 2) for time in rounds)
-                record.results.append(Result(name, "step", shape, rounded, sets, launches))
-            yield record
+        for column, shape in enumerate((*shapes, *fresh)):
+            case = gaussian_case(*shape, device=gpu.device)
+            times = time_arms(arms, case, QUICK, gpu.l2_bytes).microseconds
+            for row, (name, rounds) in enumerate(times.items()):
+                # A chequerboard, so that each half has every kernel and every shape.
+                group = FRESH if shape in fresh else (FITTED, HELD_OUT)[(row + column) % 2]
+                median = round(statistics.median(rounds), 2)
+                timings.append({"step": name, "shape": shape, "group": group, "us": median})
+
+    launches = [("binding", each) for each in _FOR_BINDING]
+    launches += [("traffic", each) for each in _FOR_TRAFFIC]
+    profiles = [
+        {"step": name, "shape": shape, "group": group, **metrics}
+        for (group, (name, shape)), metrics in zip(
+            launches, nsight.profile(launch_all, METRICS), strict=True
+        )
+    ]
+    record = timing.new_record(gpu, QUICK, None)
+    header = {name: getattr(record, name) for name in ("created", "gpu", "versions", "protocol")}
+    return {**header, "timings": timings, "profiles": profiles}
 
 
-def launch_all(group: str) -> None:
-    for name, shape in globals()[group]:
+def launch_all() -> None:
+    for name, shape in (*_FOR_BINDING, *_FOR_TRAFFIC):
         case = gaussian_case(*shape, device="cuda")
         STEPS[name](case.a, case.b)
     torch.cuda.synchronize()

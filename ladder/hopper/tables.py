@@ -1,4 +1,4 @@
-"""The Hopper tables of the README and of docs/hopper.md, written from the records."""
+"""The Hopper tables of the README and the docs, written from the records."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from common.display import throughput
 from common.display.tables import markdown
 from common.sizes import Shape
 from ladder.families import hopper_choice as choice
-from ladder.hopper import layer_tables, traffic
+from ladder.hopper import layer_tables, limit_tables, traffic
 from ladder.hopper.measurements import GEMM, LAYERS, MEASUREMENTS
 
 
@@ -60,6 +60,7 @@ def dram() -> str:
 
 
 TABLES = {"hopper": headline, "cubes": cubes, "sweep": sweep, "dram": dram, **layer_tables.TABLES}
+TABLES |= limit_tables.TABLES
 
 
 def filled(text: str) -> str:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import csv
+import dataclasses
 import json
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,11 +11,12 @@ from typing import Any
 import torch
 
 from common.bench import l2_model, records, sides
+from common.limits import rates, traffic
 from common.nvfp4.cases import gaussian_case
 from common.runtime.gpu import Gpu
 from common.runtime.operands import count_tiles
 from ladder import step23
-from ladder.hopper import trials
+from ladder.hopper import nsight, trials
 from ladder.step09 import orders
 
 SHIPPED = records.SHIPPED / "traffic" / "tile-orders.json"
@@ -32,20 +31,11 @@ _METRICS = {
 
 def measure(gpu: Gpu) -> dict[str, Any]:
     """One launch of step23's GEMM for each cube and order. Nsight Compute empties the L2 first."""
-    command = ["ncu", "--clock-control=none", "--cache-control=all", "--kernel-name=gemm", "--csv"]
-    command += ["--print-units=base", f"--metrics={','.join(_METRICS)}"]
-    command += [sys.executable, "-c", f"import {__name__} as traffic; traffic.launch_all()"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"Nsight Compute failed:\n{done.stdout}{done.stderr}")
-
-    launches: list[dict[str, Any]] = [
-        {"shape": [side] * 3, "order": order.__name__}
-        for side, order in product(SIDES, orders.ORDERS)
+    counted = zip(product(SIDES, orders.ORDERS), nsight.profile(launch_all, _METRICS), strict=True)
+    launches = [
+        {"shape": [side] * 3, "order": order.__name__} | {key: int(n) for key, n in counts.items()}
+        for (side, order), counts in counted
     ]
-    for row in csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"')):
-        count = int(float(row["Metric Value"].replace(",", "")))
-        launches[int(row["ID"])][_METRICS[row["Metric Name"]]] = count
     second = sum(sides.sides_of(gpu))
     return {
         "gpu": gpu.name,
@@ -74,9 +64,11 @@ def simulate(measured: dict[str, Any], launch: dict[str, Any], sides: int = 2) -
     )
     packed = l2_model.Footprint.nvfp4(tile.tile_m, tile.tile_n, k)
     footprint = packed._replace(b=tile.tile_n * k * 2)
-    return l2_model.simulate(
-        l2_model.waves_of(routes, first), footprint, measured["l2_bytes"], sides
+    gpu = dataclasses.replace(
+        rates.known()["H100"], l2_megabytes=measured["l2_bytes"] / 2**20, l2_sides=sides
     )
+    cycles = tile.cta_rows * tile.tile_n * k / rates.MACS_A_CYCLE
+    return traffic.of_routes(routes, first, footprint, cycles, gpu)
 
 
 def load(path: Path = SHIPPED) -> dict[str, Any]:

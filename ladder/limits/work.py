@@ -13,10 +13,10 @@ from common.limits.model import Work
 from common.limits.rates import MACS_A_CYCLE, Rates
 from common.nvfp4.scale_layout import ATOM_BYTES
 from common.runtime.launch import Launch
-from common.runtime.operands import count_tiles
+from common.runtime.operands import Problem, count_tiles
 from common.runtime.tensor_map import TensorMap
 from common.runtime.toolchain import Build
-from common.sizes import Shape, ceil_div
+from common.sizes import Shape, ceil_div, round_up
 from ladder.limits import counting
 from ladder.limits.counting import Counts
 
@@ -40,13 +40,15 @@ def of(step: Step, shape: Shape, gpu: Rates) -> Work:
     m, n = (n, m) if swapped else (m, n)
     part_m, part_n = _part(m, n, geometry)
     part = (part_n, part_m, k) if swapped else (part_m, part_n, k)
-    *passes, gemm = roles.plan(counting.blank_problem(part, step.dtype, gpu.sm_count))
+    problem = counting.blank_problem(part, step.dtype, gpu.sm_count)
+    *passes, gemm = roles.plan(problem)
 
     # A launch that passes a shorter K has split each tile's K between that many CTAs.
     tile_k = min(k, gemm.args.get("k", k))
     split = ceil_div(k, tile_k)
     rows, columns = count_tiles(m, n, geometry)
-    tiles = rows * columns * split
+    down, across = _patch(roles, problem, gemm)
+    tiles = round_up(rows, down) * round_up(columns, across) * split
     clusters = max(1, min(gemm.ctas, gpu.sm_count) // geometry.cluster)
     waves = ceil_div(tiles, clusters)
 
@@ -56,7 +58,8 @@ def of(step: Step, shape: Shape, gpu: Rates) -> Work:
     stages = ceil_div(tile_k, counting.stage_k(geometry))
     a_row, b_row = _row_bytes(gemm, "a", part_m, k), _row_bytes(gemm, "b", part_n, k)
     # Past the edge of an operand, TMA supplies zeros and reads nothing.
-    inside = (m / rows * a_row + n / columns * b_row) / (
+    # A panel that a patch of tiles shares is read once for them all.
+    inside = (m / rows * a_row / across + n / columns * b_row / down) / (
         geometry.tile_m * a_row + geometry.tile_n * b_row
     )
     loaded = counts["tma_load_bytes"] + _SECTOR * counts["global_load_sectors"]
@@ -95,6 +98,14 @@ def _part(m: int, n: int, geometry: Any) -> tuple[int, int]:
     while math.prod(tiles := count_tiles(m, n, geometry)) > _MOST_TILES:
         m, n = (ceil_div(m, 2), n) if tiles[0] > tiles[1] else (m, ceil_div(n, 2))
     return m, n
+
+
+def _patch(roles: Any, problem: Problem, gemm: Launch) -> tuple[int, int]:
+    """The tiles, down and across, of a cluster that is wider than one tile's."""
+    if not getattr(gemm, "preferred_cluster", None):
+        return 1, 1
+    patch = roles.schedule.for_problem(problem, roles.geometry)
+    return patch.rows, patch.columns
 
 
 def _row_bytes(gemm: Launch, operand: str, rows: int, k: int) -> float:
