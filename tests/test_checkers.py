@@ -110,19 +110,28 @@ WRONG_ANSWERS = [
 ]  # fmt: skip
 
 
+def verdict_with(slip, number, folder):
+    source = (ROOT / f"notebooks/solutions/{number}.py").read_text(encoding="utf-8")
+    for right, wrong in slip.items():
+        assert right in source
+        source = source.replace(right, wrong)
+    (answer := folder / "answer.py").write_text(source, encoding="utf-8")
+    check = importlib.import_module(f"ladder.step{number}.exercise").check
+    return check(runpy.run_path(str(answer))["solution"])
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("number", "slip", "says"),
     [pytest.param(n, slip, says, id=f"{n} {name}") for n, name, slip, says in WRONG_ANSWERS],
 )
 def test_a_wrong_answer_is_refused_with_its_reason(number, slip, says, tmp_path):
-    source = (ROOT / f"notebooks/solutions/{number}.py").read_text(encoding="utf-8")
-    for right, wrong in slip.items():
-        assert right in source
-        source = source.replace(right, wrong)
-    (answer := tmp_path / "answer.py").write_text(source, encoding="utf-8")
-    check = importlib.import_module(f"ladder.step{number}.exercise").check
-    verdict = check(runpy.run_path(str(answer))["solution"])
-    print(verdict)
+    verdict = verdict_with(slip, number, tmp_path)
     assert not verdict.passed
     assert says in verdict.explanation
+
+
+@pytest.mark.full
+def test_a_search_for_the_fewest_registers_need_not_catch_the_assemblers_refusal(tmp_path):
+    verdict = verdict_with({"except BuildError:": "except ():"}, "06", tmp_path)
+    assert verdict.passed, verdict

@@ -99,7 +99,8 @@ show.throughput(step)
 #
 # `.reqntid` informs, and `.maxnreg N` commands: ptxas will fit in N registers a thread, and if it
 # must, it will *spill* values to memory and load them back. Write a function that edits the PTX to
-# use the lowest limit at which nothing spills.
+# use the lowest limit at which nothing spills. If a single instruction needs more than the limit,
+# ptxas refuses the kernel with a `BuildError`, and that is a floor too.
 #
 # The directive can take the place of the line `.minnctapersm 1`. `step.with_ptx(text).build()`
 # assembles an edit in about a second, and its result has `.registers` and `.spill_bytes`. Editing
