@@ -41,7 +41,8 @@ out
 #
 # CPU tensors run in the emulator, and CUDA tensors on their GPU. Each function from `common.device`
 # is a thin wrapper round a PTX instruction. These are the two that touch global memory, and
-# `add.ptx` and `add.sass` hold the rest.
+# `add.ptx` and `add.sass` hold the rest. [Writing a kernel](../../docs/kernels.md) and
+# [the wrappers](../../docs/wrappers.md) are there for look-up, but the puzzles do not need them.
 
 # %%
 for line in add.ptx.splitlines():
@@ -57,7 +58,9 @@ for line in add.ptx.splitlines():
 # | Loop | Runs | Use it when |
 # |---|---|---|
 # | `for i in range(n)` | On the GPU | The bound is known only at the launch |
-# | `for i in dsl.range_constexpr(8)` | While compiling: it is unrolled | `i` indexes a list |
+# | `for i in dsl.range_constexpr(8)` | While compiling: it is unrolled | `i` must be a constant |
+#
+# An index into a Python list must be a constant, and so must some arguments of the wrappers.
 #
 # A variable that a loop or an `if` changes must exist before it, with the type that it will keep:
 # write `total = dsl.Float32(0)`. A kernel cannot `return` or `break` early, so put the work inside

@@ -8,7 +8,8 @@
 # never run on a B200 or a GB300.**
 #
 # Each SM's TMEM is **128 lanes by 512 columns** of 32 bits. A lane will hold one row of C. An
-# address is `(lane << 16) + column`.
+# address is `(lane << 16) + column`. A kernel allocates its columns, and adds such an offset to
+# the address that it is given.
 #
 # Threads reach it a warp at a time, and each warp reaches only its own quarter: warp `w` has lanes
 # `32 * w` to `32 * w + 31`. All 32 threads pass the same address, **that of the warp's first
@@ -35,11 +36,12 @@ diagrams.grid(
 
 # %% [markdown]
 # - `tcgen05.allocate(result, columns, cta_group=1)` is `tcgen05.alloc`. One whole warp takes 32,
-#   64, 128, 256 or 512 columns. Their address is written to shared memory at `result`.
+#   64, 128, 256 or 512 columns. Their address is written to shared memory at `result`, where
+#   `memory.load_shared(result)` reads it after a barrier.
 # - `tcgen05.store(address, values)` is `tcgen05.st.32x32b`. A whole warp calls it, and each thread
 #   writes a list of 1, 2, 4, 8, 16 or more values.
 # - `tcgen05.load(address, count)` is `tcgen05.ld.32x32b`. A whole warp calls it, and each thread
-#   gets a list of `count` values.
+#   gets a list of `count` FP32 values.
 # - `tcgen05.wait_for_stores()` is `tcgen05.wait::st`. Stores and loads are asynchronous, so wait
 #   before you rely on one. For loads there is `tcgen05.wait_for_loads()`.
 # - `tcgen05.free(address, columns, cta_group=1)` is `tcgen05.dealloc`. One whole warp calls it,

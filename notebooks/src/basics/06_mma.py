@@ -15,6 +15,10 @@
 # format](../guides/format.ipynb) has more.) So a row of either tile is **32 bytes**, and TMA writes
 # it with the 32-byte swizzle. In this puzzle every scale is 1.
 #
+# The checker passes `a` and `b` as `ladder.quantize` returns them. `a.shape` is (rows, K), counted
+# in values. `a.codes` is a `uint8` tensor of (rows, K / 2), so its boxes and coordinates count
+# bytes.
+#
 # ## Descriptors
 #
 # The instruction's name gives no shape. That is in a 32-bit constant, the *instruction descriptor*:
@@ -55,7 +59,9 @@ ladder.decode(start | 1 << 16 | stride << 32 | version << 46 | swizzle_32 << 61)
 # - `tcgen05.fence_after_wait()` goes between a wait on an mbarrier and the `tcgen05` instructions
 #   that rely on it.
 #
-# Your answer to the last puzzle is given from now on, in these parts:
+# Your answer to the last puzzle is given from now on, in the parts below. `thread.sync_warp()` is
+# `__syncwarp()`. It gathers a warp after one of its threads has worked alone, before an instruction
+# that the whole warp must call.
 
 # %%
 source_of(allocate_tmem, write_result, free_tmem, meet)

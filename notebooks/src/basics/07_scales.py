@@ -64,6 +64,8 @@ a.repacked_scales().shape
 # - `tcgen05.copy_scales(tmem, descriptor, cta_group=1)` starts copying an atom to the 4 columns at
 #   `tmem`.
 #
+# Both offsets must be constants, so loop over the four MMAs with `dsl.range_constexpr`.
+#
 # An MMA needs no wait after the copies that its own thread has issued, since the hardware keeps
 # that order.
 #

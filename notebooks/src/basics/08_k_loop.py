@@ -71,7 +71,8 @@ def maps_of(operand):
 # ## Puzzle: any K
 #
 # Write the loop, with three barriers. `landed` counts each step's bytes, `used` tells when a step's
-# MMAs have finished, and `done` tells the other threads when all have.
+# MMAs have finished, and `done` tells the other threads when all have. `k` counts values,
+# and need not be a multiple of 256.
 #
 # Those threads cannot wait on `used`. A wait sees only a parity, so a thread that has not followed
 # every phase cannot tell the last from the first.

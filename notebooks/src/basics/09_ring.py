@@ -41,7 +41,8 @@ run.draw_ring("operands")
 #
 # The consumer waits for this lap's `ready`. The producer waits for the `free` of the lap *before*.
 # On lap 0 there is none, and no special case is needed, because a new barrier lets parity 1 through
-# at once.
+# at once. Write that parity as `(lap + 1) % 2`, since `%` works as in C, and `(lap - 1) % 2` is -1
+# on lap 0.
 
 # %%
 laps = [step // 3 for step in range(8)]
@@ -173,7 +174,8 @@ verdict
 # ## Look inside
 #
 # Once it is solved, this draws your ring. Try it with `SLOTS` at 2 and at 5. If it deadlocks,
-# `run.barriers()` lists each barrier's phase, and who waits for it.
+# `ladder.inspect(launch, a, b, torch.zeros(128, 128)).barriers()` lists each barrier's phase, and
+# who waits for it.
 
 # %%
 a, b = (ladder.quantize(torch.randn(128, 3072)) for _ in range(2))

@@ -61,8 +61,8 @@ diagrams.grid(
 #    addresses, and each commit arrives on the barrier in both.
 # 2. **Both producers count their bytes on the leader's `ready` barrier.**
 #    `memory.in_cta(address, 0)` is that address in the leader, and `tma.load(..., pair=True)` may
-#    count there. Only the leader announces, and it announces both CTAs' bytes. Each producer still
-#    waits on its own `free`.
+#    count there. Only the leader announces, at its own `shared.ready[slot]`, and it announces
+#    both CTAs' bytes. Each producer still waits on its own `free`.
 # 3. **B's scales are not shared.** Each CTA needs those of all 256 rows, which is a box of two
 #    blocks. It lands as the first block's four atoms, and then the second's. The MMA wants the two
 #    atoms of one stretch of K side by side, in 8 columns.
