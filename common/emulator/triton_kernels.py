@@ -14,10 +14,13 @@ import torch
 from common.emulator import tensor_maps
 from common.emulator.counters import Counters
 from common.emulator.launch import Shape, emulate, with_typed_numbers
+from common.emulator.observer import Names
 from common.emulator.program import load
 from common.runtime.tensor_map import SWIZZLES
 
 _SCRATCH_ALIGNMENT = 128
+_INLINE_ASSEMBLY = re.compile("// begin inline asm.*?// end inline asm", re.DOTALL)
+_LOC = re.compile(r"\.loc\s.*")
 
 
 def emulate_triton(
@@ -39,27 +42,32 @@ def emulate_triton(
     if not importlib.util.find_spec("triton"):
         raise ImportError("this needs Triton. Run `pip install triton`")
     compiled, values, kinds = _compile(kernel, args, dict(meta or {}), target)
-    ptx, about = compiled.asm["ptx"], compiled.metadata
+    # Triton counts each line of its inline assembly as one more line of the Python source.
+    ptx = _INLINE_ASSEMBLY.sub(lambda block: _LOC.sub("", block[0]), compiled.asm["ptx"])
+    about = compiled.metadata
     if about.num_ctas != 1:
         raise NotImplementedError("Triton's num_ctas above 1 is not modelled")
     grid = grid(values) if callable(grid) else grid
 
     maps = iter(about.tensordesc_meta or ())
-    arguments = [*_flattened((*values.values(),), (*kinds.values(),), maps)]
+    named = [(name, arg) for name in values for arg in _flattened(values[name], kinds[name], maps)]
     ctas = math.prod(grid) if isinstance(grid, Sequence) else grid
     # Every kernel ends in two more pointers: to room for tensor maps, and to a profiler's.
     room = torch.zeros(ctas * about.global_scratch_size + _SCRATCH_ALIGNMENT, dtype=torch.uint8)
-    arguments += [room[-room.data_ptr() % _SCRATCH_ALIGNMENT :], 0]
+    named += [("scratch", room[-room.data_ptr() % _SCRATCH_ALIGNMENT :]), ("profile", 0)]
 
-    program = load(ptx, None)
-    tensors = [arg for arg in arguments if isinstance(arg, torch.Tensor)]
-    tensors += [value.base for value in values.values() if hasattr(value, "block_shape")]
-    pointers = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg for arg in arguments]
+    tensors = [value.base for value in values.values() if hasattr(value, "block_shape")]
+    arguments = [arg for _, arg in named]
+    for index, arg in enumerate(arguments):
+        if isinstance(arg, torch.Tensor) and not arg.is_contiguous():  # Its strides come with it.
+            tensors.append(arg)
+            arguments[index] = arg.data_ptr()
+    options.setdefault("names", Names([name for name, _ in named]))
     return emulate(
         ptx,
         grid=grid,
         block=32 * about.num_warps,
-        args=with_typed_numbers(program, pointers),
+        args=with_typed_numbers(load(ptx, None), arguments),
         shared_bytes=about.shared,
         tensors=[*tensors, *options.pop("tensors", ())],
         **options,

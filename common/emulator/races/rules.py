@@ -163,6 +163,8 @@ class Rules:
         rows = self._rows[earlier.generic and first.needs_proxy_fence, wrote, later.generic]
         if not any(map(lacks, rows)):
             return None
+        if not (wrote or ledger.strict or lacks(SEEN) or lacks(PROXY_FENCED)):
+            return None  # The reader's own proxy fence has waited for the read, as cuDNN assumes.
         row = next(row for row in (*range(rows[0]), *rows) if lacks(row))
         if first.scope is not None and second.scope is not None:
             if min(first.scope, second.scope) < _distance(earlier, later):
