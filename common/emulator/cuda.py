@@ -85,7 +85,7 @@ def _nvcc(path: Path, target: str, flags: Sequence[str]) -> str:
     nvcc = next(str(file.locate()) for file in files if file.name in ("nvcc", "nvcc.exe"))
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "kernel.ptx")
-        options = ["-x", "cu", "-ptx", "-lineinfo", f"-arch={target}", *flags, "-o", out]
+        options = ["-x", "cu", "-ptx", "-lineinfo", f"-arch={target}", *flags, "-o", str(out)]
         done = subprocess.run([nvcc, *options, path], capture_output=True, errors="replace")
         if done.returncode:
             raise BuildError(f"nvcc refused the source:\n{(done.stderr + done.stdout).strip()}")

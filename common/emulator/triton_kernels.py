@@ -95,7 +95,10 @@ def _compile(
         backend, meta, values, specialisation, rest
     )
     source = ASTSource(kernel, kinds, constants, hints)
-    return triton.compile(source, target=gpu, options=vars(settings)), values, kinds
+    with triton.knobs.compilation.scope():
+        # Triton's cache ignores the source's path, so faults could cite a file that is gone.
+        triton.knobs.compilation.always_compile = True
+        return triton.compile(source, target=gpu, options=vars(settings)), values, kinds
 
 
 def _flattened(value: Any, kind: Any, maps: Iterator[Mapping[str, Any]]) -> Iterator[Any]:

@@ -22,7 +22,7 @@ Idle = Callable[[], bool] | None
 class Cells(NamedTuple):
     """What one access touches."""
 
-    index: Array | slice
+    index: Array | slice  # type: ignore[assignment]  # It hides tuple.index.
     lanes: Array | None = None
     """The lane that touches each, unless the warp, TMA or a tensor core does so as a whole."""
     echoes: Array | None = None

@@ -49,10 +49,10 @@ except ladder.KernelFault as fault:
     print(fault)
 
 # %% [markdown]
-# The fault names its kind, the two threads, and the line of C++ at which each was. One lane reads what another lane
-# of the same warp has just written. `volatile` stops the compiler from keeping `part` in a
-# register, but since the Volta GPUs the lanes of a warp need not run in step, and so the reader may
-# come first. `__syncwarp()` is the barrier for one warp:
+# The fault names its kind, the two threads, and the line of C++ at which each was. One lane reads
+# what another lane of the same warp has just written. `volatile` stops the compiler from keeping
+# `part` in a register, but since the Volta GPUs the lanes of a warp need not run in step, and so
+# the reader may come first. `__syncwarp()` is the barrier for one warp:
 
 # %%
 mended = SUM.replace("__syncthreads();", "__syncthreads(); else __syncwarp();")
