@@ -30,6 +30,7 @@ def unflatten(index: int, shape: Triple) -> Triple:
 
 
 class Cluster:
+    config: Config
     position: Triple
 
     def __init__(
