@@ -243,7 +243,7 @@ from common.display.style import BLUE, canvas
 
 steps = [base, with_bias, to_nvfp4]
 counted = [step.count(256, 256, 96) for step in steps]
-picture, whole = canvas("One tile's epilogue", 2.4, "Counted in the emulator at 256×256×96.")
+picture, whole = canvas("What one tile costs", 2.4, "Counted in the emulator at 256×256×96.")
 whole.remove()
 panels = {
     "global_store_sectors": "32-byte sectors touched by stores",
@@ -252,7 +252,7 @@ panels = {
 for axes, counter in zip(picture.subplots(1, 2, sharey=True), panels, strict=True):
     bars = axes.barh([step.name for step in steps], [each[counter] for each in counted], color=BLUE)
     axes.bar_label(bars, fmt="{:,.0f}", padding=3)
-    axes.set(xlabel=panels[counter], ylim=(2.6, -0.6))
+    axes.set(xlabel=panels[counter], xticks=[], ylim=(2.6, -0.6))
     axes.margins(x=0.2)
     axes.spines[["top", "right"]].set_visible(False)
 picture
