@@ -54,7 +54,7 @@ PLANTED = {
     "a barrier in the main loop": (10, EXTRA_BARRIER, "main_loop.barriers", [10]),
     "a ring of 4 cut to 2": (10, sized(stages=2), "rings.operands: 4 → 2", []),
     "strips of one tile": (11, with_roles(schedule=Strips(1)), "traffic.panels", [11]),
-    "every tile drains its stores": (12, roles_of(10, "store"), "kernel.waits", [12]),
+    "every tile drains its stores": (12, roles_of(10, "store"), "kernel.instructions", [12]),
     "no store warp": (13, roles_of(12, "store", "helpers"), "kernel.barriers", [13]),
     "bank conflicts": (14, roles_of(13, "a_scale_layout"), "traffic.shared_wavefronts", [14]),
     "wait(0) for wait(1)": (21, WAIT_FOR_ALL, "main_loop.waits", [20]),
