@@ -10,7 +10,7 @@ from common.runtime.targets import SM90
 from common.runtime.toolchain import BuildError
 from ladder.step10.on_hopper import on_hopper
 from ladder.step16.settings import PUBLISHED
-from ladder.testing import RAGGED_SHAPES
+from ladder.testing import RAGGED_SHAPES, result_problems
 
 STEPS = {f"step{number}": on_hopper(ladder.load(number)) for number in range(10, 16)} | {
     f"step16 at {side}": on_hopper(ladder.load(16).with_setting(setting))
@@ -35,7 +35,7 @@ def test_no_step_offers_it_as_a_target_so_it_is_never_benchmarked():
 @pytest.mark.full
 @each_step
 def test_right_in_the_emulator(step):
-    assert step.verify(100, 130, 144, on="emulator", strict=True).bound_used <= 1
+    assert result_problems(step, 100, 130, 144, on="emulator", strict=True) == []
 
 
 @each_step
@@ -49,6 +49,6 @@ def test_right_on_a_hopper_gpu(step):
             raise
         pytest.skip(f"no compiler here. Warm the cache with `pytest --full {__file__}`")
     for shape in (*RAGGED_SHAPES, (300, 520, 528)):
-        assert step.verify(*shape, on="gpu").bound_used <= 1
+        assert result_problems(step, *shape, on="gpu") == []
     for shape in ((4096, 4096, 4096), (5000, 3001, 2064)):
-        assert step.verify(*shape, on="gpu", sm_count=gpu.sm_count).bound_used <= 1
+        assert result_problems(step, *shape, on="gpu", sm_count=gpu.sm_count) == []

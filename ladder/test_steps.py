@@ -6,7 +6,7 @@ import torch
 import ladder
 from common.nvfp4.cases import exact_case
 from common.runtime.gpu import current_gpu
-from ladder.testing import RAGGED_SHAPES, build_problems
+from ladder.testing import RAGGED_SHAPES, build_problems, result_problems
 
 # The scope keeps a step's tests together, so that the emulator decodes its PTX once.
 pytestmark = pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_right_and_clean_in_strict_mode_with_three_tiles_a_cluster(step):
 
 @pytest.mark.parametrize("shape", RAGGED_SHAPES, ids=str)
 def test_right_on_ragged_shapes(step, shape):
-    assert step.verify(*shape).bound_used <= 1
+    assert result_problems(step, *shape) == []
 
 
 def test_gpu_agrees_with_the_emulator_bit_for_bit(step):
@@ -44,16 +44,16 @@ def test_gpu_agrees_with_the_emulator_bit_for_bit(step):
 def test_right_on_the_whole_gpu(step, shape):
     if not step.runs_on(current_gpu()):
         pytest.skip(f"needs a GPU: {step.targets[0].gpus}")
-    assert step.verify(*shape, on="gpu", sm_count=current_gpu().sm_count).bound_used <= 1
+    assert result_problems(step, *shape, on="gpu", sm_count=current_gpu().sm_count) == []
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_clean_in_strict_mode_under_other_schedules(step, seed):
-    assert step.verify(on="emulator", strict=True, seed=seed).bound_used <= 1
+    assert result_problems(step, on="emulator", strict=True, seed=seed) == []
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("k", range(16, 16 + 384, 16))
 def test_right_for_every_tail_of_k(step, k):
-    assert step.verify(40, 24, k, seed=k).bound_used <= 1
+    assert result_problems(step, 40, 24, k, seed=k) == []

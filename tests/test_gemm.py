@@ -17,7 +17,7 @@ from ladder.families import hopper_choice as choice
 from ladder.hopper import trials
 from ladder.running import plans
 from ladder.step09 import orders
-from ladder.testing import build_problems
+from ladder.testing import build_problems, result_problems
 
 GPU = current_gpu()
 DEVICE = "cuda" if GPU and GPU.target else "cpu"
@@ -102,7 +102,7 @@ def test_every_hopper_candidate_builds_and_is_right(step):
     tile = step.roles.geometry
     on_gpu = step.runs_on(GPU)
     shape = (1000, 1500, 4368) if on_gpu else (tile.tile_n + 9, tile.tile_m + 9, 144)
-    assert step.verify(*shape, strict=True).bound_used <= 1
+    assert result_problems(step, *shape, strict=True) == []
 
 
 @needs_gpu

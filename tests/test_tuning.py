@@ -16,6 +16,7 @@ from ladder import cli, dispatch
 from ladder.running import plans
 from ladder.step import Step
 from ladder.step11.schedule import Strips
+from ladder.testing import result_problems
 from ladder.tuning import search, space, winners
 
 GPU = Gpu(0, "RTX 5090", (12, 0), 170, 96 << 20)
@@ -239,5 +240,5 @@ def test_really_tunes_a_hopper_step():
         pytest.skip("needs a GPU: H100 or H200")
     tuning = ladder.tune(step, 2048, 2048, 2048, space={"geometry.stages": [3, 4, 5]})
     assert [bool(trial.microseconds) for trial in tuning.trials] == [True, True, False]
-    assert tuning.step.verify(on="gpu").bound_used <= 1
+    assert result_problems(tuning.step, on="gpu") == []
     assert ladder.tune(step, 2048, 2048, 2048).source == "remembered"

@@ -6,7 +6,7 @@ import ladder
 from common.runtime.gpu import Gpu, current_gpu
 from ladder.step16 import STEP, best_step
 from ladder.step16.settings import PUBLISHED, SPACE
-from ladder.testing import build_problems
+from ladder.testing import build_problems, result_problems
 from ladder.tuning.space import candidates, knobs
 
 PRO_6000 = Gpu(0, "RTX PRO 6000", (12, 0), 188, 128 << 20)
@@ -28,7 +28,7 @@ def test_each_published_setting_is_chosen_builds_and_is_right(side):
 @pytest.mark.full
 @pytest.mark.parametrize("side", PUBLISHED)
 def test_each_published_setting_verifies_with_every_ring_wrapped(side):
-    assert STEP.with_setting(PUBLISHED[side]).verify(on="emulator", strict=True).bound_used <= 1
+    assert result_problems(STEP.with_setting(PUBLISHED[side]), on="emulator", strict=True) == []
 
 
 @pytest.mark.full

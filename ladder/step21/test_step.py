@@ -10,7 +10,7 @@ from common.nvfp4.cases import gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
 from ladder.step21 import STEP
 from ladder.step21.schedule import Bands
-from ladder.testing import count_sass
+from ladder.testing import count_sass, result_problems
 
 
 def test_the_gemm_decodes_nothing():
@@ -42,7 +42,7 @@ def test_bands_visit_every_tile_once(rows, columns):
 
 
 def test_right_when_the_last_band_is_lower():
-    assert STEP.verify(9 * 256 - 7, 260, 16).bound_used <= 1
+    assert result_problems(STEP, 9 * 256 - 7, 260, 16) == []
 
 
 def test_diff_holds_only_the_replaced_roles():

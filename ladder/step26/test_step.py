@@ -7,6 +7,7 @@ import ladder
 from common.nvfp4.cases import gaussian_case
 from ladder.step26 import STEP
 from ladder.step26.split import SplitK
+from ladder.testing import result_problems
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ def test_the_split_fills_the_gpu_and_leaves_no_cta_idle(tiles, stages, split):
 
 @pytest.mark.parametrize(("k", "sm_count"), [(1808, 2), (592, 4), (1024, 11)], ids=str)
 def test_right_and_clean_in_strict_mode_when_split(k, sm_count):
-    assert STEP.verify(40, 100, k, on="emulator", sm_count=sm_count, strict=True).bound_used <= 1
+    assert result_problems(STEP, 40, 100, k, on="emulator", sm_count=sm_count, strict=True) == []
 
 
 def test_splitting_loads_nothing_twice_and_writes_only_c():

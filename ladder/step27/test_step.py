@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from ladder.step27 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, result_problems
 
 
 def test_right_and_clean_in_strict_mode_on_the_rings_third_lap():
     geometry = STEP.roles.geometry
     k = (2 * geometry.stages + 1) * geometry.stage_k + 16
-    assert STEP.verify(9, 40, k, on="emulator", strict=True).bound_used <= 1
+    assert result_problems(STEP, 9, 40, k, on="emulator", strict=True) == []
 
 
 def test_the_mmas_cover_16_rows_and_not_128():
