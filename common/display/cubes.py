@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from common.bench import published
 from common.display import estimates
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, tint
-from common.limits import rates
+from common.limits import model, rates
 from common.limits.result import provenance
 
 Speeds = Mapping[str, Mapping[int, float]]
@@ -28,6 +28,7 @@ def ladder(figures: dict[str, Any], ours: Speeds) -> Picture:
         provenance(rates.known()["RTX PRO 6000"]),
         f"The article gives cuBLAS only as version 1's {share:.0%} of it. The other shares scale "
         "that by each step's mean over the five shapes.",
+        _too_close(ours[earlier[-1]], ours[marked]) if earlier else "",
     )
     title = f"{marked} against cuBLAS, on an RTX PRO 6000"
     picture, axes = estimates.panels(title, 6.2, note, "ts;ts;gs", width_ratios=(3, 2))
@@ -48,6 +49,12 @@ def ladder(figures: dict[str, Any], ours: Speeds) -> Picture:
         )
     axes["g"].set(xlabel="M = N = K", xlim=axes["t"].get_xlim())
     return picture
+
+
+def _too_close(old: Mapping[int, float], new: Mapping[int, float]) -> str:
+    if any(abs(new[side] / old[side] - 1) > model.CLOSE for side in new):
+        return ""
+    return "Every change here is inside the model's error, so it cannot explain a gain."
 
 
 def _draw_speeds(axes: Axes, figures: dict[str, Any], ours: Speeds) -> None:

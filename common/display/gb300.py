@@ -106,6 +106,8 @@ def _unexplained(theirs: Estimate | None, ours: Estimate | None) -> str:
         return ""
     if ours.gain < theirs.gain / 3:
         return f"The model cannot explain this step's published gain of {theirs.gain:.1%}."
+    if ours.gain < theirs.gain / 2:
+        return f"The model explains under half of this step's published gain of {theirs.gain:.1%}."
     if theirs.gain < model.CLOSE:
         return f"A gain of {theirs.gain:.1%} is too small for the model to confirm."
     return ""

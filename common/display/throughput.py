@@ -22,7 +22,7 @@ Estimates = Mapping[str, Mapping[Shape, float]]
 """Each arm's estimated µs at each shape."""
 
 _PANELS_ACROSS = 4
-_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0, "alpha": 0.7}
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0, "alpha": 0.9}
 _THIN_ROWS = 128
 """Up to here a product is mostly a stream of weights, so it is drawn in bytes a second."""
 
@@ -60,7 +60,7 @@ def measured(
         axes = picture.add_subplot(down, across, index + 1)
         longest = _draw_bars(axes, record, shape, colours, estimated)
         if _is_thin(shape) and gpu:
-            longest = max(longest, gpu.top_dram_tb_s / 1.5)
+            longest = max(longest, 0.75 * gpu.top_dram_tb_s)
             axes.axvline(gpu.top_dram_tb_s, color=INK, linewidth=1.2)
         labels = [f"{arm} (this step)" if arm == marked else arm for arm in colours]
         labels = labels if index % across == 0 else [""] * len(labels)

@@ -111,9 +111,9 @@ print(f"Of a panel's {panel_segments} segments of codes, {on_second} have their 
 #
 # ## Is the simulation right?
 #
-# Our model of all this is a hundred lines: two caches that drop what was used least recently, and
-# clusters that walk along K in step. On Hopper we can hold it against Nsight Compute, by giving
-# step23 the route table of step09.
+# Our model of all this is short: two caches that drop what was used least recently, and clusters
+# that walk along K, each at its own speed. On Hopper we can hold it against Nsight Compute, by
+# giving step23 the route table of step09.
 
 # %%
 from IPython.display import Markdown
@@ -127,13 +127,13 @@ hopper.dram_reads(8192)
 Markdown(tables.dram())
 
 # %% [markdown]
-# At 8192³ it is within 2% for every order, and at 4096³ within 12%. With a single cache of the full
+# At 8192³ it is within 2% for every order, and at 4096³ within 15%. With a single cache of the full
 # size, the same model is up to 70% too low, which is good evidence for the two copies.
 #
-# At 16384³ it is right for row-major, and sees only **half** of the traffic of the other orders.
-# Those depend on the tiles of a wave reading a panel at the same moment, and over so long a K real
-# clusters probably drift apart. Read the simulation as a ranking, and distrust it where sharing
-# within a wave is all that an order has.
+# At 16384³ the compact orders depend on the tiles of a wave reading a panel at the same moment.
+# With every cluster in step, the model sees only **half** of their traffic. It comes within 20%
+# once the slowest cluster takes about 1% longer than the fastest, which we fitted to launches
+# like these. So distrust it where sharing within a wave is all that an order has.
 #
 # ## Does it pay on Hopper?
 #
