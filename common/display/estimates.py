@@ -20,7 +20,7 @@ def line(colour: str) -> dict[str, Any]:
 
 def note(*paragraphs: str) -> str:
     """Each paragraph, wrapped to the width of a picture."""
-    return "\n".join(textwrap.fill(text, 135) for text in paragraphs if text)
+    return "\n".join(textwrap.fill(text, 130) for text in paragraphs if text)
 
 
 def panels(

@@ -120,15 +120,16 @@ def summit(
     note = estimates.note(
         published.provenance(figures).replace("\n", " "),
         provenance(rates.known()["GB300"]),
-        "The model sees multicast, but no cache hint, pause or prefetch. No gain has been "
-        "published for any one of these ideas.",
+        "The model cannot explain GEMM³'s gain. Multicast loosens its bound on the L2, but bytes "
+        "in flight then bind, wide clusters leave SMs idle, and it sees no hint, pause or "
+        "prefetch. No gain has been published for any one of these ideas.",
     )
     first, *_, marked = ours
     title = f"{marked}: our estimates, and what has been published against {rival}"
     picture, axes = estimates.panels(title, 5.2, note, "ep")
     sides = figures["sides"]
     theirs = {n: dict(zip(sides, t, strict=True)) for n, t in figures["microseconds"].items()}
-    colours = dict(zip(theirs, (GREEN, BLUE, GREEN, GREY, PALE), strict=False))
+    colours = dict(zip(theirs, (GREEN, BLUE, GREY, PALE), strict=False))
     _draw_cubes(axes["p"], theirs, {n: {"color": c} for n, c in colours.items()}, rival)
     hollow = {name: estimates.bar(BLUE) for name in ours}
     hollow |= {first: estimates.bar(GREY), marked: estimates.bar(ORANGE)}
