@@ -120,6 +120,17 @@ def test_indexing_a_tensor_is_told_what_a_kernel_sees():
         indexes(X)
 
 
+def test_a_parity_beyond_0_and_1_is_a_fault_in_strict_mode():
+    @ladder.kernel(threads=1, shared={"barrier": 8})
+    def waits(shared, parity: int):
+        mbarrier.init(shared.barrier, 1)
+        mbarrier.wait(shared.barrier, parity)
+
+    waits(1, strict=True)
+    with pytest.raises(ladder.KernelFault, match="must be 0 or 1, and this is -1"):
+        waits(-1, strict=True)
+
+
 def test_copies_keep_the_strides_and_the_aliases_of_their_originals():
     copies = signature.on_cpu({"x": X, "map": ladder.TensorMap(X[1:, 4:], box=(1, 4))})
     copies["x"].neg_()

@@ -86,6 +86,8 @@ class Record:
 
     waiting: dict[tuple[int, int], Wait] = field(default_factory=dict)
     """The waits that have not passed yet, by warp and first lane."""
+    bad_parities: dict[Site, int] = field(default_factory=dict)
+    """Those other than 0 and 1, which are all that the ISA allows."""
     passed: dict[tuple[int, int, MBarrier], int] = field(default_factory=dict)
     """The phase in which each barrier last let a warp's lane pass."""
     empty_waits: dict[int, Wait] = field(default_factory=dict)

@@ -156,12 +156,17 @@ def _wait(op: Op) -> Probe | None:
     if "parity" not in op.modifiers:
         return None
     _, location, state, *_ = op.operands(3, 4)
-    place, parity = spaces.shared_place(op, location, spaces.take_space(op)), op.lane_value(state)
+    place, parity = (
+        spaces.shared_place(op, location, spaces.take_space(op)),
+        op.lane_value(state, S32),
+    )
 
     def probe(warp: Warp, lanes: Lanes) -> None:
         cta, offset = place(warp, lanes.first)
         record, barrier, who = record_of(warp.cta), cta.mbarrier(offset), (warp.index, lanes.first)
-        wait = Wait(op.site, warp.index, barrier, parity(warp, lanes.first) & 1, barrier.phase)
+        if (given := parity(warp, lanes.first)) not in (0, 1):
+            record.bad_parities.setdefault(op.site, given)
+        wait = Wait(op.site, warp.index, barrier, given & 1, barrier.phase)
         if not barrier.has_ended(wait.parity):
             record.waiting[who] = wait
             return

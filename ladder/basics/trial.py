@@ -14,7 +14,7 @@ from common.inspection.causes import likely_causes
 from common.inspection.run import Run
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.gpu import current_gpu
-from ladder.exercise import NotYetError
+from ladder.exercise import NotYetError, line_of
 from ladder.inspection import inspect
 from ladder.standalone.kernel import StandaloneKernel
 
@@ -55,6 +55,11 @@ class Trial:
         elif problem := self._difference(out):
             hints = [*run.counters.hints, *likely_causes(run.cta.cluster.ctas)]
         else:
+            for site, parity in run.record.bad_parities.items():
+                raise NotYetError(
+                    f"The result is right, but a wait is given parity {parity}, and PTX allows "
+                    f"only 0 and 1. Take `% 2` of a number that is not negative.{line_of(site)}"
+                )
             return run
         hints += islice(self.rules(run), 1)
         if not hints and not (run.fault and run.fault.hints):

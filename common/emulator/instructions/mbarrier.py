@@ -115,7 +115,11 @@ def wait(op: Op) -> Run:
         if cta is not warp.cta:
             raise KernelFault("barrier misuse", "a thread can wait only on its own CTA's mbarriers")
         barrier = spaces.mbarrier_at(warp, cta, offset)
-        if (ended := barrier.has_ended(phases(warp).item(lane))) and warp.order:
+        phase = phases(warp).item(lane)
+        if by_parity and phase > 1 and warp.machine.config.strict:
+            signed = phase - (phase >> 31 << 32)
+            raise KernelFault("barrier misuse", f"a parity must be 0 or 1, and this is {signed}")
+        if (ended := barrier.has_ended(phase)) and warp.order:
             warp.order.receive(bits, (barrier.clock, barrier.from_peers, None), scope)
             if scope is None:
                 warp.acquire(barrier.clock.weakened(SEEN), bits)

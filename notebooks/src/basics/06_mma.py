@@ -88,9 +88,8 @@ def one_mma(shared, a: ladder.TensorMap, b: ladder.TensorMap, c: torch.Tensor):
         tma.load(shared.b, b, (0, 0), shared.landed)
 
     tmem = allocate_tmem(shared.tmem_address, 256)
-    ones = (
-        tmem + 128
-    )  # Four columns in which every scale is 1.0, the byte 0x38. A and B share them.
+    # Four columns in which every scale is 1.0, the byte 0x38. A and B share them.
+    ones = tmem + 128
     tcgen05.store(ones + ((thread.index() // 32 * 32) << 16), [dsl.Int32(0x38383838)] * 4)
     tcgen05.wait_for_stores()
     meet()
