@@ -1,5 +1,6 @@
 """The exercise of notebook 12: one barrier for each box."""
 
+from common.device import thread
 from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step10.store import Store
 from ladder.step12 import STEP
@@ -13,7 +14,9 @@ _SPELLINGS = ("bar.sync", "bar.cta.sync", "barrier.sync", "barrier.cta.sync")
 def check(store: Store) -> str:
     step = STEP.but(store=store)
     counters = run(step, 128, 128 * _TILES, 128, sm_count=1, races=True, strict=True)
-    barriers = sum(times_passed(counters, step.ptx, name) for name in _SPELLINGS) // _WARPS
+    passed = sum(times_passed(counters, step.ptx, name) for name in _SPELLINGS)
+    # Every warp of the CTA also meets once at the start, which is not the store's doing.
+    barriers = (passed - STEP.kernels["gemm"].threads // thread.WARP) // _WARPS
     if barriers > _TILES * _BOXES + 1:
         raise NotYetError(
             f"The result is right, but a warp meets {barriers} barriers for {_TILES * _BOXES} "

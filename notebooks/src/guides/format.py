@@ -1,6 +1,9 @@
 # %% [markdown]
 # # The NVFP4 format
 #
+# Every kernel in these notebooks computes `C = A @ B.T`, where A is M × K, B is N × K, and both
+# are in NVFP4. This guide says what that format is, and what it costs in accuracy. It needs no GPU.
+#
 # NVFP4 stores a matrix in 4.5 bits a value. Four bits alone can tell only fifteen numbers apart,
 # so the format adds two levels of scale:
 #
@@ -11,6 +14,9 @@
 # | code | E2M1, 4 bits | value | where the value lies within its block's range |
 # | block scale | E4M3, 8 bits | 16 values along K | that range |
 # | tensor scale | FP32 | matrix | to bring the block scales within E4M3's reach |
+#
+# A name like E2M1 counts the bits of a small float: after the sign come two of exponent and one of
+# mantissa. Here are all sixteen codes.
 
 # %%
 import numpy as np
@@ -18,6 +24,7 @@ import torch
 
 import ladder
 from common.display import diagrams, distributions
+from common.display.style import SERIES
 from common.nvfp4 import elements, scale_layout
 from common.nvfp4.weights import real_weights
 
@@ -60,6 +67,10 @@ distributions.blocks(weights, w)
 # near its outermost level, and one outlier coarsens the ruler for only fifteen neighbours.
 #
 # ## What it costs, and why there are two scales
+#
+# **Predict.** Block scales already follow each block's magnitude. Suppose that we did without the
+# tensor scale, and multiplied the weights by 0.001, or by 10,000. Which would lose more? The next
+# cell prints how far a round trip through the format moves the matrix, as a share of its norm.
 
 # %%
 factors = (1e-3, 1, 1e4)
@@ -77,7 +88,8 @@ for factor in factors:
 
 # %% [markdown]
 # A round trip moves the matrix by about a tenth of its norm. With block scales alone that holds
-# only while they fit E4M3, from 2⁻⁹ to 448. The tensor scale makes the magnitude irrelevant.
+# only while they fit E4M3, from 2⁻⁹ to 448. Large weights are clipped, and small ones vanish almost
+# entirely. The tensor scale makes the magnitude irrelevant.
 #
 # It has a consequence for kernels. The tensor cores see only codes and block scales, whose products
 # reach 2688², so a sum is far beyond FP16 until the tensor scales are applied. Every step applies
@@ -100,6 +112,7 @@ diagrams.grid(
     labels,
     across="byte",
     down="line",
+    key={f"rows {32 * i} to {32 * i + 31}": SERIES[i] for i in range(4)},
 )
 
 # %% [markdown]
@@ -111,6 +124,9 @@ diagrams.grid(
 #
 # Now multiply some activations by the first outputs of the layer, with the GB300 kernel of
 # [notebook 00](../00_a_working_kernel.ipynb). These tensors are on the CPU, so it is emulated.
+#
+# **Predict.** Each operand is about 9.5% away from its original. How far will the product be from
+# that of the originals: 9.5%, 19%, or something between?
 
 # %%
 x = torch.randn(64, weights.shape[1], generator=torch.Generator().manual_seed(0))
@@ -121,5 +137,14 @@ for name, truth in (("dequantised", ladder.reference(a, b)), ("original", x @ we
     print(f"{(c - truth).norm() / truth.norm():.2%} from the product of the {name} matrices")
 
 # %% [markdown]
-# The first figure is the kernel's doing, and is just FP16's rounding. The second is the format's.
-# Keeping them apart is why every step is verified against the dequantised product.
+# The first figure is the kernel's doing, and is just FP16's rounding. The second is the format's:
+# the two operands' errors are independent, so their squares add, and √2 × 9.5% is 13.4%. Keeping
+# the two figures apart is why every step is verified against the dequantised product.
+
+# %% [markdown]
+# ---
+#
+# [The map](../README.md) · [The basics: a kernel from a blank cell](../basics/01_launch.ipynb) →
+#
+# If you have written a kernel with TMA and mbarriers before, go straight to
+# [00 A working kernel](../00_a_working_kernel.ipynb).
