@@ -298,7 +298,7 @@ diagrams.timeline("Three tiles in the first CTA", counters.trace, units)
 # tool. Every resource sets a least time for the product: the tensor cores cannot finish sooner than
 # their MMAs take, nor a warp sooner than it can issue its instructions. `limits` works these
 # *bounds* out from the compiled kernel, with no GPU. The longest one *binds*, and only a change
-# that shortens it can help much. [The guide](README.md) explains each bound.
+# that shortens it can help much. [The guide](guides/bottleneck.ipynb) explains each bound.
 
 # %%
 step.limits(8192, 8192, 8192)

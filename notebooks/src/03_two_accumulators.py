@@ -109,9 +109,8 @@ show.bounds(before, step)
 show.throughput(step)
 
 # %% [markdown]
-# The article gains 2.2%, and our model expects about twice that. Both are far less than the
-# timeline suggests. Its tiles were short, with K=2304, and a drain takes the same time however long
-# K is.
+# The article gains 2.2%, and our model expects a little more. Both are far less than the timeline
+# suggests. Its tiles were short, with K=2304, and a drain takes the same time however long K is.
 #
 # ## One band sooner?
 #

@@ -93,8 +93,8 @@ show.bounds(before, step)
 
 # %% [markdown]
 # Our model allows for both, roughly. The overhead shrinks, at a rate of stores that was fitted to
-# the article's figures, and the estimate also charges each sector of C to the L2. It finds about
-# half of the published gain, and cannot explain the rest.
+# the article's figures, and the estimate also charges each sector of C to the L2. It finds less
+# than half of the published gain, and cannot explain the rest.
 
 # %%
 show.throughput(step)

@@ -205,7 +205,7 @@ print(f"A scheduler issues {2 * loop.total()} instructions in the stage's {cycle
 # Every resource sets a least time for the product: the tensor cores cannot finish sooner than their
 # MMAs take, nor DRAM sooner than its bytes take. `limits` works these bounds out from the compiled
 # kernel, with no GPU. The longest one *binds*, and only a change that shortens it can help much.
-# [The guide](README.md) explains each bound.
+# [The guide](guides/bottleneck.ipynb) explains each bound.
 
 # %%
 step.limits(8192, 8192, 8192)
@@ -294,5 +294,5 @@ check(a_codes)
 #
 # ---
 #
-# ← [The format](guides/format.ipynb) · [The map](README.md) · [11 Tile
+# ← [09 L2 ownership](09_l2_ownership.ipynb) · [The map](README.md) · [11 Tile
 # swizzle](11_tile_swizzle.ipynb) →

@@ -93,10 +93,10 @@ show_sm120.cache_traffic({"step10": before, "step11": step})
 # order sweeps through all of B before it returns to any of it, and by then most of it has been
 # pushed out.
 #
-# Colfax's profile of version 1 shows a hit rate of 76% at 32k, a little above ours. That is not an
-# independent check, since we chose the simulation's rule of eviction to come near that figure. But
-# the verdict does not depend on the rule: a cache that always drops its oldest line makes row order
-# look worse still.
+# Colfax's profile of version 1 shows a hit rate of 76% at 32k, which is higher than ours, although
+# we chose the simulation's rule of eviction to come near that figure. So our model overstates what
+# this step gains there. But the verdict does not depend on the rule: a cache that always drops its
+# oldest line makes row order look worse still.
 #
 # ## What limits it now?
 
