@@ -71,8 +71,7 @@ CASES = {
 RUNS = 200
 HANGS = "barrier_in_each_branch"
 """When broken, it hung an H100 under compute-sanitizer, so it is never launched."""
-ON_GPU = sorted((name for name in CASES if name != HANGS), key=lambda name: "barrier_in" in name)
-"""synccheck stops at its first complaint, so the kernel that draws one comes last."""
+ON_GPU = [name for name in CASES if name != HANGS]
 
 
 def wrong_runs(cubin, name, runs):

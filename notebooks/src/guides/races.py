@@ -169,8 +169,8 @@ run_split_sum("acq_rel")
 # use a small shape that is still long enough to go round each loop twice and has ragged edges, and
 # try a few values of `seed=`, which changes who wins each lock and counter.
 #
-# Is it worth mending a race that never shows? We ran 24 broken kernels like these 200 times each on
-# an H100, and 21 of them never gave a wrong result. One of the 21 lets TMA refill a buffer with no
+# Is it worth mending a race that never shows? We ran 26 broken kernels like these 200 times each on
+# an H100, and 22 of them never gave a wrong result. One of the 22 lets TMA refill a buffer with no
 # fence after the last read. When we made its reads slow, with bank conflicts, 99% of them got the
 # wrong data. [The emulator's page](../../docs/emulator.md#races) has those **measured** figures,
 # each rule, and what the emulator still cannot see.
