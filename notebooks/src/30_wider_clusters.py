@@ -163,6 +163,10 @@ Table(
 show.throughput(step)
 
 # %% [markdown]
+# Our model expects no gain. It sees the L2's traffic fall, but the rings cover only so much of a
+# load's round trip, and eight SMs are idle. It therefore cannot explain GEMM³'s published lead,
+# and may be missing something. Power is one candidate, since fewer reads should draw less of it.
+#
 # ## Does it pay on a Hopper?
 #
 # Our Hopper kernel, [step 24](24_hide_the_pass.ipynb), shares B between two CTAs. We tried one and

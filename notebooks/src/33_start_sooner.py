@@ -18,12 +18,13 @@
 # %%
 import ladder
 from common.display import stretches
+from common.display.source import source_of
 from common.display.stretches import Stretch
 from common.display.style import UNITS
 from common.display.tables import Table
 from ladder import show
 from ladder.hopper import figures as hopper
-from ladder.step33 import order, settings
+from ladder.step33 import order, settings, start
 
 before, step = ladder.load("step32"), ladder.load("step33")
 idle, memory, loads, mmas = (UNITS[unit] for unit in ("idle", "memory", "loads", "tensor cores"))
@@ -53,7 +54,7 @@ picture
 # and a box for B. How many prefetches does one CTA issue?
 
 # %%
-step.source("skeleton")
+source_of(start.PrefetchFirst, start.prefetch)
 
 # %%
 sites = step.count(256, 256, 1536).by_site["instructions"].items()
