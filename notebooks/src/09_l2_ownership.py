@@ -218,7 +218,8 @@ show.throughput(step)
 # cuBLAS of its day**, which came with CUDA 13.1. NVIDIA has improved it since. In the benchmarks
 # that [GEMM³](https://github.com/vincentzed/gemm3)
 # publishes for a B300, cuBLAS 13.8 takes 131.9 µs at this shape and the article's last kernel
-# 131.4, so they are level. GEMM³ itself takes 119.2, and the next steps follow its ideas.
+# 131.4, so they are level. GEMM³ itself takes 119.2, and [notebooks 30 to
+# 33](30_wider_clusters.ipynb) follow its ideas.
 #
 # Would our kernel keep up with the article's? With no GPU to ask, we hold its main loop against
 # that of NVIDIA's own K=96 example. In the SASS of one group, both have 8 MMAs and 36 copies of
@@ -267,5 +268,5 @@ check(order)
 #
 # ---
 #
-# ← [08 Fold the tail](08_fold_the_tail.ipynb) · [The map](README.md) · [10 A working SM120
-# kernel](10_a_working_sm120_kernel.ipynb) →
+# ← [08 Fold the tail](08_fold_the_tail.ipynb) · [The map](README.md) · [30 Wider
+# clusters](30_wider_clusters.ipynb) →

@@ -294,5 +294,5 @@ check(a_codes)
 #
 # ---
 #
-# ← [09 L2 ownership](09_l2_ownership.ipynb) · [The map](README.md) · [11 Tile
+# ← [33 Start sooner](33_start_sooner.ipynb) · [The map](README.md) · [11 Tile
 # swizzle](11_tile_swizzle.ipynb) →
