@@ -19,11 +19,11 @@ def check(plan: WholeMmas) -> str:
                 f"would make that {round_up(k, 64)}."
             )
     counters, folded = run(step, *_SHAPE, races=True), STEP.count(*_SHAPE)
-    found = (counters["mma_instructions"], counters["mma_k"])
-    if found != (8 + 8, _SHAPE[2]):
+    made = (counters["mma_instructions"], counters["mma_k"])
+    if made != (8 + 8, _SHAPE[2]):
         raise NotYetError(
             "The result is right. At K=1280 a group and eight short MMAs would be 16 MMAs over "
-            "K=1280, and this plan makes {} over K={}.".format(*found)
+            "K=1280, and this plan makes {} over K={}.".format(*made)
         )
     extra = counters["tensor_core_cycles"] - folded["tensor_core_cycles"]
     found = f"It pads nothing, and yet it takes {extra} more cycles a tile than the folded tail."
