@@ -141,7 +141,8 @@ class Linear(torch.nn.Module):
             self.input_scale = None
         else:
             if self.input_scale is None or self.input_scale.device != self.tensor_scale.device:
-                self.input_scale = torch.empty_like(self.tensor_scale)
+                with torch.inference_mode(False):
+                    self.input_scale = torch.empty_like(self.tensor_scale)
             self.input_scale.fill_(quantizer.usable_tensor_scale(input_scale))
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
@@ -153,7 +154,8 @@ class Linear(torch.nn.Module):
                 return fn(tensor.view(torch.int32)).view(torch.float32)
             return fn(tensor)
 
-        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False):  # The buffers must stay writable outside that mode.
+            super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         self._link()
         return self
 

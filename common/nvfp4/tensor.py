@@ -56,11 +56,11 @@ class NVFP4Tensor:
     ) -> NVFP4Tensor:
         """The tensor whose `parts` these are, with its layouts, or else a new one over them.
 
-        It never waits for a GPU, and so checks no values.
+        It does not wait for a GPU, and so checks no values.
         """
         if (found := _living.get(tensor_scale.data_ptr())) is not None and all(
             (own.data_ptr(), own.shape, own.stride()) == (new.data_ptr(), new.shape, new.stride())
-            for own, new in ((found._codes, codes), (found._scales, scales))
+            for own, new in zip(found.parts(), (codes, scales, tensor_scale), strict=True)
         ):
             return found
         validation.check_layout(codes, scales := scales.view(torch.float8_e4m3fn))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from common.device import dsl, mbarrier, thread, tma
+from common.device import dsl, mbarrier, memory, thread, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
@@ -81,6 +81,7 @@ def run_loader(cta: Cta[Roles], tile: Tile) -> None:
     while tile.exists:
         for k in range(start, start + cta.args.k, roles.geometry.stage_k):
             ring.wait_free(cursor)
+            memory.fence_for_async_readers()  # The refill must not overtake the threads' reads.
             mbarrier.arrive_expecting(ring.ready(cursor), roles.stage_bytes)
             load_stage(cta, tile, k, cursor)
             cursor = ring.next(cursor)

@@ -44,11 +44,11 @@ def multiply(
             sums = start_batch(cta, sums, fragments, cursor.slot, first)
             wgmma.wait(pending=1)
             if dsl.const_expr(first == 0):  # The last stage's MMAs have only now finished with x.
-                mbarrier.arrive(ring.free(previous), when=(thread.lane() == 0) & (k > 0))
+                mbarrier.arrive_for_warp(ring.free(previous), when=k > 0)
         previous, cursor = cursor, ring.next(cursor)
 
     wgmma.wait(pending=0)
-    mbarrier.arrive(ring.free(previous), when=thread.lane() == 0)
+    mbarrier.arrive_for_warp(ring.free(previous))
     return roles.decoder.rescale(cta, wgmma.result(sums), terms, first_token(cta, tile)), cursor
 
 

@@ -6,8 +6,8 @@
 # attention queries of block 15.
 #
 # NVIDIA's ModelOpt quantised and exported the model. `data/` keeps this layer of that export, so
-# nothing is downloaded. For a model of your own, give `load_checkpoint` its folder: it reads what
-# ModelOpt, compressed-tensors and torchao write.
+# it needs no download. For a model of your own, give `load_checkpoint` its folder: it reads what
+# ModelOpt, compressed-tensors, torchao, ComfyUI and MLX write.
 
 # %%
 import torch
@@ -17,7 +17,9 @@ import ladder
 from common.display import distributions
 from common.display.tables import Table
 from common.paths import DATA
-from ladder.benchmark import layer_speed
+from ladder.benchmark import perplexity
+from ladder.hopper import layer_figures
+from ladder.layer.reference import reference, rounded_activations, rounded_weights
 
 checkpoint = ladder.load_checkpoint(DATA / "smollm2-nvfp4.safetensors")
 checkpoint
@@ -50,26 +52,26 @@ print(
 )
 
 # %% [markdown]
-# ## Through a kernel
+# ## As a layer
 #
-# A linear layer computes `x @ weight.T`, which is just what the steps compute, so nothing is
-# transposed. Both operands must be in NVFP4. `ladder.gemm` then picks a step for the GPU and the
-# shape, and with no GPU it emulates one.
+# `ladder.nn.Linear` takes the weights, any bias and the calibrated input scale from the checkpoint.
+# It runs on a GPU if you move it to one that has its kernel, and else in the emulator.
 
 # %%
-device = "cuda" if layer_speed.can_time() else "cpu"
-a = ladder.quantize(x)
-y = ladder.gemm(a.to(device), w.to(device)).cpu()
-y.shape, y.dtype
+layer = ladder.nn.Linear.from_checkpoint(checkpoint, name)
+y = layer(original["inputs"])
+layer, y.shape, y.dtype
 
 # %% [markdown]
 # ## Where the error comes from
 #
-# There are three roundings between the model's output and ours. Take them one at a time.
+# The weights are always rounded. The inputs are rounded only if you pass `activations="fp8"`, which
+# makes long prompts faster on a Hopper, or `"nvfp4"`, which is what a Blackwell runs. `reference`
+# makes each kind's roundings in plain torch.
 
 # %%
-exact = x @ weights.float().T
-weights_only = x @ w.dequantize().T
+exact = x.double() @ weights.double().T
+outputs = {kind: reference(x, w, activations=kind) for kind in (None, "fp8", "nvfp4")}
 
 
 def error(value, truth=exact):
@@ -79,47 +81,86 @@ def error(value, truth=exact):
 Table(
     ["What is rounded", "Error of the output"],
     [
-        ["The weights, to NVFP4", error(weights_only)],
-        ["The inputs, to NVFP4", error(a.dequantize() @ weights.float().T)],
-        ["The kernel's sums and its FP16 result", error(y, ladder.reference(a, w))],
-        ["All three", error(y)],
+        ["Only the kernel's sums and its BF16 result", error(y, outputs[None])],
+        ["The weights, to NVFP4", error(outputs[None])],
+        ["Then both operands, to FP8", error(outputs["fp8"])],
+        ["The weights and the inputs, to NVFP4", error(outputs["nvfp4"])],
     ],
     "The norm of the difference, over the norm of the output.",
 )
 
 # %% [markdown]
-# The kernel's share is hundreds of times smaller than the format's. The two large errors are
-# nearly independent, so they add as squares. Note that the inputs cost as much as the weights: a
-# checkpoint that was evaluated with 16-bit activations has met only the first row.
+# The kernel's share is far smaller than the format's. The large errors are nearly independent, so
+# they add as squares. Note that NVFP4 inputs cost as much as the weights do: a checkpoint that was
+# evaluated with 16-bit activations has not met the last row.
 #
 # An average can hide a bad token, so look at each.
 
 # %%
-distributions.row_errors(exact, {"weights in NVFP4": weights_only, "weights and inputs": y})
+distributions.row_errors(exact, {"16-bit inputs": outputs[None], "NVFP4 inputs": outputs["nvfp4"]})
 
 # %% [markdown]
-# Most tokens are close to the average, but the first is far worse. Whether errors of this size
-# matter is a question for the whole model: run your own evaluation before you ship it.
+# ## The whole model
+#
+# Whether errors of this size matter is a question for the whole model. One answer is its
+# *perplexity* on a text: roughly, how many equally likely guesses it has for each next token. Lower
+# is better.
+#
+# `replace_linears` swaps every linear but the output's. On a GPU you would now simply run the
+# model. The emulator is far too slow for that, so each swapped layer here computes from its
+# dequantised values. This needs `pip install transformers`, and downloads 270 MB. Without either,
+# the cell shows what we found.
+
+
+# %%
+def from_dequantised_values(layer, kind):
+    values = rounded_weights(layer.quantized_weight(), kind)
+    return lambda x: rounded_activations(x, kind) @ values.T  # This model has no biases.
+
+
+if loaded := perplexity.load_model():
+    model, tokens = loaded
+    found = {"unquantised": perplexity.of(model, tokens)}
+    swapped = [model.get_submodule(each) for each in ladder.nn.replace_linears(model)]
+    print(f"Swapped {len(swapped)} linears, and read {tokens.numel()} tokens.")
+    for label, kind in (("16-bit", None), ("FP8", "fp8"), ("NVFP4", "nvfp4")):
+        for each in swapped:
+            each.forward = from_dequantised_values(each, kind)
+        found[f"NVFP4 weights, {label} activations"] = perplexity.of(model, tokens)
+else:
+    found = perplexity.shipped()
+
+Table(
+    ["Model", "Perplexity"],
+    [[label, f"{value:.1f}"] for label, value in found.items()],
+    f"{'Computed now' if loaded else 'Our record'}, on data/passage.txt.",
+)
+
+# %% [markdown]
+# One short passage is a rough measure, and a model this small suffers more than a large one does.
+# Run your own evaluation before you ship anything.
 #
 # ## What it saves
 #
-# Here is `ladder.gemm` at this layer's size, and at the size that the same layer has in a model of
-# 70 billion parameters. 16 tokens stand for generating text, and 8192 for reading a long prompt.
+# Here is the layer at this model's size, and at the size that it has in a model of 70 billion
+# parameters. 16 tokens stand for generating text, and 8192 for reading a long prompt.
 
 # %%
-layer_speed.picture([(m, n, k) for n, k in (w.shape, (8192, 8192)) for m in (16, 8192)])
+layer_figures.times("small", "A layer of SmolLM2-135M")
+
+# %%
+layer_figures.times("prompts", "A layer of a 70B model", [(m, 8192, 8192) for m in (16, 8192)])
 
 # %% [markdown]
-# The bars are for Gaussian data of these shapes, and leave out quantising the inputs. On our H100:
+# On our H100:
 #
 # - **Few tokens and a large layer** is where the format pays. The time goes on reading the
-#   weights, and there are 3.6 times fewer bytes of them than in FP16.
-# - **Many tokens and a large layer** is bound by the tensor cores, and Hopper's multiply only FP16.
-#   The best to hope for is to match FP16 in a fraction of its memory. Blackwell's take FP4 itself.
-# - **Many tokens and this small layer** is a loss. The steps are tuned for a K in the thousands.
-#   At 576 we are a little behind expanding both operands for cuBLAS, and well behind plain FP16.
+#   weights, and there are 3.6 times fewer bytes of them than in BF16.
+# - **Many tokens** are bound by the tensor cores. With 16-bit activations the best to hope for is
+#   to match BF16 in a fraction of its memory. FP8 goes past that, and Blackwell's FP4 further.
+# - **A small layer** has little to save but memory.
 #
-# So time your own shapes. On a GPU that runs a step, the cell above measures them afresh.
+# [The layer's notebooks](../layer/1_sixteen_bit_activations.ipynb) show how these kernels work.
 #
 # ## When a layer will not load
 #
@@ -141,3 +182,4 @@ except ladder.CheckpointError as refusal:
 # | MXFP4, FP8 or integers | Dequantise with the library that wrote it, then `ladder.quantize` |
 #
 # [The API's page](../../docs/api.md) lists each library's names, and the other refusals.
+# Go on to [the layer](../layer/1_sixteen_bit_activations.ipynb), or back to [the map](../README.md).

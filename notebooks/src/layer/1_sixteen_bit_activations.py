@@ -1,0 +1,144 @@
+# %% [markdown]
+# # Layer 1 · Sixteen-bit activations
+#
+# Every step of the ladders multiplies two NVFP4 matrices. A model has only one: its weights. The
+# other operand, the *activations* `x`, comes out of the layer before in BF16, with one row for each
+# token. We could round `x` to NVFP4 first, as a Blackwell must. But Hopper's tensor cores take 16
+# bits, so we would be rounding it only to widen it again.
+#
+# This series builds the layer that a model calls. It follows the Hopper ladder, and borrows most
+# from [step 25](../25_swap_the_operands.ipynb). First, what does that rounding cost? Here is a real
+# layer with real inputs.
+
+# %%
+import torch
+from safetensors.torch import load_file
+
+import ladder
+from common.display.source import source_of
+from common.display.tables import Table
+from common.paths import DATA
+from ladder.hopper import layer_figures
+from ladder.layer import choice, decoders, main_loop, verification
+from ladder.layer.reference import reference
+
+name = "model.layers.15.self_attn.q_proj"
+weight = ladder.load_checkpoint(DATA / "smollm2-nvfp4.safetensors")[name]
+original = load_file(DATA / "smollm2-original.safetensors")
+x = original["inputs"]
+exact = x.double() @ original[f"{name}.weight"].double().T
+
+for kind in (None, "nvfp4"):
+    error = (reference(x, weight, activations=kind) - exact).norm() / exact.norm()
+    print(f"activations={kind!r:8} the output is {error:.1%} from the unquantised layer's")
+
+# %% [markdown]
+# So leaving `x` alone is more accurate, and needs no pass over it. TMA copies `x` into shared
+# memory, and `wgmma` reads it from there. Only the weights are decoded, straight into registers.
+#
+# ## The weights must give way
+#
+# [Step 23](../23_agree_on_an_order.ipynb) made the decode cheap by shuffling the other operand
+# along K, during its pass. Now there is no pass, so `x` keeps its order, and `wgmma` dictates which
+# codes each thread must supply. They are scattered:
+
+# %%
+layer_figures.panel()
+
+# %% [markdown]
+# But the weights never change, so we can shuffle *them*, once. `ladder/layer/packing.py` puts each
+# 64 × 64 *panel* of codes in thread order, with its block scales right behind. It stays 4.5 bits a
+# weight, one TMA copy brings a stage, and one 32-bit word is one MMA's fragment.
+#
+# ## Decoding to BF16
+#
+# Both operands of an MMA have one type. For FP16 we keep the ladder's trick: put a code's bits at
+# the bottom of the exponent, and multiply by the scale. BF16 has three more bits of exponent, so
+# the same move gives a number 2¹²⁶ times too small.
+#
+# **Predict:** BF16 keeps only 8 significant bits. Is a code times its scale still exact?
+
+# %%
+source_of(decoders.Bf16)
+
+# %% [markdown]
+# It is: a code has 2 significant bits and a scale has 4, so their product has at most 6. Here is
+# the main loop. While the tensor cores work on one batch of MMAs, the threads decode the next.
+
+# %%
+source_of(main_loop.multiply, main_loop.read_stage, main_loop.start_batch)
+
+# %% [markdown]
+# A `Tiling` is this kernel with its sizes chosen. We verify the one for 16 tokens on a ragged
+# shape, in strict mode, with a bias. The epilogue adds that in FP32, before the only rounding.
+
+# %%
+tiling = choice.best_tiling((16, 8192, 8192), sm_count=132)
+verification.verify(tiling, 13, 70, 1040, strict=True)
+
+# %% [markdown]
+# What does the kernel save on step 27, the ladder's best for so few tokens? The emulator counts the
+# instructions that warps run for each 1024 weights, as the difference between two lengths of K.
+
+# %%
+counts = {
+    "step27": lambda k: ladder.load("step27").count(16, 64, k),
+    "ladder.linear": lambda k: verification.count(tiling, 16, 64, k),
+}
+Table(
+    ["Kernel", "Warp instructions for 1024 weights"],
+    [
+        [kernel, f"{(count(2048)['instructions'] - count(1024)['instructions']) / 64:.0f}"]
+        for kernel, count in counts.items()
+    ],
+    "Counted in the PTX, with 16 tokens.",
+)
+
+# %% [markdown]
+# ## Against the rivals
+#
+# `ladder.linear` is the whole layer. It takes any leading shape, and runs CPU tensors in the
+# emulator.
+
+# %%
+y = ladder.linear(x[:16].view(2, 8, -1), weight)
+y.shape, y.dtype
+
+# %% [markdown]
+# One rival is cuBLAS on weights that stay in BF16. The other is Humming, a library of kernels for
+# quantised weights, which also takes BF16 activations and also repacks its weights once.
+
+# %%
+shapes = [(m, 8192, 8192) for m in (1, 16, 64, 128, 512)]
+layer_figures.times("linear", "A layer of 8192 × 8192, from BF16 to BF16", shapes)
+
+# %% [markdown]
+# With few tokens the time goes on reading the weights: 38 MB, or 12.6 µs at 3 TB/s. With 512 it
+# goes on the tensor cores, which do the same work as cuBLAS's. The sizes that get close to both
+# limits are the subject of [the next notebook](2_fill_the_gpu.ipynb).
+#
+# ## Exercise: the two factors
+#
+# `Bf16.scale_pair` multiplies twice, where the FP16 decoder multiplies once. This version saves an
+# instruction by setting the exponent's top bits with an OR. It passes on ordinary weights, but it
+# is wrong. Which block scales does it get wrong, and why? Mend it. The checker tries every scale.
+
+# %%
+from dataclasses import dataclass
+
+from common.device import half
+from ladder.layer.exercise import check_decoder
+
+
+@dataclass(frozen=True)
+class Cheaper(decoders.Bf16):
+    def scale_pair(self, four, odd):
+        bits = (four >> 4 if odd else four << 4) & 0x07F007F0 | 0x70007000  # The scales × 2¹⁰⁴.
+        return half.multiply_bf16(bits, 0x47004700)  # × 2¹⁵
+
+
+check_decoder(Cheaper())
+
+# %% [markdown]
+# [solutions/layer/1.py](../solutions/layer/1.py) has an answer. Next:
+# [fill the GPU](2_fill_the_gpu.ipynb), or go back to [the map](../README.md).

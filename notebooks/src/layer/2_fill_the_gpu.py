@@ -1,0 +1,108 @@
+# %% [markdown]
+# # Layer 2 · Fill the GPU
+#
+# A layer meets any number of tokens, from one to thousands, and an H100 has 132 SMs to keep busy
+# with each. [The last notebook](1_sixteen_bit_activations.ipynb) built the main loop. This one
+# chooses its sizes, changing one thing at a time.
+#
+# ## Few tiles
+#
+# A CTA takes 128 rows of the weights. With 8192 rows and 128 tokens there are 64 tiles, so half of
+# the GPU idles. There are two ways to make more work: halve the tokens of a tile, or split K over
+# the CTAs of a cluster, as [step 26](../26_split_k.ipynb) did.
+#
+# **Predict:** each way gives 128 CTAs with equal shares of the multiplications. Which is faster?
+
+# %%
+from dataclasses import replace
+
+from common.display.source import source_of
+from common.display.tables import Table
+from ladder.hopper import layer_figures
+from ladder.layer import choice, kernel, reduction, tilings, verification
+
+ways = {
+    "64 tokens, split 1": tilings.split(64),
+    "128 tokens, split 2": replace(tilings.split(128), split=2),
+}
+rows = []
+for way, tiling in ways.items():
+    counts = verification.count(tiling, 128, 128, 1024)
+    names = ("tensor_core_cycles", "mma_instructions", "tma_load_bytes")
+    rows.append([way, *(f"{counts[name]:,}" for name in names)])
+Table(["Tiling", "Tensor-core cycles", "MMAs", "Bytes loaded"], rows, "Counted at 128×128×1024.")
+
+# %% [markdown]
+# The tensor cores do the same work in both. But each MMA needs a fragment of the weights decoded
+# for it, however narrow it is, so the narrow tile loads and decodes every weight twice.
+
+# %%
+layer_figures.times("splits", "Ways to share out 128 tokens")
+
+# %% [markdown]
+# Splitting in two wins. Nsight Compute finds its tensor cores busy for 62% of a lone launch, where
+# step 26 reached 48%. Three and four ask for more CTAs than there are SMs, and take a second wave.
+#
+# The split's price is adding up. Each CTA writes its sums to its own shared memory, transposed so
+# that a token's outputs lie side by side. Then each takes some tokens, reads their sums from the
+# whole cluster in the order of the ranks, and stores them. Every run gives the same bits.
+
+# %%
+source_of(reduction.consume_one_tile)
+
+# %%
+verification.verify(ways["128 tokens, split 2"], 100, 136, 272, strict=True)
+
+# %% [markdown]
+# ## The gap between launches
+#
+# With 16 tokens a layer is over in a few microseconds, and a model runs hundreds in a row. A
+# *dependent launch* lets the next kernel's CTAs start while this one's still run. They may not read
+# `x` yet, since it may be our output, but they can set up their barriers and ask the L2 for their
+# first weights. The thin tilings take only half of an SM's shared memory, to leave them room.
+
+# %%
+source_of(kernel.linear, kernel.prefetch)
+
+# %%
+layer_figures.times("overlaps", "Starting early, and how much of K to prefetch")
+
+# %% [markdown]
+# Starting early saves about a microsecond, and a short prefetch a little more. A long one loses
+# all of that again. We have not isolated the cause.
+#
+# ## Many tiles
+#
+# With hundreds of tokens there are tiles enough, and K stays whole. One CTA on each SM takes tile
+# after tile, and hands each result to TMA, which stores it while the next main loop runs. What
+# matters now is the last wave: 133 tiles take as long as 264. So a tile may be any multiple of 16
+# tokens wide, and a small model of the time picks the tiling.
+
+# %%
+source_of(choice.microseconds)
+
+# %%
+layer_figures.estimates((128, 8192, 8192))
+
+# %% [markdown]
+# We fitted it to 1,132 timings on an H100. Among the tilings that were timed at a shape, its choice
+# is on average 0.4% slower than the best. Here is the result on the three layers of an 8B language
+# model. Many of the values of M are one more than fills a tile or a wave, which is the worst case.
+
+# %%
+layer_figures.sweep()
+
+# %% [markdown]
+# ## Exercise: beat the model
+#
+# This tiling is a poor one for 129 tokens. Work out on paper how many CTAs and waves it takes. Then
+# find one that the model puts within 5% of its own choice, without asking `best_tiling`.
+
+# %%
+from ladder.layer.exercise import check_tiling
+
+check_tiling(replace(tilings.split(128), split=2), shape=(129, 4096, 4096))
+
+# %% [markdown]
+# [solutions/layer/2.py](../solutions/layer/2.py) has an answer. Next:
+# [the quantiser as a kernel](3_the_quantiser.ipynb), or go back to [the map](../README.md).
