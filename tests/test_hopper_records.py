@@ -3,7 +3,7 @@
 import pytest
 
 from common.paths import ROOT
-from ladder.hopper import tables, traffic
+from ladder.hopper import layer, tables, traffic
 from ladder.hopper.__main__ import main
 from ladder.hopper.measurements import MEASUREMENTS
 
@@ -13,7 +13,12 @@ def test_every_measurement_has_a_record(name):
     assert MEASUREMENTS[name].shipped().gpu["target"] == "sm_90a"
 
 
-@pytest.mark.parametrize("file", ["README.md", "docs/hopper.md", "docs/limits.md"])
+@pytest.mark.parametrize("name", layer.MEASUREMENTS)
+def test_every_measurement_of_the_layer_has_a_record(name):
+    assert layer.MEASUREMENTS[name].shipped().shapes == list(layer.MEASUREMENTS[name].shapes)
+
+
+@pytest.mark.parametrize("file", ["README.md", "docs/hopper.md", "docs/layer.md", "docs/limits.md"])
 def test_the_tables_are_those_of_the_newest_records(file):
     text = (ROOT / file).read_text(encoding="utf-8")
     assert tables.filled(text) == text, "run `python -m ladder.hopper tables`"

@@ -16,7 +16,6 @@ from safetensors.torch import load_file
 
 import ladder
 from common.display.source import source_of
-from common.display.tables import Table
 from common.paths import DATA
 from ladder.hopper import layer_figures
 from ladder.layer import choice, decoders, main_loop, verification
@@ -77,22 +76,13 @@ tiling = choice.best_tiling((16, 8192, 8192), sm_count=132)
 verification.verify(tiling, 13, 70, 1040, strict=True)
 
 # %% [markdown]
-# What does the kernel save on step 27, the ladder's best for so few tokens? The emulator counts the
-# instructions that warps run for each 1024 weights, as the difference between two lengths of K.
+# The emulator also counts what TMA brings. Take away `x`, and the rest is the weights.
 
 # %%
-counts = {
-    "step27": lambda k: ladder.load("step27").count(16, 64, k),
-    "ladder.linear": lambda k: verification.count(tiling, 16, 64, k),
-}
-Table(
-    ["Kernel", "Warp instructions for 1024 weights"],
-    [
-        [kernel, f"{(count(2048)['instructions'] - count(1024)['instructions']) / 64:.0f}"]
-        for kernel, count in counts.items()
-    ],
-    "Counted in the PTX, with 16 tokens.",
-)
+m, n, k = 16, 64, 1024
+counts = verification.count(tiling, m, n, k)
+weight_bytes = counts["tma_load_bytes"] - 2 * m * k
+print(f"{8 * weight_bytes / (n * k)} bits a weight, and {counts['mma_instructions']} MMAs")
 
 # %% [markdown]
 # ## Against the rivals

@@ -69,7 +69,7 @@ layer_figures.times("overlaps", "Starting early, and how much of K to prefetch")
 
 # %% [markdown]
 # Starting early saves about a microsecond, and a short prefetch a little more. A long one loses
-# all of that again. We have not isolated the cause.
+# most or all of that again. We have not isolated the cause.
 #
 # ## Many tiles
 #
