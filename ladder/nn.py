@@ -176,7 +176,7 @@ class Linear(torch.nn.Module):
         if self.input_scale is not None:
             parts["input_scale"] = self.input_scale
         destination.update({prefix + name: part for name, part in parts.items()})
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
         self,
@@ -199,7 +199,7 @@ class Linear(torch.nn.Module):
                 self._load(NVFP4Tensor(*parts), input_scale, assign)
             except (TypeError, ValueError) as error:
                 error_msgs.append(f"{names[0]}: {error}")
-        super()._load_from_state_dict(  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from common.bench.records import Record
 from common.display.tables import markdown
@@ -67,7 +67,7 @@ def _quantizer() -> str:
     return f"{table}\n\n{record.provenance}."
 
 
-TABLES = {
+TABLES: dict[str, Callable[[], str]] = {
     "layer": lambda: _against_rivals("h100", [(m, 8192, 8192) for m in (1, 16, 64, 128, 512)]),
     "layer-h100": lambda: _against_rivals("h100"),
     "layer-h200": lambda: _against_rivals("h200"),

@@ -182,4 +182,4 @@ except ladder.CheckpointError as refusal:
 # | MXFP4, FP8 or integers | Dequantise with the library that wrote it, then `ladder.quantize` |
 #
 # [The API's page](../../docs/api.md) lists each library's names, and the other refusals.
-# Go on to [the layer](../layer/1_sixteen_bit_activations.ipynb), or back to [the map](../README.md).
+# Next: [the layer](../layer/1_sixteen_bit_activations.ipynb), or [the map](../README.md).

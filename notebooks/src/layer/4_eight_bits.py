@@ -74,7 +74,7 @@ source_of(fp8.round_token, fp8.round_block)
 # sums: Hopper adds FP8 products with fewer bits than FP32 has, which the emulator does not imitate.
 
 # %%
-shape = (8192, 8192, 8192)
+shape = (512, 8192, 8192)  # Both kinds take it in tiles of 256 tokens.
 tilings = {"16 bits": choice.best_tiling(shape, 132), "FP8": choice.best_tiling(shape, 132, True)}
 print(verification.verify(tilings["FP8"], 70, 136, 272, strict=True))
 for label, tiling in tilings.items():
