@@ -58,8 +58,8 @@ def _draw(
         if was.get(name) and abs(change := time / was[name] - 1) >= 0.005:
             label += f" ({change:+.0%})"
         label += f", {limits.teraflops:,.0f} TFLOP/s" * (name == _ESTIMATE) + ", binds" * binds
-        text = {"color": GREY if colour == GREY else INK, "fontweight": "bold" if binds else None}
-        axes.text(time, _ROWS[name] + shift, label, va="center", fontsize=8.5, **text)
+        pen, weight = GREY if colour == GREY else INK, "bold" if binds else "normal"
+        axes.text(time, _ROWS[name] + shift, label, va="center", size=8.5, color=pen, weight=weight)
     for name in limits.missing:
         axes.text(0, _ROWS[name] + shift, " missing", va="center", fontsize=8.5, style="italic")
 

@@ -27,7 +27,7 @@ def of_one_tile(build: Build, mmas_a_warp: float, mma_warps: int, stages: float)
     if not (main := sass.main_loop(build)):
         return None
     sharing = [(main, mmas_a_warp / main.mmas)] * ceil_div(mma_warps, SCHEDULERS)
-    apart = []
+    apart: list[tuple[Loop, float]] = []
     for loop in _helper_loops(build):
         if _has(loop, "UTMALDG"):  # A loader waits once a stage, however far it is unrolled.
             passes = stages / sum(each.is_barrier_wait for each in loop.instructions)

@@ -74,7 +74,7 @@ def _report(
     names = ("step", "shape", "gpu", "bounds", "binding", "missing", "microseconds", "advice")
     facts = {name: getattr(limits, name) for name in names}
     if comparison:
-        names = ("kind", "outcome", "speedup", "error", "moved", "microseconds")
-        facts["comparison"] = {name: getattr(comparison, name) for name in names}
+        verdict = ("kind", "outcome", "speedup", "error", "moved", "microseconds")
+        facts["comparison"] = {name: getattr(comparison, name) for name in verdict}
     output.result(f"{comparison or limits}\n", kind="estimated", **facts)
     return comparison or limits

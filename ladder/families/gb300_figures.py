@@ -6,6 +6,7 @@ from common.bench import published
 from common.display import gb300
 from common.display.style import Picture
 from common.runtime.targets import SM103
+from common.sizes import Shape
 from ladder.families import rungs
 from ladder.step import Step
 
@@ -18,10 +19,11 @@ def picture(step: Step) -> Picture:
     if _FIRST_PAST_THE_ARTICLE in rungs.up_to(step):
         return _summit(step, since=figures["ladder"][-1]["step"])
     ours: dict[str, gb300.Estimate] = {}
+    shape: Shape = figures["shape"]
     last = None
     for label, rung in rungs.up_to(step).items():
         if SM103 in rung.targets:
-            speed = rung.limits(*figures["shape"], gpu="GB300").teraflops / 1000
+            speed = rung.limits(*shape, gpu="GB300").teraflops / 1000
             ours[label] = gb300.Estimate(speed, speed / last - 1 if last else None)
             last = speed
     return gb300.ladder(figures, ours, marked=rungs.label(step))

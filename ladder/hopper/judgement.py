@@ -21,6 +21,7 @@ from common.limits.model import Work
 from common.limits.rates import Rates
 from common.limits.result import Limits
 from common.sizes import Shape
+from ladder.limits.analysis import limits
 from ladder.step import Step
 
 SHIPPED = records.SHIPPED / "limits" / "h100-trials.json"
@@ -71,7 +72,7 @@ def save(measured: dict[str, Any], steps: Mapping[str, Step], path: Path) -> Non
     for key, value in measured.items():
         text = json.dumps(value, ensure_ascii=False)
         if key in ("timings", "profiles"):
-            works = (steps[row["step"]].limits(*row["shape"], "H100").work for row in value)
+            works = (limits(steps[row["step"]], row["shape"], "H100").work for row in value)
             rows = (row | {"work": _rounded(work)} for row, work in zip(value, works, strict=True))
             text = "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows) + "\n]"
         parts.append(f'"{key}": {text}')

@@ -14,4 +14,5 @@ def bounds(before: Step | None, after: Step, shape: Shape | None = None) -> Pict
     """`before` may be None. The shape is by default the one at which `after`'s change shows."""
     shape = shape or families.of(after.targets[0]).shape_for(after)
     gpu = choose_gpu(None, *([before] if before else []), after).name
-    return plots.before_and_after(before and limits(before, shape, gpu), limits(after, shape, gpu))
+    old = limits(before, shape, gpu) if before else None
+    return plots.before_and_after(old, limits(after, shape, gpu))

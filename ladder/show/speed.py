@@ -97,7 +97,8 @@ def _estimates(steps: list[Step], record: Record) -> plots.Estimates:
     gpu = rates.of_device(record.gpu["name"], record.gpu.get("sm_count", 0))
     return {
         f"{step.name}, estimated": {
-            shape: step.limits(*shape, gpu and gpu.name).microseconds for shape in record.shapes
+            shape: step.limits(*shape, gpu.name if gpu else None).microseconds
+            for shape in record.shapes
         }
         for step in steps
     }
