@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from common.bench.baselines import CUBLAS_FP16, EXPAND_AND_CUBLAS
@@ -59,7 +60,8 @@ def dram() -> str:
     return markdown(["Shape", "Order", "Measured, MB", "Simulated, MB", "Error"], rows)
 
 
-TABLES = {"hopper": headline, "cubes": cubes, "sweep": sweep, "dram": dram, **layer_tables.TABLES}
+TABLES: dict[str, Callable[[], str]] = {"hopper": headline, "cubes": cubes, "sweep": sweep}
+TABLES |= {"dram": dram, **layer_tables.TABLES}
 TABLES |= limit_tables.TABLES
 
 
