@@ -12,7 +12,6 @@ run: $(INSTALLED)  ## Build and verify every step, and draw the ladders into res
 	@$(BIN)/ladder run
 
 test: lint $(WITNESSES)  ## Lint, types, both tiers of tests, and every notebook
-	$(BIN)/ladder build
 	$(BIN)/pytest --full ladder tests
 
 lint: $(INSTALLED)
