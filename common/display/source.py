@@ -122,4 +122,5 @@ def _pieces(roles: Any, name: str, attributes: set[str]) -> Iterator[str]:
 
 
 def _text(item: Any) -> str:
-    return (of_class(item) if inspect.isclass(item) else of_function(inspect.unwrap(item))).text
+    is_class = inspect.isclass(item)
+    return (of_class(item) if is_class else of_function(inspect.unwrap(item))).text
