@@ -15,7 +15,7 @@ Estimated = dict[str, dict[Shape, Limits]]
 
 def of(record: Record) -> Estimated:
     """For each step that was timed. There are none on a GPU that has no rates."""
-    gpu = rates.of_device(record.gpu["name"], record.gpu["sm_count"])
+    gpu = rates.of_device(record.gpu["name"], record.gpu.get("sm_count", 0))
     found: Estimated = {}
     for result in record.results:
         if gpu and result.kind == "step":
