@@ -46,7 +46,7 @@ MISTAKES = {
     "an early exit": (LOADER.replace(READY, "break") + OUTSIDE, "break", 8),
     "a missing operand": (LOADER.replace(READY, "dsl.ptx('$x;')") + INSIDE, "no `x=`", 8),
     "misspelt PTX": (LOADER.replace(READY, "dsl.ptx('fenc.sc.cta;')") + INSIDE, "'fenc", 8),
-    "a wrong argument": ("\nstep.verify(8, 8, 17)", "ValueError", 2),
+    "a wrong argument": ("step.verify(8, 8, 17)", "ValueError", 1),
     "an interrupt": (
         "step.ptx; threading.Timer(0.5, _thread.interrupt_main).start()\n"
         "step.count(1024, 1024, 4096, races=True)",
