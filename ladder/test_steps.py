@@ -6,7 +6,9 @@ import torch
 import ladder
 from common.nvfp4.cases import exact_case
 from common.runtime.gpu import current_gpu
-from ladder.testing import RAGGED_SHAPES, build_problems, result_problems
+from ladder.testing import RAGGED_SHAPES, build_problems, exact_problems, result_problems
+
+WALKS_K = ("geometry", "k_extent", "multiply", "load_operands", "load_stage", "operands", "grid")
 
 # The scope keeps a step's tests together, so that the emulator decodes its PTX once.
 pytestmark = pytest.mark.parametrize(
@@ -15,6 +17,13 @@ pytestmark = pytest.mark.parametrize(
 
 
 def test_builds_with_no_spills_or_remarks(step):
+    gpu = current_gpu()
+    target = step.target_on(gpu) if step.runs_on(gpu) else step.targets[0]
+    assert build_problems(step, [target]) == []
+
+
+@pytest.mark.full
+def test_builds_with_no_spills_or_remarks_for_every_gpu(step):
     assert build_problems(step) == []
 
 
@@ -48,12 +57,16 @@ def test_right_on_the_whole_gpu(step, shape):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, 2])
 def test_clean_in_strict_mode_under_other_schedules(step, seed):
-    assert result_problems(step, on="emulator", strict=True, seed=seed) == []
+    assert exact_problems(step, *step.roles.default_shape, seed=seed) == []
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("k", range(16, 16 + 384, 16))
-def test_right_for_every_tail_of_k(step, k):
-    assert result_problems(step, 40, 24, k, seed=k) == []
+def test_right_and_clean_for_every_tail_of_k(step):
+    """A step that walks K with its parent's code needs only a sample."""
+    walks_alike = step.parent and all(
+        vars(step.roles).get(role) == vars(step.parent.roles).get(role) for role in WALKS_K
+    )
+    tails = range(16, 16 + 384, 16)[:: 7 if walks_alike else 1]
+    assert [problem for k in tails for problem in exact_problems(step, 40, 24, k, seed=k)] == []

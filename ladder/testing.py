@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -44,10 +45,10 @@ def count_sass(step: Step, prefix: str, kernel: str = "gemm") -> int:
     return sum(n for opcode, n in sass_opcodes(step, kernel).items() if opcode.startswith(prefix))
 
 
-def build_problems(step: Step) -> list[str]:
-    """Whatever would make a build slow or unlaunchable, for every kernel and target."""
+def build_problems(step: Step, targets: Sequence[Target] = ()) -> list[str]:
+    """Whatever would make a build slow or unlaunchable, for these targets or else for all."""
     problems = []
-    for target in step.targets:
+    for target in targets or step.targets:
         for name, kernel in step.kernels.items():
             build, where = step.build(name, target), f"{name} for {target.name}"
             if build.spill_bytes:
@@ -65,6 +66,16 @@ def result_problems(step: Step, *shape: int, **options: Any) -> list[str]:
         step.verify(*shape, **options)
     except (VerificationError, KernelFault) as error:
         return [str(error)]
+    return []
+
+
+def exact_problems(step: Step, m: int, n: int, k: int, seed: int = 0) -> list[str]:
+    """As `result_problems` in strict mode on one cluster, in half the time: on exact data alone."""
+    options = {"races": True, "strict": True, "seed": seed, "sm_count": step.roles.geometry.cluster}
+    try:
+        step.count(m, n, k, **options)
+    except (VerificationError, KernelFault) as error:
+        return [f"At {m}×{n}×{k}: {error}"]
     return []
 
 

@@ -35,9 +35,9 @@ def test_every_k96_mma_has_the_form_that_the_articles_kernel_runs(monkeypatch):
     seen, chunks, column = [], tcgen05_mma._chunks, tcgen05_mma._column
     monkeypatch.setattr(tcgen05_mma, "_chunks", lambda *a: (seen.append(a), chunks(*a))[1])
     addresses = []
-    monkeypatch.setattr(tcgen05_mma, "_column", lambda at: (addresses.append(at), column(at))[1])
+    monkeypatch.setattr(tcgen05_mma, "_column", lambda *a: (addresses.append(a[0]), column(*a))[1])
     STEP.count(256, 256, 192)
-    assert {word >> 32 for word, _, row_bytes in seen if row_bytes == 48} == {0x40104040}
+    assert {word >> 32 for word, _, row_bytes, *_ in seen if row_bytes == 48} == {0x40104040}
     # The accumulator and both scales, of the MMA that starts on an atom and of the one in mid-atom.
     assert [address >> 30 for address in addresses[-6:]] == [0, 0, 0, 0, 2, 2]
 

@@ -23,7 +23,7 @@ def test_descriptors_are_those_of_nvidias_kernel_and_two_in_eight_straddle(monke
     seen, real = [], tcgen05_mma._chunks
     monkeypatch.setattr(tcgen05_mma, "_chunks", lambda *a: (seen.append(a), real(*a))[1])
     STEP.count(256, 256, 768)
-    of_a = [descriptor for descriptor, _, row_bytes in seen if row_bytes == 48][::2]
+    of_a = [descriptor for descriptor, _, row_bytes, *_ in seen if row_bytes == 48][::2]
     starts, rests = ([(d >> shift & 0x3FFF) * 16 for d in of_a] for shift in (0, 16))
     assert {descriptor >> 32 for descriptor in of_a} == {0x40104040}
     assert [start % 128 for start in starts] == [0, 48, 96, 16, 64, 112, 32, 80]
