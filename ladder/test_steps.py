@@ -68,5 +68,6 @@ def test_right_and_clean_for_every_tail_of_k(step):
     walks_alike = step.parent and all(
         vars(step.roles).get(role) == vars(step.parent.roles).get(role) for role in WALKS_K
     )
-    tails = range(16, 16 + 384, 16)[:: 7 if walks_alike else 1]
+    longest = max(384, getattr(step.roles.geometry, "group_k", 0) + 48)
+    tails = range(16, longest + 16, 16)[:: 7 if walks_alike else 1]
     assert [problem for k in tails for problem in exact_problems(step, 40, 24, k, seed=k)] == []
