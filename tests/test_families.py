@@ -36,13 +36,13 @@ def test_a_familys_builds_hold_whatever_gemm_chooses(target):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("number", "schedule"), [(10, Routed()), (1, Strips(2))], ids=repr)
+@pytest.mark.parametrize(("number", "schedule"), [(10, Routed()), (1, Strips(2))])
 def test_a_schedule_serves_another_ladder(number, schedule):
     step = ladder.load(number).but(schedule=schedule)
     assert result_problems(step, 260, 260, 16, on="emulator", strict=True) == []
 
 
-@pytest.mark.parametrize("schedule", [RowMajor(), Strips(4), Bands(4), Routed()], ids=repr)
+@pytest.mark.parametrize("schedule", [RowMajor(), Strips(4), Bands(4), Routed()])
 def test_every_schedule_tells_the_host_its_order(schedule):
     tiles = list(itertools.product(range(20), range(18)))
     routes = schedule.routes(20, 18, 76)
