@@ -2,12 +2,14 @@
 
 import dataclasses
 import itertools
+import re
 import sys
 
 import pytest
 
 import ladder
 from common.paths import ROOT
+from common.runtime import reach
 from common.runtime.gpu import Gpu
 from common.runtime.targets import TARGETS
 from common.schedule import RowMajor
@@ -25,6 +27,13 @@ SIDES = (1, 16, 129, 1008, 2048, 4096, 8192, 16384, 32768)
 def test_every_step_is_in_one_family():
     listed = [step for family in families.FAMILIES for step in family.steps()]
     assert sorted(listed, key=lambda step: step.name) == ladder.steps()
+
+
+def test_a_step_imports_only_earlier_steps_of_its_ladder(step):
+    allowed = {rung.name for rung in ladder.catalog.lineage(step)}
+    own = [module for module in reach.FILES if module.startswith(f"ladder.{step.name}")]
+    imports = " ".join(".".join(i) for m in own for i in reach.top_level(m).imports.values())
+    assert own and set(re.findall(r"ladder\.(step\d\d)", imports)) <= allowed
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
