@@ -101,8 +101,8 @@ class Linear(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self._activations == "nvfp4":
-            scale = self.input_scale
-            return functional.linear(x, self._operand, self.bias, "nvfp4", input_scale=scale)
+            scale = self._buffers["input_scale"]
+            return functional.nvfp4_linear(x, self._operand, self.bias, scale)
         return functional.packed_linear(x, self._packed(), self.bias, self._activations == "fp8")
 
     def extra_repr(self) -> str:
@@ -112,8 +112,9 @@ class Linear(torch.nn.Module):
         )
 
     def _packed(self) -> packing.PackedWeight:
+        held: dict[str, Any] = self._buffers  # As attributes, they are found only after a miss.
         return packing.PackedWeight(
-            self.panels, self.exponents, self.tensor_scale, self.in_features
+            held["panels"], held["exponents"], held["tensor_scale"], self.in_features
         )
 
     def _buffers_for(self, weight: NVFP4Tensor) -> dict[str, torch.Tensor]:

@@ -25,7 +25,7 @@ needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU that runs a 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 # On Hopper: a stage for each warp; a split of K; a whole pass; a pass that is mostly hidden.
 each_kind = pytest.mark.parametrize(
-    "shape", [(5, 1024, 2048), (128, 4096, 2048), (1000, 2048, 512), (4096, 4096, 256)], ids=str
+    "shape", [(5, 1024, 2048), (128, 4096, 2048), (1000, 2048, 2048), (4096, 4096, 512)], ids=str
 )
 
 
@@ -89,6 +89,8 @@ def test_another_gpu_is_pointed_to_the_emulator():
         ((128, 8192, 8192), "step26"),
         ((1025, 4096, 4096), "step25 256×160"),
         ((8192, 8192, 8192), "step24"),
+        ((8192, 4096, 256), "step23"),
+        ((1024, 1024, 1024), "step26 128×64"),
     ],
 )
 def test_hopper_gets_the_step_that_was_measured_fastest(shape, name):

@@ -11,7 +11,7 @@ from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
 from ladder import step24
-from ladder.hopper import judgement, layer, layer_arms, limit_trials, measurements, tables, traffic
+from ladder.hopper import judgement, layer, limit_trials, measurements, tables, traffic
 
 _NAMES = [*measurements.MEASUREMENTS, *layer.MEASUREMENTS, "traffic", "host", "linear-host"]
 _NAMES += ["limits"]
@@ -44,10 +44,13 @@ def measure(name: str, folder: Path) -> str:
     assert gpu
     if name == "host":
         shapes = (measurements.THIN[1], measurements.THIN[2], measurements.CUBES[1])
-        return "\n".join(f"{s}: {measurements.host_microseconds(s):.1f} µs a call" for s in shapes)
+        return "\n".join(
+            f"{shape}: {measurements.host_microseconds(shape):.1f} µs a call, and "
+            f"{measurements.host_microseconds(shape, out=True):.1f} with `out`"
+            for shape in shapes
+        )
     if name == "linear-host":
-        kinds = layer_arms.NAMES.items()
-        times = ((arm, layer.host_microseconds((16, 4096, 4096), kind)) for kind, arm in kinds)
+        times = layer.host_microseconds((16, 4096, 4096)).items()
         return "\n".join(f"{arm}: {microseconds:.1f} µs a call" for arm, microseconds in times)
     if name in layer.MEASUREMENTS:
         path = layer.MEASUREMENTS[name].save(folder)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import statistics
-import time
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,9 +25,8 @@ from ladder import nn, step24
 from ladder.benchmark.timing import new_record
 from ladder.hopper import decoder_layer, layer_arms
 from ladder.hopper.layer_arms import Layer, activations_for, layer_arm, ours, rivals
-from ladder.hopper.measurements import LAYERS, ROWS, SHORT_RESTS, SWEEP, TRIAL
+from ladder.hopper.measurements import LAYERS, ROWS, SHORT_RESTS, SWEEP, TRIAL, eager_microseconds
 from ladder.layer import choice, nvfp4, packing, running, tilings
-from ladder.layer.checks import Activations
 from ladder.layer.launches import Tiling
 
 SHIPPED = records.SHIPPED / "linear"
@@ -160,17 +158,18 @@ MEASUREMENTS = {
 }
 
 
-def host_microseconds(
-    shape: Shape, activations: Activations = None, calls: int = 100, rounds: int = 15
-) -> float:
-    """The median time of an eager call of a module, with other weights than the last call's."""
-    case, times = gaussian_case(*shape, device="cuda"), []
+def host_microseconds(shape: Shape) -> dict[str, float]:
+    """Of an eager call of each kind of module, with other weights than the last call's."""
+    (_, n, k), case = shape, gaussian_case(*shape, device="cuda")
     x = layer_arms.activations_for(case.a)
-    layers = [nn.Linear.from_weight(case.b, activations=activations) for _ in range(2)]
-    for _ in range(rounds):
-        torch.cuda.synchronize()  # A full queue would make the host wait for the GPU.
-        start = time.perf_counter()
-        for call in range(calls):
-            layers[call % 2](x)
-        times.append((time.perf_counter() - start) / calls * 1e6)
-    return statistics.median(times)
+
+    def timed(make: Callable[..., torch.nn.Module], *arguments: object) -> float:
+        layers = [make(*arguments).requires_grad_(False) for _ in range(2)]
+        return eager_microseconds(lambda turn: layers[turn](x))
+
+    quantized = functools.partial(timed, nn.Linear.from_weight, case.b, None)
+    return {
+        **{name: quantized(kind) for kind, name in layer_arms.NAMES.items()},
+        f"{layer_arms.NVFP4}, scale given": quantized("nvfp4", 0.002),
+        "torch.nn.Linear": timed(torch.nn.Linear, k, n, False, x.device, x.dtype),
+    }

@@ -100,14 +100,21 @@ MEASUREMENTS = {
 }
 
 
-def host_microseconds(shape: Shape, calls: int = 100, rounds: int = 15) -> float:
-    """The median time of an eager `ladder.gemm` that allocates C, with other weights each call."""
+def host_microseconds(shape: Shape, calls: int = 100, rounds: int = 15, out: bool = False) -> float:
+    """Of an eager `ladder.gemm`, with other weights each call. It allocates C or fills `out`."""
     case = gaussian_case(*shape, device="cuda")
-    weights, times = (case.b, case.b.clone()), []
+    a, weights = case.a, (case.b, case.b.clone())
+    c = dispatch.gemm(a, case.b) if out else None
+    return eager_microseconds(lambda turn: dispatch.gemm(a, weights[turn], out=c), calls, rounds)
+
+
+def eager_microseconds(call: Callable[[int], object], calls: int = 100, rounds: int = 15) -> float:
+    """The median time that the host spends in `call`, which is given 0 and 1 in turn."""
+    times = []
     for _ in range(rounds):
         torch.cuda.synchronize()  # A full queue would make the host wait for the GPU.
         start = time.perf_counter()
-        for call in range(calls):
-            dispatch.gemm(case.a, weights[call % 2])
+        for index in range(calls):
+            call(index % 2)
         times.append((time.perf_counter() - start) / calls * 1e6)
     return statistics.median(times)

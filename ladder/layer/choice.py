@@ -1,4 +1,4 @@
-"""Which tiling is fastest for a shape.
+"""Which tiling, or which two in turn, are fastest for a shape.
 
 One model serves them all: the busiest SM's MMAs and epilogues, or else the time to read the
 weights. Its constants are fitted to times measured on an H100.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from common.sizes import Shape, ceil_div
 from ladder.layer.epilogue import Staged
@@ -19,6 +20,17 @@ from ladder.layer.tilings import HALF_AN_SM, persistent, split
 _BYTES_A_MICROSECOND = 2.85e6
 _LONE_WARPGROUP = 1.32
 """How much slower a warpgroup is when no other fills its SM's gaps."""
+_SECOND_LAUNCH, _LEAST_GAIN = 2.0, 1.02
+"""The µs that are lost between two launches, and what the model must promise for them."""
+_NARROWEST_HEAD = 176
+"""The first of two launches is only worth trying with tiles of at least this many tokens."""
+
+
+class Part(NamedTuple):
+    """The tokens that one launch takes."""
+
+    tiling: Tiling
+    tokens: slice
 
 
 @functools.cache
@@ -40,6 +52,25 @@ def best_tiling(shape: Shape, sm_count: int, fp8: bool = False) -> Tiling:
     return min(candidates(fp8), key=lambda tiling: microseconds(tiling, shape, sm_count))
 
 
+@functools.lru_cache(maxsize=4096)
+def best_parts(shape: Shape, sm_count: int, fp8: bool = False) -> tuple[Part, ...]:
+    """A last wave may leave most SMs idle. Its tokens then get a launch with tiles of its own."""
+    m, n, k = shape
+    options: list[tuple[Part, ...]] = [(Part(best_tiling(shape, sm_count, fp8), slice(0, m)),)]
+    for tiling in () if fp8 else candidates():  # FP8 would repeat its pass.
+        tokens, (rows, columns) = tiling.roles.geometry.tokens, tiling.tiles(m, n)
+        head = rows * columns // sm_count * sm_count // rows * tokens
+        if isinstance(tiling.roles.epilogue, Staged) and tokens >= _NARROWEST_HEAD and 0 < head < m:
+            rest = best_tiling((m - head, n, k), sm_count)
+            options.append((Part(tiling, slice(0, head)), Part(rest, slice(head, m))))
+
+    def cost(parts: tuple[Part, ...]) -> float:
+        busy = sum(microseconds(own, (at.stop - at.start, n, k), sm_count) for own, at in parts)
+        return busy if len(parts) == 1 else (busy + _SECOND_LAUNCH) * _LEAST_GAIN
+
+    return min(options, key=cost)
+
+
 def microseconds(tiling: Tiling, shape: Shape, sm_count: int) -> float:
     """An estimate that is good for ranking: its median error is 5%."""
     (m, n, k), roles = shape, tiling.roles
@@ -59,4 +90,6 @@ def microseconds(tiling: Tiling, shape: Shape, sm_count: int) -> float:
 
     epilogue = 1.62 if isinstance(roles.epilogue, Staged) else 1.79
     exchange = 0.0088 * tokens * consumers if tiling.split > 1 else 0
-    return float((loop**6 + reading**6) ** (1 / 6)) + waves * (epilogue + exchange)
+    # Only a persistent CTA loads its next tile while it stores the last.
+    restart = 0 if isinstance(roles.epilogue, Staged) else (waves - 1) * 0.014 * tokens
+    return float((loop**6 + reading**6) ** (1 / 6)) + waves * (epilogue + exchange) + restart

@@ -29,6 +29,8 @@ class _Plan(NamedTuple):
     like_y: torch.Tensor
     """The padded result's shape, type and device, over one value of memory."""
     layouts: tuple[Repack, ...] = ()
+    offsets: tuple[tuple[int, int], ...] = ()
+    """How many bytes into y and into x each launch after the first begins."""
 
 
 _kept: dict[Hashable, _Plan] = plans.kept  # type: ignore[assignment]
@@ -39,7 +41,7 @@ def packed_linear(
     x: torch.Tensor, weight: PackedWeight, bias: torch.Tensor | None, fp8: bool
 ) -> torch.Tensor:
     """With 16-bit or FP8 activations. The operands have been checked."""
-    x, n = running.dense(x), len(weight.exponents)
+    x, n = running.dense(x), weight.exponents.shape[0]
     bias = None if bias is None else bias.contiguous()
     tensors = [x, *weight[:3]] if bias is None else [x, *weight[:3], bias]
     key = (x.shape, x.dtype, x.get_device(), n, bias is None, fp8)
@@ -53,13 +55,18 @@ def packed_linear(
 
     y, rows = _result_for(x, n), x.view(-1, weight.k)
     sm_count = (gpu or SM90).sm_count
-    tiling = choice.best_tiling((len(rows), n, weight.k), sm_count, fp8)
-    jobs = tiling.jobs(rows, weight, bias, y.view(len(rows), -1), sm_count)
+    shape, c = (len(rows), n, weight.k), y.view(len(rows), -1)
+    parts = choice.best_parts(shape, sm_count, fp8)
+    jobs = [
+        job
+        for tiling, tokens in parts
+        for job in tiling.jobs(rows[tokens], weight, bias, c[tokens], sm_count)
+    ]
     if gpu:
         running.launch(jobs, gpu)
-        _keep(key, jobs, gpu, y, tensors)
+        _keep(key, jobs, gpu, y, tensors, tails=[(c[at], rows[at]) for _, at in parts[1:]])
     else:
-        tiling.check_emulation_size((len(rows), n, weight.k))
+        parts[0].tiling.check_emulation_size(shape)
         running.emulate_jobs(jobs, SM90, _FAST)
     return _trimmed(y, n)
 
@@ -76,7 +83,7 @@ def _nvfp4_product(
     x: torch.Tensor, weight: NVFP4Tensor, scale: torch.Tensor | None
 ) -> torch.Tensor:
     codes, key = weight.codes, None
-    n, given = len(codes), [] if scale is None else [scale]
+    n, given = codes.shape[0], [] if scale is None else [scale]
     # As for `gemm`: a captured launch may need memory of its own, and so may each stream's.
     if x.is_cuda and not torch.cuda.is_current_stream_capturing():
         stream = torch_private.raw_stream(x.get_device())
@@ -121,17 +128,25 @@ def _keep(
     tensors: list[torch.Tensor],
     constants: Sequence[torch.Tensor] = (),
     layouts: tuple[Repack, ...] = (),
+    tails: Sequence[tuple[torch.Tensor, torch.Tensor]] = (),
 ) -> None:
+    """`tensors` starts with x. `tails` has the rows of y and of x that later launches take."""
     scratch = [tensor for job in jobs for tensor in job.launch.scratch]
+    y_at, x_at = y.data_ptr(), tensors[0].data_ptr()
+    offsets = tuple((c.data_ptr() - y_at, rows.data_ptr() - x_at) for c, rows in tails)
+    moving = [y, *tensors, *(view for tail in tails for view in tail)]
     with contextlib.suppress(NotReplayableError):
-        replay = Replay(running.encode(jobs, gpu), [y, *tensors], scratch, constants)
+        replay = Replay(running.encode(jobs, gpu), moving, scratch, constants)
         plans.make_room()
-        _kept[key] = _Plan(replay, y.new_empty(()).expand(y.shape), layouts)
+        _kept[key] = _Plan(replay, y.new_empty(()).expand(y.shape), layouts, offsets)
 
 
 def _repeat(plan: _Plan, tensors: list[torch.Tensor], n: int) -> torch.Tensor:
     y = torch.empty_like(plan.like_y, memory_format=torch.contiguous_format)
-    plan.replay([y.data_ptr(), *map(torch.Tensor.data_ptr, tensors)])
+    addresses = [y.data_ptr(), *map(torch.Tensor.data_ptr, tensors)]
+    for into_y, into_x in plan.offsets:
+        addresses += addresses[0] + into_y, addresses[1] + into_x
+    plan.replay(addresses)
     return _trimmed(y, n)
 
 

@@ -58,6 +58,18 @@ def packed_linear(
     return eager.packed_linear(x, weight, bias, fp8)
 
 
+def nvfp4_linear(
+    x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor | None, scale: torch.Tensor | None
+) -> torch.Tensor:
+    """For a module, which has checked its weights and its input scale already."""
+    n, k_bytes = weight.codes.shape
+    checks.check_operands(x, (n, 2 * k_bytes), weight.device, bias)
+    if _needs_operator(x, bias):
+        y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, "nvfp4")
+        return y
+    return eager.nvfp4_linear(x, weight, bias, scale)
+
+
 def _needs_operator(x: torch.Tensor, bias: torch.Tensor | None) -> bool:
     """Torch's dispatcher takes longer than a small layer does, so plain inference goes round it."""
     if torch.compiler.is_compiling() or x.is_meta:

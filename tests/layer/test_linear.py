@@ -12,7 +12,7 @@ from common.nvfp4.cases import exact_case
 from common.paths import DATA
 from common.runtime import gpu as runtime
 from ladder import dispatch
-from ladder.layer import checks, operators, packing
+from ladder.layer import checks, choice, eager, operators, packing
 from ladder.layer.reference import reference
 
 N, K = 20, 48
@@ -39,6 +39,27 @@ def test_any_leading_shape_with_a_bias(operands, activations):
         y = ladder.linear(each, weight, bias, activations)
         assert (y.dtype, y.is_contiguous()) == (x.dtype, True)
         assert_close(y, reference(each, weight, bias, activations))
+
+
+def test_two_launches_share_the_tokens(operands, monkeypatch):
+    x, weight, bias = operands
+    tiling = choice.best_tiling((6, N, K), 132)
+    parts = choice.Part(tiling, slice(0, 4)), choice.Part(tiling, slice(4, 6))
+    monkeypatch.setattr(choice, "best_parts", lambda *arguments: parts)
+    monkeypatch.setattr(eager, "_kept", {})
+    assert torch.equal(ladder.linear(x, weight, bias), reference(x, weight, bias).to(x.dtype))
+
+
+@pytest.mark.parametrize("dtype", checks.DTYPES)
+def test_a_plan_of_two_launches_follows_new_tensors(dtype, hopper):
+    m, n, k = 1025, 4090, 4096
+    assert len(choice.best_parts((m, n, k), 132)) == 2
+    weights = [exact_case(0, n, k, seed, hopper).b for seed in range(3)]
+    inputs = [torch.randint(-8, 9, (m, k), device=hopper).to(dtype) for _ in weights]
+    bias = torch.randint(-8, 9, (n,), device=hopper).to(dtype)
+    results = [ladder.linear(x, weight, bias) for x, weight in zip(inputs, weights, strict=True)]
+    for x, weight, y in zip(inputs, weights, results, strict=True):
+        assert torch.equal(y, reference(x, weight, bias).to(dtype))
 
 
 def test_a_calibrated_scale_is_used(operands):
