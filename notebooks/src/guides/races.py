@@ -21,6 +21,7 @@
 import torch
 
 import ladder
+from common.display.diagrams import Box, flow
 
 SUM = r"""
 __global__ void sum(const float* x, float* total) {
@@ -52,7 +53,31 @@ except ladder.KernelFault as fault:
 # The fault names its kind, the two threads, and the line of C++ at which each was. One lane reads
 # what another lane of the same warp has just written. `volatile` stops the compiler from keeping
 # `part` in a register, but since the Volta GPUs the lanes of a warp need not run in step, and so
-# the reader may come first. `__syncwarp()` is the barrier for one warp:
+# the reader may come first.
+#
+# In this picture, an arrow says that one thing is sure to happen before another. Two accesses are in
+# order if arrows lead from one to the other. Each lane's own steps are in order, but without the
+# box in the middle nothing leads from lane 1's write to lane 0's read.
+
+# %%
+flow(
+    "Only a barrier leads from one lane's write to another's read",
+    {
+        "write 1": Box("Lane 1", 0, "half = 2: writes part[1]", "look here"),
+        "barrier": Box("The warp", 1, "__syncwarp()", "loads"),
+        "write 0": Box("Lane 0", 0, "half = 2: writes part[0]", "idle"),
+        "read": Box("Lane 0", 2, "half = 1: reads part[0] and part[1]", "look here"),
+    },
+    [
+        ("write 1", "barrier", ""),
+        ("write 0", "barrier", ""),
+        ("barrier", "read", ""),
+        ("write 0", "read", "program order"),
+    ],
+)
+
+# %% [markdown]
+# `__syncwarp()` is the barrier for one warp, and it mends the kernel:
 
 # %%
 mended = SUM.replace("__syncthreads();", "__syncthreads(); else __syncwarp();")
@@ -157,7 +182,26 @@ run_split_sum("relaxed", waive="race")
 # A *relaxed* atomic is exact about its own word, and promises nothing about any other. The last
 # program may see a count of three before it can see the three parts. A *release* says that all of
 # the thread's earlier writes come first, and an *acquire* that all of its later reads come after.
-# Every program here needs both, which is Triton's default:
+# Together they make a path of arrows from one program's store to another's load.
+
+# %%
+flow(
+    "A release and an acquire of the counter put the parts in order",
+    {
+        "store": Box("An earlier program", 0, "stores its part", "look here"),
+        "release": Box("An earlier program", 1, "adds 1 to the counter", "loads"),
+        "acquire": Box("The last program", 1, "adds 1, and finds that it was 3", "loads"),
+        "load": Box("The last program", 2, "loads all four parts", "look here"),
+    },
+    [
+        ("store", "release", "only with a release"),
+        ("release", "acquire", "the same word"),
+        ("acquire", "load", "only with an acquire"),
+    ],
+)
+
+# %% [markdown]
+# Any program may turn out to be the last, so each needs both. That is Triton's default:
 
 # %%
 run_split_sum("acq_rel")
