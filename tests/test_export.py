@@ -74,6 +74,12 @@ def test_an_export_holds_only_what_its_step_reaches():
         assert absent not in text
 
 
+def test_the_first_part_holds_every_kernel_and_none_of_the_hosts_orders():
+    kernel, _, plan, _ = export(ladder.load(9)).split("# ──── ")[1:]
+    assert "def claim_route(" in kernel and "def owned_hilbert(" in plan
+    assert "def clear_and_expand(" in export(ladder.load(24)).split("# ──── ")[1]
+
+
 def test_the_command_keeps_a_file_that_was_edited(tmp_path, capsys):
     command = ["export", "27", "--out", str(path := tmp_path / "kernel.py")]
     assert cli.main(command) == 0

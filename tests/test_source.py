@@ -44,5 +44,10 @@ def test_the_diff_shows_the_store_warp():
     assert "+helpers = (run_loader, run_store_warp)" in diff
 
 
+def test_a_diff_leaves_out_the_helpers_that_both_steps_run():
+    step = ladder.load(8)
+    assert "def even_mmas(" in step.source("k_extent") and "def even_mmas(" not in step.diff()
+
+
 def test_no_diff_shows_an_address(step):
     assert step.diff() and " at 0x" not in step.diff()

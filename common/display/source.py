@@ -65,10 +65,16 @@ def diff_roles(before: Any, after: Any, names: Sequence[str] = ()) -> Source:
     used_before, used_after = (_attributes_used(r) if r else set() for r in (before, after))
     for name in _chosen(after, names):
         if before is None or getattr(before, name) != getattr(after, name):
-            old = _described(before, [name], used_before).splitlines() if before else []
-            new = _described(after, [name], used_after).splitlines()
-            lines += difflib.unified_diff(old, new, f"{name} before", f"{name} after", lineterm="")
+            old = list(_pieces(before, name, used_before)) if before else []
+            new = list(_pieces(after, name, used_after))
+            # A helper that both have may be met in another order, and would show as moved.
+            sides = (_lines_of_own(old, new), _lines_of_own(new, old))
+            lines += difflib.unified_diff(*sides, f"{name} before", f"{name} after", lineterm="")
     return Source("\n".join(lines), "diff")
+
+
+def _lines_of_own(pieces: Sequence[str], others: Sequence[str]) -> list[str]:
+    return "\n\n".join(piece for piece in pieces if piece not in others).splitlines()
 
 
 def _described(roles: Any, names: Sequence[str], attributes: set[str]) -> str:

@@ -49,7 +49,15 @@ def _parties(strands: Iterable[Strand]) -> list[Party]:
             reason = "waits for its other lanes" if strand.gathering else "is running"
         site = warp.machine.program.sites[strand.pc]
         groups.setdefault((warp.cta.name, reason, site), {})[warp.index] = None
-    return [
-        Party(f"{cta} warp {', '.join(map(str, warps))}: {reason}", site)
-        for (cta, reason, site), warps in groups.items()
-    ]
+    alike: dict[tuple[str, Site], list[tuple[str, str]]] = {}
+    for (cta, reason, site), warps in groups.items():
+        doing = f"warp {', '.join(map(str, warps))}: {reason}"
+        alike.setdefault((doing.replace(f"{cta}'s", "its own"), site), []).append((cta, doing))
+    return [Party(_together(doing, ctas), site) for (doing, site), ctas in alike.items()]
+
+
+def _together(doing: str, ctas: list[tuple[str, str]]) -> str:
+    """In a wide cluster, one entry for each CTA would bury the wait that differs."""
+    if len(ctas) == 1:
+        return " ".join(ctas[0])
+    return f"In CTAs {', '.join(name.removeprefix('CTA ') for name, _ in ctas)}, {doing}"

@@ -36,10 +36,18 @@ Exported from nvfp4-ladder, under its MIT licence. `matmul(a, b)` is `a @ b.T` f
     python {file}          # checks the result on a GPU
     python {file} --ptx    # prints the PTX, with no GPU
 
-Part 1 is the kernel, part 2 the wrappers that it calls, and part 3 the launcher. The kernel reaches
-its replaceable parts through `cta.roles`. That is ROLES, near the end, which also holds every size.
+{contents}
+
+Part 1 is the one to read. It reaches its replaceable parts through `cta.roles`. That is ROLES, near
+the end, which also holds every size.
 """
-_PARTS = ("1. The kernel", "2. Wrappers around PTX, rings and shared memory", "3. The launcher")
+_KERNEL, _WRAPPERS, _PLAN, _LAUNCHER = _PARTS = (
+    "1. The kernel",
+    "2. Wrappers around PTX, rings and shared memory",
+    "3. The plan: what the host works out for this kernel",
+    "4. The launcher",
+)
+_RULE = "# ──── "
 _PLAIN = (int, float, str, tuple, list, dict)
 _STANDALONE = "ladder.exporting.standalone"
 
@@ -57,10 +65,14 @@ def export(step: Step, file_name: str = "kernel.py") -> str:
     step = step.variant(step.targets[0])
     target, versions = step.targets[0], dict(zip(("dsl", "nvcc"), PINNED.values(), strict=True))
     facts = {"name": step.name, "title": step.title, "gpus": target.gpus, "target": target.name}
-    header = (
-        _HEADER.format(**facts, **versions, file=file_name).replace("\\", "/").replace('"""', "")
-    )
-    return f'"""{header}"""\n\n{_File(step).text()}'
+    code = _File(step).text()
+    header = _HEADER.format(**facts, **versions, file=file_name, contents=_contents(code))
+    return '"""{}"""\n\n{}'.format(header.replace("\\", "/").replace('"""', ""), code)
+
+
+def _contents(code: str) -> str:
+    sizes = (part.count("\n") for part in code.split(_RULE)[1:])
+    return "\n".join(f"    {part:54}{n:5,} lines" for part, n in zip(_PARTS, sizes, strict=True))
 
 
 class _File:
@@ -98,14 +110,15 @@ class _File:
             *self._stand_ins.values(),
         ]
         self._walk = Walk.complete(roots, lambda *item: item in replaced, {"kernels", "plan"})
+        self._on_device = _on_device(step)
         self._names = self._unique_names()
 
     def text(self) -> str:
         body = []
-        for part, title in enumerate(_PARTS):
-            body.append(f"# {'─' * 4} {title} ".ljust(100, "─") + "\n")
+        for part in _PARTS:
+            body.append(f"{_RULE}{part} ".ljust(100, "─") + "\n")
             for found in self._walk.found:
-                if _part(found) == part:
+                if self._part(found) == part:
                     body += self._with_what_it_needs(found)
         for name in self._values:
             body += self._value(name)
@@ -115,6 +128,14 @@ class _File:
         self._imports -= {"import importlib"}
         self._imports |= {"from typing import ClassVar"} if "ClassVar" in code else set()
         return f"from __future__ import annotations\n\n{_tidy_imports(self._imports)}\n\n\n{code}"
+
+    def _part(self, source: Definition) -> str:
+        if source.module.startswith("common.device."):
+            return _WRAPPERS
+        is_shared = source.module.startswith(("common.", "ladder.running.", "ladder.exporting."))
+        if is_shared and source.module != "common.schedule":
+            return _LAUNCHER
+        return _KERNEL if source in self._on_device else _PLAN
 
     def _with_what_it_needs(self, source: Definition) -> Iterator[str]:
         """Python must have met a base, a decorator or a default before it meets the definition."""
@@ -224,7 +245,9 @@ class _File:
                 if isinstance(found.value, ModuleType) or not is_ours(found.module):
                     taken.add(ast.unparse(found.node))
                 elif target and isinstance(found.node, ast.Attribute):
-                    is_wrapper = inspect.isfunction(target.value) and _part(target) == 1
+                    is_wrapper = (
+                        inspect.isfunction(target.value) and self._part(target) == _WRAPPERS
+                    )
                     if (is_wrapper and target.names != ["ptx"]) or found.name in source.local_names:
                         qualified.add(target)
         names = {}
@@ -254,11 +277,20 @@ def _qualified(name: str, path: list[str]) -> str:
     return f"{prefix.upper()}_{name}" if name.isupper() else prefix.title().replace("_", "") + name
 
 
-def _part(source: Definition) -> int:
-    if source.module.startswith("common.device."):
-        return 1
-    is_host = source.module.startswith(("common.", "ladder.running.", "ladder.exporting."))
-    return 2 if is_host and source.module != "common.schedule" else 0
+def _on_device(step: Step) -> set[Definition]:
+    """What the kernels' bodies reach. The class of the roles is mostly the host's."""
+    parts = (getattr(step.roles, role) for role in _role_names(step.roles))
+    for_the_host = {
+        (value.__module__, value.__name__)
+        for part in filter(dataclasses.is_dataclass, parts)
+        for field in dataclasses.fields(part)
+        if field.metadata == dsl.HOST_ONLY
+        for value in (field.default, getattr(part, field.name))
+        if inspect.isfunction(value)
+    }
+    roots = [(kernel.body, kernel.constants) for kernel in step.kernels.values()]
+    walk = Walk.complete(roots, lambda *item: item in for_the_host)
+    return {found for found in walk.found if found.value not in type(step.roles).__mro__}
 
 
 def _evaluated_at_once(source: Definition) -> Iterator[Reference]:

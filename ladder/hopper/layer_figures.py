@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
 from matplotlib.patches import Rectangle
 
 from common.bench.records import Record
+from common.display import stretches
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, SERIES, Picture, canvas, tint
 from common.display.throughput import shape_label
 from common.sizes import Shape
@@ -86,6 +88,23 @@ def estimates(shape: Shape, sm_count: int = 132) -> Picture:
     axes.set(xlabel="tokens in a tile", ylabel="µs", ylim=(0, 3.5 * best))
     axes.legend(frameon=False, ncols=4, loc="lower right")
     return picture
+
+
+def parts(shape: Shape, sm_count: int = 132) -> Picture:
+    """The model's time for the best single launch, beside the launches that `linear` makes."""
+    m, n, k = shape
+    whole = choice.Part(choice.best_tiling(shape, sm_count), slice(0, m))
+    rows: dict[str, list[stretches.Stretch]] = {}
+    for name, plan in {"one launch": [whole], "chosen": choice.best_parts(shape, sm_count)}.items():
+        start, rows[name] = 0, []
+        for tiling, tokens in plan:
+            count, width = tokens.stop - tokens.start, tiling.roles.geometry.tokens
+            end = start + round(choice.microseconds(tiling, (count, n, k), sm_count))
+            label = f"M = {count}\n{math.prod(tiling.tiles(count, n))} tiles of {width}"
+            rows[name].append(stretches.Stretch(start, end, label, ORANGE))
+            start = end + round(choice.SECOND_LAUNCH)
+    axis = "µs, estimated by ladder/layer/choice.py, whose median error on an H100 is 5%"
+    return stretches.draw(f"Two ways to run {shape_label(shape)} on {sm_count} SMs", rows, axis)
 
 
 def panel(thread: int = 5) -> Picture:

@@ -20,8 +20,10 @@ from ladder.layer.tilings import HALF_AN_SM, persistent, split
 _BYTES_A_MICROSECOND = 2.85e6
 _LONE_WARPGROUP = 1.32
 """How much slower a warpgroup is when no other fills its SM's gaps."""
-_SECOND_LAUNCH, _LEAST_GAIN = 2.0, 1.02
-"""The µs that are lost between two launches, and what the model must promise for them."""
+SECOND_LAUNCH = 2.0
+"""The µs that are lost between two launches."""
+_LEAST_GAIN = 1.02
+"""What the model must promise for two launches, since it is less sure of them."""
 _NARROWEST_HEAD = 176
 """The first of two launches is only worth trying with tiles of at least this many tokens."""
 
@@ -66,7 +68,7 @@ def best_parts(shape: Shape, sm_count: int, fp8: bool = False) -> tuple[Part, ..
 
     def cost(parts: tuple[Part, ...]) -> float:
         busy = sum(microseconds(own, (at.stop - at.start, n, k), sm_count) for own, at in parts)
-        return busy if len(parts) == 1 else (busy + _SECOND_LAUNCH) * _LEAST_GAIN
+        return busy if len(parts) == 1 else (busy + SECOND_LAUNCH) * _LEAST_GAIN
 
     return min(options, key=cost)
 

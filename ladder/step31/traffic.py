@@ -21,7 +21,8 @@ def dram_bytes(schedule: Schedule, side: int) -> float:
     routes = schedule.routes(side // TILE, side // TILE, SM103.sm_count // PAIR)
     team = schedule.team // PAIR if isinstance(schedule, Patches) else 1
     waves = waves_of(routes, first_side=len(routes) // team // 2 * team)
-    return simulate(waves, Footprint.nvfp4(TILE, TILE, side), L2_BYTES, sides=2).dram
+    tile = Footprint.nvfp4(TILE, TILE, side)._replace(c=0)  # Since step05, C leaves first.
+    return simulate(waves, tile, L2_BYTES, sides=2).dram
 
 
 def with_band_kept(band_rows: int, side: int) -> float:

@@ -230,12 +230,14 @@ check(decode)
 # The code's three other bits start at bits 14 to 12. Its mantissa bit must end at the top of BF16's
 # mantissa, which is bit 6. Only one number in the starter changes.
 #
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/20.py](solutions/20.py).
+#
+# </details>
 # </details>
 # </details>
 #
-# Then compare with [solutions/20.py](solutions/20.py).
-
-# %% [markdown]
 # ---
 #
 # ← [17 Cluster launch control](17_cluster_launch_control.ipynb) · [The map](README.md) ·

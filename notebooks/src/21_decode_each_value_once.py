@@ -167,12 +167,14 @@ check(Snake())
 # With `backwards` as 0 or 1, `backwards * x + (1 - backwards) * y` chooses without a branch. Seen
 # from the right, `column` is `columns - 1 - column`.
 #
+# <details><summary>Hint 3</summary>
+#
+# [solutions/21.py](solutions/21.py) has one way to write it.
+#
+# </details>
 # </details>
 # </details>
 #
-# [solutions/21.py](solutions/21.py) has one way to write it.
-
-# %% [markdown]
 # ---
 #
 # ← [20 Decode in the main loop](20_decode_in_the_main_loop.ipynb) · [The map](README.md) ·

@@ -148,13 +148,15 @@ check(multiply)
 #
 # (B Aᵀ)ᵀ is A Bᵀ, and a torch tensor's `.T` copies nothing.
 #
-# </details>
-# </details>
+# <details><summary>Hint 3</summary>
 #
 # It takes one line, which is in [solutions/22.py](solutions/22.py).
 # [Step 25](25_swap_the_operands.ipynb) builds this idea into the kernel.
-
-# %% [markdown]
+#
+# </details>
+# </details>
+# </details>
+#
 # ---
 #
 # ← [21 Decode each value once](21_decode_each_value_once.ipynb) · [The map](README.md) ·

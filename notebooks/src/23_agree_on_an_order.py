@@ -137,13 +137,15 @@ check(shuffle)
 #
 # In B, the pair changes slowest, then the word, then the side. That is one `permute`.
 #
+# <details><summary>Hint 4</summary>
+#
+# Ours is in [solutions/23.py](solutions/23.py).
+#
+# </details>
 # </details>
 # </details>
 # </details>
 #
-# Ours is in [solutions/23.py](solutions/23.py).
-
-# %% [markdown]
 # ---
 #
 # ← [22 Expand only B](22_expand_only_b.ipynb) · [The map](README.md) ·

@@ -173,12 +173,14 @@ check(produce)
 #
 # Inside the `while`, add a `for row in range(first, last)`, where `last` stops at `args.b_rows`.
 #
+# <details><summary>Hint 3</summary>
+#
+# One answer is in [solutions/24.py](solutions/24.py).
+#
+# </details>
 # </details>
 # </details>
 #
-# One answer is in [solutions/24.py](solutions/24.py).
-
-# %% [markdown]
 # ---
 #
 # ← [23 Agree on an order](23_agree_on_an_order.ipynb) · [The map](README.md) ·

@@ -135,14 +135,16 @@ check(choose)
 # The time is the number of waves, rounded up, times the width. `min(widths, key=...)` finds the
 # least.
 #
-# </details>
-# </details>
+# <details><summary>Hint 3</summary>
 #
 # Compare yours with [solutions/25.py](solutions/25.py), and then with
 # [the choice that `ladder.gemm` makes](../ladder/families/hopper_choice.py), which also knows that
 # narrow tiles are a little slower than their share.
-
-# %% [markdown]
+#
+# </details>
+# </details>
+# </details>
+#
 # ---
 #
 # ← [24 Hide the pass](24_hide_the_pass.ipynb) · [The map](README.md) ·

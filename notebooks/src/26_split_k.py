@@ -173,12 +173,14 @@ check(store)
 # Loop over every rank from 0, and skip the one that equals `cta.rank`. An owner then need not write
 # its sums either, but every warp must still come to both meetings.
 #
+# <details><summary>Hint 3</summary>
+#
+# Is the result still the same in every run? [solutions/26.py](solutions/26.py) says why.
+#
+# </details>
 # </details>
 # </details>
 #
-# Is the result still the same in every run? [solutions/26.py](solutions/26.py) says why.
-
-# %% [markdown]
 # ---
 #
 # ← [25 Swap the operands](25_swap_the_operands.ipynb) · [The map](README.md) ·

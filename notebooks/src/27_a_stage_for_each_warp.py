@@ -115,7 +115,7 @@ figures.bars("launches", marked="step27")
 #
 # ## The whole ladder in one call
 #
-# `ladder.gemm` picks among the last four steps and their tiles, and `ladder.best_step` says which.
+# `ladder.gemm` picks among the last five steps and their tiles, and `ladder.best_step` says which.
 
 # %%
 figures.sweep()
@@ -143,13 +143,15 @@ check(StreamingGeometry(tile_m=64, tile_n=16, stages=16))
 #
 # A CTA's bytes in flight are its stages times its rows. If you halve the one, double the other.
 #
+# <details><summary>Hint 3</summary>
+#
+# The three numbers are in [solutions/27.py](solutions/27.py).
+#
+# </details>
 # </details>
 # </details>
 #
-# The three numbers are in [solutions/27.py](solutions/27.py).
-
-# %% [markdown]
 # ---
 #
 # ← [26 Split K](26_split_k.ipynb) · [The map](README.md) ·
-# [The guide to your own step](guides/own_step.ipynb) →
+# [Layer 1 Sixteen-bit activations](layer/1_sixteen_bit_activations.ipynb) →

@@ -100,8 +100,9 @@ evidence.sass_around(step, "UTMALDG.2D", after=5)
 # ## Simulate the traffic
 #
 # Our model of the L2, from [notebook 09](09_l2_ownership.ipynb), has two sides and drops the least
-# recently used data. It knows nothing of hints, so it shows what the *order* does. The last column
-# is your prediction: what would be read if the band were kept perfectly, and nothing else were.
+# recently used data. C leaves it first, as step 05 asks. It knows nothing of the hints on A, so it
+# shows what the *order* does. The last column is your prediction: what would be read if the band
+# were kept perfectly, and nothing else were.
 
 # %%
 rows = []
@@ -116,10 +117,10 @@ Table(
 )
 
 # %% [markdown]
-# At 16384³ the answer is A once and B four times, or 720 MiB, and the sweep alone all but reaches
-# it. That is a seventh of step 30's traffic. But look at step 09, whose owned pockets read a little
-# less still. The sweep only wins back what step 30 gave up, and at 8192³, where step 30 lost
-# nothing, it reads a little more than either.
+# At 16384³ the answer is A once and B four times, or 720 MiB, and the sweep alone reaches it. That
+# is a seventh of step 30's traffic. But look at step 09, whose owned pockets read a little less
+# still. The sweep only wins back what step 30 gave up, and at 8192³, where step 30 lost nothing, it
+# reads a third more than either.
 #
 # At 32768³ the sweep is a fifth ahead of step 09, and yet it reads twice what it might. The band
 # takes 36 MiB and one wave's panels of B take 45 more, while a side holds 64. That gap between the

@@ -132,5 +132,8 @@ verdict
 # A solution is in [solutions/basics/01.py](../solutions/basics/01.py).
 
 # %% [markdown]
+# ---
+#
+# ← [The format](../guides/format.ipynb) ·
 # [The map](../README.md) ·
-# [One TMA box →](02_tma.ipynb)
+# [One TMA box](02_tma.ipynb) →

@@ -122,6 +122,8 @@ run = ladder.inspect(launch, x, torch.zeros(8, 32, dtype=torch.int32), 16, 32)
 run.draw_shared("tile", torch.int32)
 
 # %% [markdown]
-# [← A kernel from a blank cell](01_launch.ipynb) ·
+# ---
+#
+# ← [A kernel from a blank cell](01_launch.ipynb) ·
 # [The map](../README.md) ·
-# [An mbarrier's phases →](03_mbarrier.ipynb)
+# [An mbarrier's phases](03_mbarrier.ipynb) →

@@ -114,6 +114,8 @@ x, out = torch.ones(40, 64, dtype=torch.int32), torch.zeros(64, dtype=torch.int3
 ladder.inspect(launch, x, out).draw_barriers() if verdict else None
 
 # %% [markdown]
-# [← One TMA box](02_tma.ipynb) ·
+# ---
+#
+# ← [One TMA box](02_tma.ipynb) ·
 # [The map](../README.md) ·
-# [The swizzle →](04_swizzle.ipynb)
+# [The swizzle](04_swizzle.ipynb) →

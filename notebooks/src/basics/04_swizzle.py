@@ -103,6 +103,8 @@ verdict
 # is to tell TMA and the MMA the same one.
 
 # %% [markdown]
-# [← An mbarrier's phases](03_mbarrier.ipynb) ·
+# ---
+#
+# ← [An mbarrier's phases](03_mbarrier.ipynb) ·
 # [The map](../README.md) ·
-# [Tensor memory →](05_tmem.ipynb)
+# [Tensor memory](05_tmem.ipynb) →

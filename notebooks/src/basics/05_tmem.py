@@ -115,6 +115,8 @@ x = torch.linspace(-1, 1, 128)[:, None] * torch.arange(1, 17)
 ladder.inspect(launch, x, torch.zeros(128, 8)).draw_tmem() if verdict else None
 
 # %% [markdown]
-# [← The swizzle](04_swizzle.ipynb) ·
+# ---
+#
+# ← [The swizzle](04_swizzle.ipynb) ·
 # [The map](../README.md) ·
-# [One MMA →](06_mma.ipynb)
+# [One MMA](06_mma.ipynb) →

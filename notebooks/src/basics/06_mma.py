@@ -143,6 +143,8 @@ if verdict:
     display(run.draw_tmem())
 
 # %% [markdown]
-# [← Tensor memory](05_tmem.ipynb) ·
+# ---
+#
+# ← [Tensor memory](05_tmem.ipynb) ·
 # [The map](../README.md) ·
-# [Block scales →](07_scales.ipynb)
+# [Block scales](07_scales.ipynb) →

@@ -152,6 +152,8 @@ a, b = (ladder.quantize(torch.randn(128, 256)) for _ in range(2))
 ladder.inspect(launch, a, b, torch.zeros(128, 128)).draw_tmem() if verdict else None
 
 # %% [markdown]
-# [← One MMA](06_mma.ipynb) ·
+# ---
+#
+# ← [One MMA](06_mma.ipynb) ·
 # [The map](../README.md) ·
-# [A loop over K →](08_k_loop.ipynb)
+# [A loop over K](08_k_loop.ipynb) →

@@ -140,6 +140,8 @@ if verdict:
     display(diagrams.timeline("Four steps, with one buffer", trace, units))
 
 # %% [markdown]
-# [← Block scales](07_scales.ipynb) ·
+# ---
+#
+# ← [Block scales](07_scales.ipynb) ·
 # [The map](../README.md) ·
-# [A producer and a consumer →](09_ring.ipynb)
+# [A producer and a consumer](09_ring.ipynb) →

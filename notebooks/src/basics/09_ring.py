@@ -184,6 +184,8 @@ if verdict:
     display(run.draw_ring("ready", "free"))
 
 # %% [markdown]
-# [← A loop over K](08_k_loop.ipynb) ·
+# ---
+#
+# ← [A loop over K](08_k_loop.ipynb) ·
 # [The map](../README.md) ·
-# [A pair of CTAs →](10_pair.ipynb)
+# [A pair of CTAs](10_pair.ipynb) →

@@ -232,6 +232,8 @@ verdict
 # CUDA C++ and CUTLASS.
 
 # %% [markdown]
-# [← A producer and a consumer](09_ring.ipynb) ·
+# ---
+#
+# ← [A producer and a consumer](09_ring.ipynb) ·
 # [The map](../README.md) ·
-# [A working tcgen05 kernel →](../00_a_working_kernel.ipynb)
+# [A working tcgen05 kernel](../00_a_working_kernel.ipynb) →

@@ -150,5 +150,8 @@ ratios.by_shape(runs["quick"], "step24")
 # Trust a difference only if it is larger than the spread that the table prints beside it, and
 # compare figures only within one run. [The manual](../../docs/benchmarking.md) has the details.
 #
-# Next, [see how the L2's two sides are found](l2_sides.ipynb), or go back to
-# [the map](../README.md).
+# ---
+#
+# ← [09 L2 ownership](../09_l2_ownership.ipynb) ·
+# [The map](../README.md) ·
+# [The L2's two sides](l2_sides.ipynb) →

@@ -78,7 +78,7 @@ Table(
 #
 # `ladder.compare` times two steps in turn if your GPU runs both. Otherwise it estimates. Either
 # way it shows which bounds moved, and it says "too close to call" when the difference is inside
-# its error. **Predict first:** step21's ring has four slots. What do three cost, and what do two?
+# its error. **Predict.** Step21's ring has four slots. What do three cost, and what do two?
 
 # %%
 step = ladder.load("step21")
@@ -177,5 +177,10 @@ ladder.compare(ladder.load("step14"), ladder.load("step15"), (2048,) * 3, gpu="R
 
 # %% [markdown]
 # In a terminal, `ladder limits 15 --against 14` gives the same, and
-# [the reference](../../docs/limits.md) has every formula. Next,
-# [write a step of your own](own_step.ipynb), or go back to [the map](../README.md).
+# [the reference](../../docs/limits.md) has every formula.
+#
+# ---
+#
+# ← [The L2's two sides](l2_sides.ipynb) ·
+# [The map](../README.md) ·
+# [Write your own step](own_step.ipynb) →

@@ -290,5 +290,7 @@ print(
 # None of these kernels has run on a GB300. They are right in the emulator, which runs their PTX.
 #
 # ---
-# [← Write your own step](own_step.ipynb) · [The map](../README.md) ·
-# [Your own weights →](own_weights.ipynb)
+#
+# ← [Find a race](races.ipynb) ·
+# [The map](../README.md) ·
+# [Your own weights](own_weights.ipynb) →

@@ -107,5 +107,8 @@ ladder.inspect(broken, a, b)
 # %% [markdown]
 # [Writing a kernel](../../docs/kernels.md) lists every method, and the mistakes that get a hint.
 #
-# [← The basics](../basics/01_launch.ipynb) · [The map](../README.md) ·
-# [A working tcgen05 kernel →](../00_a_working_kernel.ipynb)
+# ---
+#
+# ← [10 A pair of CTAs](../basics/10_pair.ipynb) ·
+# [The map](../README.md) ·
+# [00 A working kernel](../00_a_working_kernel.ipynb) →

@@ -184,5 +184,7 @@ copy.cleanup()
 # which makes it slower fails a test. `ladder export 40` writes it as one file to take away.
 #
 # ---
-# [← Find the bottleneck](bottleneck.ipynb) · [The map](../README.md) ·
-# [Fuse a bias and an activation →](fusing.ipynb)
+#
+# ← [Find the bottleneck](bottleneck.ipynb) ·
+# [The map](../README.md) ·
+# [Find a race](races.ipynb) →

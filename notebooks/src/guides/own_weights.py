@@ -182,4 +182,9 @@ except ladder.CheckpointError as refusal:
 # | MXFP4, FP8 or integers | Dequantise with the library that wrote it, then `ladder.quantize` |
 #
 # [The API's page](../../docs/api.md) lists each library's names, and the other refusals.
-# Next: [the layer](../layer/1_sixteen_bit_activations.ipynb), or [the map](../README.md).
+#
+# ---
+#
+# ← [Fusing](fusing.ipynb) ·
+# [The map](../README.md) ·
+# [Layer 1 Sixteen-bit activations](../layer/1_sixteen_bit_activations.ipynb) →

@@ -55,8 +55,8 @@ except ladder.KernelFault as fault:
 # `part` in a register, but since the Volta GPUs the lanes of a warp need not run in step, and so
 # the reader may come first.
 #
-# In this picture, an arrow says that one thing is sure to happen before another. Two accesses are in
-# order if arrows lead from one to the other. Each lane's own steps are in order, but without the
+# In this picture, an arrow says that one thing is sure to happen before another. Two accesses are
+# in order if arrows lead from one to the other. Each lane's own steps are in order, but without the
 # box in the middle nothing leads from lane 1's write to lane 0's read.
 
 # %%
@@ -225,4 +225,8 @@ run_split_sum("acq_rel")
 # `total[t] = part[0]` and a tensor of 128 values. Which barrier does that need, and where? Check
 # your answer with `strict=True`.
 #
-# Next, [write your own step](own_step.ipynb), or go back to [the map](../README.md).
+# ---
+#
+# ← [Write your own step](own_step.ipynb) ·
+# [The map](../README.md) ·
+# [Fusing](fusing.ipynb) →

@@ -55,7 +55,7 @@ layer_figures.panel()
 # the bottom of the exponent, and multiply by the scale. BF16 has three more bits of exponent, so
 # the same move gives a number 2¹²⁶ times too small.
 #
-# **Predict:** BF16 keeps only 8 significant bits. Is a code times its scale still exact?
+# **Predict.** BF16 keeps only 8 significant bits. Is a code times its scale still exact?
 
 # %%
 source_of(decoders.Bf16)
@@ -130,5 +130,27 @@ class Cheaper(decoders.Bf16):
 check_decoder(Cheaper())
 
 # %% [markdown]
-# [solutions/layer/1.py](../solutions/layer/1.py) has an answer. Next:
-# [fill the GPU](2_fill_the_gpu.ipynb), or go back to [the map](../README.md).
+# <details><summary>Hint 1</summary>
+#
+# What do the bytes 0 to 7 have in common? An E4M3 number whose exponent field is zero has no hidden
+# leading one, and the OR gives it one.
+#
+# <details><summary>Hint 2</summary>
+#
+# A multiplication does treat such a number rightly, so you need two after all. `bits`, without the
+# OR, is the scales × 2⁻¹²⁰, and the result must be the scales × 2¹¹⁹. The BF16 number 2ⁿ has the
+# bits `(n + 127) << 7`, and a factor holds it twice.
+#
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/layer/1.py](../solutions/layer/1.py).
+#
+# </details>
+# </details>
+# </details>
+#
+# ---
+#
+# ← [27 A stage for each warp](../27_a_stage_for_each_warp.ipynb) ·
+# [The map](../README.md) ·
+# [2 Fill the GPU](2_fill_the_gpu.ipynb) →

@@ -11,7 +11,7 @@
 # the GPU idles. There are two ways to make more work: halve the tokens of a tile, or split K over
 # the CTAs of a cluster, as [step 26](../26_split_k.ipynb) did.
 #
-# **Predict:** each way gives 128 CTAs with equal shares of the multiplications. Which is faster?
+# **Predict.** Each way gives 128 CTAs with equal shares of the multiplications. Which is faster?
 
 # %%
 from dataclasses import replace
@@ -85,9 +85,25 @@ source_of(choice.microseconds)
 layer_figures.estimates((128, 8192, 8192))
 
 # %% [markdown]
-# We fitted it to 1,132 timings on an H100. Among the tilings that were timed at a shape, its choice
-# is on average 0.4% slower than the best. Here is the result on the three layers of an 8B language
-# model. Many of the values of M are one more than fills a tile or a wave, which is the worst case.
+# Its constants are fitted to about a thousand timings on an H100.
+#
+# ## One token too many
+#
+# On a layer of 4096 × 4096, 1024 tokens make 128 tiles of 256 tokens, which is one wave.
+#
+# **Predict.** Now there are 1025. No one width takes them in a single wave. What else could you do
+# with the last token?
+
+# %%
+layer_figures.parts((1025, 4096, 4096))
+
+# %% [markdown]
+# Give it a launch of its own. The wide tiles keep their full wave, and the one token gets a thin
+# tiling, which takes little longer than reading the weights once more. `choice.best_parts` tries
+# this for every shape, and takes it where the model promises a clear gain.
+#
+# Here is the result on the three layers of an 8B language model. Many of the values of M are one
+# more than fills a tile or a wave, which is the worst case.
 
 # %%
 layer_figures.sweep()
@@ -104,5 +120,26 @@ from ladder.layer.exercise import check_tiling
 check_tiling(replace(tilings.split(128), split=2), shape=(129, 4096, 4096))
 
 # %% [markdown]
-# [solutions/layer/2.py](../solutions/layer/2.py) has an answer. Next:
-# [the quantiser as a kernel](3_the_quantiser.ipynb), or go back to [the map](../README.md).
+# <details><summary>Hint 1</summary>
+#
+# There are 32 tiles down the weights. The 129th token doubles that to 64, and half of them hold one
+# token each. Which width, in multiples of 16, takes all of the tokens at once?
+#
+# <details><summary>Hint 2</summary>
+#
+# Then there are too few tiles again. `tilings.split(tokens, consumers=1)` halves a tile's rows of
+# weights, and a split of K doubles the CTAs once more.
+#
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/layer/2.py](../solutions/layer/2.py).
+#
+# </details>
+# </details>
+# </details>
+#
+# ---
+#
+# ← [1 Sixteen-bit activations](1_sixteen_bit_activations.ipynb) ·
+# [The map](../README.md) ·
+# [3 The quantiser as a kernel](3_the_quantiser.ipynb) →

@@ -33,7 +33,7 @@ source_of(quantizer.quantize, quantizer.block_scale)
 #
 # ## The same bytes
 #
-# **Predict:** the recipe divides each value by its block's step. A kernel would rather multiply by
+# **Predict.** The recipe divides each value by its block's step. A kernel would rather multiply by
 # one reciprocal. Can that change a code?
 
 # %%
@@ -109,5 +109,26 @@ def convert(values):
 check_conversion(convert)
 
 # %% [markdown]
-# [solutions/layer/3.py](../solutions/layer/3.py) has an answer. Next:
-# [eight bits for long prompts](4_eight_bits.ipynb), or go back to [the map](../README.md).
+# <details><summary>Hint 1</summary>
+#
+# The values 0 to 2 have the codes 0 to 4, in steps of a half. From 2 to 4 a step is 1, and from 4
+# to 6 it is 2. Write the code on each piece as `slope * magnitude + start`.
+#
+# <details><summary>Hint 2</summary>
+#
+# Round `slope * magnitude` for all three pieces, add each one's start, and take the least of those
+# and 7. `cvt.rni` sends a tie to the even integer, which is what E2M1 wants.
+#
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/layer/3.py](../solutions/layer/3.py).
+#
+# </details>
+# </details>
+# </details>
+#
+# ---
+#
+# ← [2 Fill the GPU](2_fill_the_gpu.ipynb) ·
+# [The map](../README.md) ·
+# [4 Eight bits for long prompts](4_eight_bits.ipynb) →

@@ -8,7 +8,7 @@
 # The price is accuracy. E4M3, the FP8 type that we use, has 4 significant bits. The activations
 # have 8, and a weight, which is a code times its scale, has up to 6. So both are rounded again.
 #
-# **Predict:** NVFP4 weights have already moved this layer's output by about 6%. Rounding to FP8
+# **Predict.** NVFP4 weights have already moved this layer's output by about 6%. Rounding to FP8
 # moves each value by 2% to 3% more. What will the total be?
 
 # %%
@@ -116,5 +116,20 @@ def rounded(x):
 check_rounding(rounded)
 
 # %% [markdown]
-# [solutions/layer/4.py](../solutions/layer/4.py) has an answer. Next:
-# [at home in torch](5_at_home_in_torch.ipynb), or go back to [the map](../README.md).
+# <details><summary>Hint 1</summary>
+#
+# A token is a row of `x`. `x.abs().amax(dim=-1, keepdim=True)` gives each row's largest magnitude,
+# in a shape that divides `x`.
+#
+# <details><summary>Hint 2</summary>
+#
+# Ours is [solutions/layer/4.py](../solutions/layer/4.py).
+#
+# </details>
+# </details>
+#
+# ---
+#
+# ← [3 The quantiser as a kernel](3_the_quantiser.ipynb) ·
+# [The map](../README.md) ·
+# [5 At home in torch](5_at_home_in_torch.ipynb) →

@@ -50,7 +50,7 @@ for name, tensor in layer.state_dict().items():
 source_of(functional.packed_linear, operators.packed_linear_result)
 
 # %% [markdown]
-# **Predict:** how many nodes will the compiler see for each of our layers? This backend prints the
+# **Predict.** How many nodes will the compiler see for each of our layers? This backend prints the
 # graph that it is given. `fullgraph=True` makes any break in that graph an error.
 
 
@@ -105,5 +105,26 @@ def forward(x, weight):
 check_no_wait(forward)
 
 # %% [markdown]
-# [solutions/layer/5.py](../solutions/layer/5.py) has an answer. To try all this on a real model,
-# go on to [your own weights](../guides/own_weights.ipynb), or back to [the map](../README.md).
+# <details><summary>Hint 1</summary>
+#
+# `input_scale` may be a tensor as well as a number. The kernel then reads it from memory when it
+# runs.
+#
+# <details><summary>Hint 2</summary>
+#
+# Drop `.item()`. The kernel wants the scale in FP32, and `x` is in BF16, so convert before you
+# divide.
+#
+# <details><summary>Hint 3</summary>
+#
+# Ours is [solutions/layer/5.py](../solutions/layer/5.py).
+#
+# </details>
+# </details>
+# </details>
+#
+# ---
+#
+# ← [4 Eight bits for long prompts](4_eight_bits.ipynb) ·
+# [The map](../README.md) ·
+# [Your own weights](../guides/own_weights.ipynb) →
