@@ -15,5 +15,5 @@ def provenance(figures: dict[str, Any]) -> str:
     source = figures["source"]
     return (
         f"Published by {source['author']} in “{source['title']}”,\nfor the author's own kernels on "
-        f"a {figures['gpu']} with {figures['software']}. Not measured by us."
+        f"the {figures['gpu']} with {figures['software']}. Not measured by us."
     )

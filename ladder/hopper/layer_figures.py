@@ -9,6 +9,7 @@ import torch
 from matplotlib.patches import Rectangle
 
 from common.bench.records import Record
+from common.display import estimates as estimated
 from common.display import stretches
 from common.display.style import BLUE, GREY, INK, ORANGE, PALE, SERIES, Picture, canvas, tint
 from common.display.throughput import shape_label
@@ -83,7 +84,7 @@ def estimates(shape: Shape, sm_count: int = 132) -> Picture:
         own = [tiling for tiling in tilings if tiling.split == split]
         tokens = [tiling.roles.geometry.tokens for tiling in own]
         costs = [choice.microseconds(tiling, shape, sm_count) for tiling in own]
-        axes.plot(tokens, costs, "o", color=colour, label=f"split {split}")
+        axes.plot(tokens, costs, "o", color=colour, fillstyle="none", label=f"split {split}")
     best = choice.microseconds(choice.best_tiling(shape, sm_count), shape, sm_count)
     axes.set(xlabel="tokens in a tile", ylabel="µs", ylim=(0, 3.5 * best))
     axes.legend(frameon=False, ncols=4, loc="lower right")
@@ -104,7 +105,10 @@ def parts(shape: Shape, sm_count: int = 132) -> Picture:
             rows[name].append(stretches.Stretch(start, end, label, ORANGE))
             start = end + round(choice.SECOND_LAUNCH)
     axis = "µs, estimated by ladder/layer/choice.py, whose median error on an H100 is 5%"
-    return stretches.draw(f"Two ways to run {shape_label(shape)} on {sm_count} SMs", rows, axis)
+    picture = stretches.draw(f"Two ways to run {shape_label(shape)} on {sm_count} SMs", rows, axis)
+    for box in picture.axes[0].patches:
+        box.set(**estimated.bar(ORANGE))
+    return picture
 
 
 def panel(thread: int = 5) -> Picture:

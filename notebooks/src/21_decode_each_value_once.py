@@ -127,8 +127,8 @@ show.throughput(step)
 # that step 20 still wins. [Step 22](22_expand_only_b.ipynb) halves it.
 #
 # The bounds show the trade. Issue has shrunk to a quarter, since the decoding has left the main
-# loop. The L2 has twice as much to do. And the pass is *overhead*, time in which no tensor core
-# runs.
+# loop. The L2 has over twice as much to do. And the pass is *overhead*, time in which no tensor
+# core runs.
 
 # %%
 show.bounds(before, step)

@@ -69,6 +69,9 @@ for each in (before, step):
 show.bounds(before, step)
 
 # %% [markdown]
+# With 512 tokens, most of the overhead has gone with the pass. The tensor cores' bound has not
+# moved, since 32 tiles still leave half of the GPU idle.
+#
 # ## A width for every M
 #
 # The tile's width is one number in the geometry. A cluster's tile is 256 rows of weights by `width`

@@ -121,6 +121,10 @@ print("Equal under three seeds:", all(torch.equal(first, other) for other in oth
 # %%
 show.bounds(before, step)
 
+# %% [markdown]
+# The tensor cores' bound falls to a quarter. Step 25's tiles were half empty, and there were only
+# enough of them for half of the SMs.
+
 # %%
 show.throughput(step)
 

@@ -86,6 +86,10 @@ for each, rows in ((before, 128), (step, 64)):
 # %%
 show.bounds(before, step)
 
+# %% [markdown]
+# For the first time on this ladder, DRAM binds. That is as far as a kernel can go, since each
+# weight must be read once.
+
 # %%
 show.throughput(step)
 

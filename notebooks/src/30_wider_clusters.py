@@ -160,6 +160,14 @@ Table(
 # column of patches in turn, and [the next](31_keep_a_in_the_l2.ipynb) finds a better order.
 
 # %%
+show.bounds(step.parent, step)
+
+# %% [markdown]
+# The L2 has been the longest bar since step 02, and now it is one of the shorter ones. But every
+# bar that belongs to an SM has grown by the fifteenth wave, and the bytes in flight, which were
+# close behind, now bind.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

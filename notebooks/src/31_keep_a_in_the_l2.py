@@ -128,6 +128,13 @@ Table(
 # they win.
 
 # %%
+show.bounds(before, step, (16384, 16384, 16384))
+
+# %% [markdown]
+# At 16384³, DRAM was the second longest bar, and the sweep takes almost three quarters off it. It
+# was not the longest, so the estimate hardly moves.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

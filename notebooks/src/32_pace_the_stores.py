@@ -103,6 +103,13 @@ Table(
 # clock. At 32768³ it uses no pause.
 
 # %%
+show.bounds(before, step)
+
+# %% [markdown]
+# The bounds count each resource alone. They know nothing of stores that get in the way of loads, so
+# they show only the few instructions that a pause adds to the drain.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]

@@ -129,6 +129,13 @@ ladder.tune(step, 8192, 8192, 8192)
 # that shape. The tuner sets none of the L2 aside, because `gemm` does not.
 
 # %%
+show.bounds(before, step, (4096, 4096, 4096))
+
+# %% [markdown]
+# The model sees the prefetches only as more requests to the L2, and has no notion of *when* a load
+# starts. So it cannot explain a gain here either.
+
+# %%
 show.throughput(step)
 
 # %% [markdown]
