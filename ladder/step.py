@@ -112,6 +112,10 @@ class Step:
             self._variants[key] = self._adapted(target, dtype)
         return self._variants[key]
 
+    def for_shape(self, shape: Shape, gpu: Gpu | None = None) -> Step:
+        """The step that a call of this shape runs. Only a tuned step has more than one."""
+        return self
+
     @property
     def dtype(self) -> torch.dtype:
         """The type of C."""

@@ -9,6 +9,7 @@ import torch
 import ladder
 from common.runtime import gpu, persisting
 from common.runtime.gpu import Gpu
+from ladder.running import arms
 from tests.emulator.kernels import run
 
 driver = pytest.importorskip("cuda.bindings.driver")
@@ -100,6 +101,15 @@ def test_the_set_aside_is_put_back_even_after_an_error(cuda):
     with pytest.raises(KeyError), persisting.set_aside(GPU, 48 << 20):
         raise KeyError
     assert [call.args[1] for call in cuda.cuCtxSetLimit.call_args_list] == [48 << 20, 7]
+
+
+@pytest.mark.parametrize(("number", "mib"), [(9, 0), (31, 48), (33, 40)])
+def test_a_step_is_timed_with_the_set_aside_of_its_shape(number, mib, monkeypatch):
+    asked = []
+    monkeypatch.setattr(arms, "current_gpu", lambda: GPU)
+    monkeypatch.setattr(persisting, "set_aside", lambda gpu, size: asked.append(size))
+    arms.step_arm(ladder.load(number)).while_timed((16384, 16384, 16384))
+    assert asked == [mib << 20]
 
 
 def test_a_refused_set_aside_warns_once_and_changes_nothing(cuda):

@@ -113,6 +113,15 @@ def test_a_report_times_thin_shapes_where_there_are_thin_steps(plant, monkeypatc
     assert jobs[0].shapes == [*benchmark.DEFAULT_SHAPES, (16, 8192, 8192), (128, 8192, 8192)]
 
 
+@pytest.mark.parametrize("capability", [(10, 0), (10, 3)], ids=["B200", "GB300"])
+def test_a_report_on_a_blackwell_runs_the_summit_too(plant, monkeypatch, capability):
+    gpu, asked = dataclasses.replace(stand_in.GPU, capability=capability), []
+    monkeypatch.setattr(runtime, "current_gpu", lambda: gpu)
+    monkeypatch.setattr(report, "fill", lambda record, steps, job, keep: asked.extend(steps))
+    cli.main(["report"])
+    assert asked[-5:] == ["step09", "step30", "step31", "step32", "step33"]
+
+
 def alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

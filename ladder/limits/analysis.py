@@ -57,6 +57,5 @@ def choose_gpu(name: str | None, *steps: Step) -> Rates:
 def _analysed(step: Step, shape: Shape, gpu: Rates) -> Limits:
     from ladder.limits import work  # It is slow to import, and `import ladder` should not be.
 
-    # A tuned step has another kernel for each shape.
-    plain = step.for_shape(shape) if hasattr(step, "for_shape") else step
-    return Limits(step.name, shape, gpu, work.of(plain.variant(gpu.target), shape, gpu))
+    settled = step.for_shape(shape).variant(gpu.target)
+    return Limits(step.name, shape, gpu, work.of(settled, shape, gpu))

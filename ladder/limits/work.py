@@ -102,7 +102,7 @@ def _part(m: int, n: int, geometry: Any) -> tuple[int, int]:
 
 def _patch(roles: Any, problem: Problem, gemm: Launch) -> tuple[int, int]:
     """The tiles, down and across, of a cluster that is wider than one tile's."""
-    if not getattr(gemm, "preferred_cluster", None):
+    if not gemm.preferred_cluster:
         return 1, 1
     patch = roles.schedule.for_problem(problem, roles.geometry)
     return patch.rows, patch.columns

@@ -53,6 +53,5 @@ def set_aside(step: Step, shape: Shape) -> contextlib.AbstractContextManager[Non
     gpu = current_gpu()
     if not gpu or not step.runs_on(gpu):
         return contextlib.nullcontext()
-    settled = step.for_shape(shape, gpu) if hasattr(step, "for_shape") else step
-    schedule = getattr(settled.roles, "schedule", None)
+    schedule = getattr(step.for_shape(shape, gpu).roles, "schedule", None)
     return persisting.set_aside(gpu, getattr(schedule, "set_aside_mib", 0) << 20)
