@@ -158,10 +158,16 @@ def with_typed_numbers(program: Program, args: Sequence[Any]) -> list[Any]:
     return typed
 
 
+_frozen_by_others = False
+
+
 @contextlib.contextmanager
 def _old_objects_frozen() -> Iterator[None]:
     """Or each full garbage collection would walk all that torch has imported."""
-    if gc.get_freeze_count():  # Someone else has, and would not want that undone.
+    global _frozen_by_others
+    # Counting walks every frozen object, which takes longer than a small kernel does.
+    _frozen_by_others = _frozen_by_others or gc.get_freeze_count() > 0
+    if _frozen_by_others:  # They would not want that undone.
         yield
         return
     gc.freeze()

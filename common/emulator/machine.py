@@ -100,7 +100,8 @@ class Machine:
     def _run(self) -> Counters:
         self._sms = self._places()
         for place in range(len(self._sms)):
-            self._start_cluster(place)
+            if self._unstarted:
+                self._start_cluster(place)
         idle_rounds, latest = 0, 0.0
         with np.errstate(all="ignore"):
             while self.resident:

@@ -172,7 +172,7 @@ FAULTS = {
     "00 no cluster barriers": (
         drop("step00", "", "barrier.cluster"),
         RACE | {"barrier misuse", "exited CTA"},
-        "init_barriers|tma.load|expecting",
+        "init_barriers|tma.load|expecting|wait_free",
     ),
     "00 no barrier after alloc": (
         drop("step00", "TMEM_ALLOCATED", "bar.sync"),
