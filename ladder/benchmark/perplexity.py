@@ -31,7 +31,7 @@ def load_model() -> tuple[Any, torch.Tensor] | None:
         return None
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, local_files_only=cached)
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        MODEL, dtype=torch.float32, local_files_only=cached
+        MODEL, dtype=torch.float32, local_files_only=cached, use_kernels=False
     )
     text = PASSAGE.read_text(encoding="utf-8")
     return model.eval(), tokenizer(text, return_tensors="pt").input_ids

@@ -88,8 +88,7 @@ Table(
 #
 # These are the same protocols on the Hopper ladder's best kernel for large products, against
 # expanding both operands and calling cuBLAS. Each row is a run of its own, so compare
-# the ratios more than the speeds. The `sustained` run differs from the protocol: it averages the
-# whole minute, and so includes the 20 s in which the GPU is still heating up.
+# the ratios more than the speeds.
 
 # %%
 runs = {run.protocol["name"]: run for run in records.load_all(records.SHIPPED / "protocols")}
