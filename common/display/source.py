@@ -16,6 +16,8 @@ from common.listing.walk import Walk
 
 _TILING = ("tile_m", "tile_n", "cluster")
 _EMS_A_CHARACTER = 0.6
+_DIFF_STYLE = "white-space: pre; overflow-x: auto; font-size: 13px; margin: 0.5em 0"
+"""As small as a cell's own code, so that 100 columns fit a window of 1280 pixels."""
 _TINTS = {"+": "rgba(86, 180, 233, 0.3)", "-": "rgba(230, 159, 0, 0.25)"}
 
 
@@ -44,7 +46,7 @@ class Source(str):
             f"{html.escape(line)}</span>"
             for line in self.splitlines()
         )
-        return '<pre style="white-space: pre; overflow-x: auto">{}</pre>'.format("\n".join(lines))
+        return '<pre style="{}">{}</pre>'.format(_DIFF_STYLE, "\n".join(lines))
 
     def __repr__(self) -> str:
         return str(self)

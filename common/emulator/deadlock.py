@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from common.emulator.cta import Cluster
+from common.emulator.cta import Cluster, Cta
 from common.emulator.faults import KernelFault, Kind, Party, Site
 from common.emulator.warp import Strand
 
@@ -40,7 +40,7 @@ def over_budget(clusters: list[Cluster], budget: int) -> KernelFault:
 
 
 def _parties(strands: Iterable[Strand]) -> list[Party]:
-    groups: dict[tuple[str, str, Site], dict[int, None]] = {}
+    groups: dict[tuple[Cta, str, Site], dict[int, None]] = {}
     for strand in strands:
         warp = strand.warp
         if strand.parked:
@@ -48,16 +48,22 @@ def _parties(strands: Iterable[Strand]) -> list[Party]:
         else:
             reason = "waits for its other lanes" if strand.gathering else "is running"
         site = warp.machine.program.sites[strand.pc]
-        groups.setdefault((warp.cta.name, reason, site), {})[warp.index] = None
-    alike: dict[tuple[str, Site], list[tuple[str, str]]] = {}
+        groups.setdefault((warp.cta, reason, site), {})[warp.index] = None
+    # In a wide cluster, one entry for each CTA would bury the wait that differs.
+    alike: dict[tuple[str, str, Site], dict[Cta, str]] = {}
     for (cta, reason, site), warps in groups.items():
-        doing = f"warp {', '.join(map(str, warps))}: {reason}"
-        alike.setdefault((doing.replace(f"{cta}'s", "its own"), site), []).append((cta, doing))
-    return [Party(_together(doing, ctas), site) for (doing, site), ctas in alike.items()]
+        own = reason.replace(f"{cta.name}'s", "its own")
+        alike.setdefault((_listed(warps), own, site), {})[cta] = reason
+    parties = []
+    for (listed, own, site), reasons in alike.items():
+        if len(reasons) > 1:
+            doing = f"warp {listed} in CTAs {_listed(cta.index for cta in reasons)}: {own}"
+        else:
+            ((cta, reason),) = reasons.items()
+            doing = f"{cta.name} warp {listed}: {reason}"
+        parties.append(Party(doing, site))
+    return parties
 
 
-def _together(doing: str, ctas: list[tuple[str, str]]) -> str:
-    """In a wide cluster, one entry for each CTA would bury the wait that differs."""
-    if len(ctas) == 1:
-        return " ".join(ctas[0])
-    return f"In CTAs {', '.join(name.removeprefix('CTA ') for name, _ in ctas)}, {doing}"
+def _listed(numbers: Iterable[int]) -> str:
+    return ", ".join(map(str, numbers))

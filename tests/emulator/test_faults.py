@@ -172,6 +172,13 @@ def test_a_deadlock_names_the_warps_the_barrier_and_what_it_lacks():
         run(body, block=64)
 
 
+def test_ctas_that_wait_alike_share_one_entry():
+    body = "setp.eq.u32 %p0, t, 0; @%p0 mbarrier.init.shared.b64 [bar], 3; bar.sync 0;" + wait()
+    with pytest.raises(ladder.KernelFault, match=r"warp 0, 1 in CTAs 0, 1, 2, 3: ") as caught:
+        run(body, block=64, cluster=4)
+    assert len(caught.value.parties) == 1
+
+
 @pytest.mark.parametrize(
     "launch",
     [
