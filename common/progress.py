@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 from typing import Any
 
 from tqdm import tqdm
@@ -34,4 +35,6 @@ def progress_bar(*args: Any, **options: Any) -> Any:
     """`tqdm`, gone when it is done."""
     if hasattr(running_shell(), "kernel"):
         options |= {"file": _OutputOfCell(), "position": 0, "ncols": 80, "mininterval": 0.5}
+    elif multiprocessing.parent_process():  # Its bar would draw over the command's own.
+        options["disable"] = True
     return tqdm(*args, leave=False, **options)

@@ -1,6 +1,7 @@
 """The `ladder` command."""
 
 import json
+import multiprocessing
 import re
 import shlex
 
@@ -9,6 +10,7 @@ import pytest
 import ladder
 from common.bench import records
 from common.paths import ROOT
+from common.progress import progress_bar
 from common.runtime import gpu
 from ladder import catalog, cli, families
 
@@ -121,3 +123,11 @@ def test_a_damaged_record_is_named_and_the_plot_is_still_drawn(tmp_path, monkeyp
     printed = as_json(["plot", "0", "--json"], capsys)
     assert "torn.json is cut short" in printed["warnings"][0]
     assert [result["plot"] for result in printed["results"]] == [str(*tmp_path.glob("*.png"))]
+
+
+def test_a_worker_draws_no_bar_over_its_commands(monkeypatch, capsys):
+    list(progress_bar(range(2), desc="The command's"))
+    monkeypatch.setattr(multiprocessing, "parent_process", multiprocessing.current_process)
+    list(progress_bar(range(2), desc="A worker's"))
+    shown = capsys.readouterr().err
+    assert "The command's" in shown and "A worker's" not in shown
