@@ -9,7 +9,7 @@
 # synchronised with, by the rules of PTX's memory model, and reports a pair that is not in order
 # even when the numbers come out right. It runs PTX, so the language that you write in does not
 # matter. This guide plants a race in a CUDA C++ kernel, a CuTe DSL kernel and a Triton kernel, and
-# finds each. It needs no GPU, but it does need the compilers, so on a Mac read along.
+# finds each. It needs the compiler of each language, and no GPU. On a Mac, read along.
 #
 # ## CUDA C++: `volatile` in place of a barrier
 #
