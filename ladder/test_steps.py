@@ -57,9 +57,9 @@ def test_right_on_the_whole_gpu(step, shape):
 
 
 @pytest.mark.full
-def test_clean_in_strict_mode_under_another_schedule(step):
-    """Each step has a seed of its own, so the code that they share meets many."""
-    assert exact_problems(step, *step.roles.default_shape, seed=1 + int(step.name[-2:])) == []
+@pytest.mark.parametrize("seed", [1, 2])
+def test_clean_in_strict_mode_under_other_schedules(step, seed):
+    assert exact_problems(step, *step.roles.default_shape, seed=seed) == []
 
 
 @pytest.mark.full

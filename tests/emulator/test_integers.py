@@ -28,7 +28,7 @@ DEFINITIONS = {
 
 @pytest.mark.parametrize("kind", ["u16", "s16", "u32", "s32", "u64", "s64"])
 @pytest.mark.parametrize("name", DEFINITIONS)
-@settings(derandomize=True, deadline=None, database=None, max_examples=8)
+@settings(derandomize=True, deadline=None, database=None, max_examples=12)
 @given(data=st.data())
 def test_against_python(name, kind, data):
     bits = int(kind[1:])
