@@ -59,7 +59,9 @@ def source_of(*objects: Any) -> Source:
 
 def describe_roles(roles: Any, names: Sequence[str] = ()) -> Source:
     """The roles, and all that they call as far as the wrappers of PTX. Each piece stands once."""
-    return Source(_described(roles, _chosen(roles, names), _attributes_used(roles)))
+    chosen, used = _chosen(roles, names), _attributes_used(roles)
+    pieces = (piece for name in chosen for piece in _pieces(roles, name, used))
+    return Source("\n\n".join(dict.fromkeys(pieces)))
 
 
 def diff_roles(before: Any, after: Any, names: Sequence[str] = ()) -> Source:
@@ -77,11 +79,6 @@ def diff_roles(before: Any, after: Any, names: Sequence[str] = ()) -> Source:
 
 def _lines_of_own(pieces: Sequence[str], others: Sequence[str]) -> list[str]:
     return "\n\n".join(piece for piece in pieces if piece not in others).splitlines()
-
-
-def _described(roles: Any, names: Sequence[str], attributes: set[str]) -> str:
-    pieces = (piece for name in names for piece in _pieces(roles, name, attributes))
-    return "\n\n".join(dict.fromkeys(pieces))
 
 
 def _chosen(roles: Any, names: Sequence[str]) -> Sequence[str]:

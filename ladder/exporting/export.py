@@ -110,7 +110,7 @@ class _File:
             *self._stand_ins.values(),
         ]
         self._walk = Walk.complete(roots, lambda *item: item in replaced, {"kernels", "plan"})
-        self._on_device = _on_device(step)
+        self._on_device = _on_device(step, parts)
         self._names = self._unique_names()
 
     def text(self) -> str:
@@ -277,9 +277,8 @@ def _qualified(name: str, path: list[str]) -> str:
     return f"{prefix.upper()}_{name}" if name.isupper() else prefix.title().replace("_", "") + name
 
 
-def _on_device(step: Step) -> set[Definition]:
+def _on_device(step: Step, parts: list[Any]) -> set[Definition]:
     """What the kernels' bodies reach. The class of the roles is mostly the host's."""
-    parts = (getattr(step.roles, role) for role in _role_names(step.roles))
     for_the_host = {
         (value.__module__, value.__name__)
         for part in filter(dataclasses.is_dataclass, parts)
