@@ -1,7 +1,7 @@
 """Which Hopper step, with which tile, is fastest for a shape.
 
 Tiles run in waves, so the winner is mostly the tile that fills its last wave best. Each candidate
-has a few costs, fitted to times measured on an H100 and checked on an H200.
+has a few costs, fitted to times measured on an H100.
 """
 
 from __future__ import annotations
