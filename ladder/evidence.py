@@ -8,7 +8,7 @@ from typing import Any
 
 from common.display.source import Source
 from common.display.tables import Table
-from common.display.throughput import shape_label
+from common.limits.result import shape_label
 from common.runtime.toolchain import PINNED
 from common.sizes import Shape
 from ladder.step import Step

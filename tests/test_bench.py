@@ -13,7 +13,9 @@ from common.display import ratios, throughput
 from common.display.tables import Table
 from common.nvfp4 import cases
 from common.nvfp4.cases import exact_case, gaussian_case
-from ladder import benchmark, cli, show
+from ladder import cli, show
+from ladder.families.hopper import expand
+from ladder.running.arms import step_arm
 
 CUBE = (1024, 1024, 1024)
 
@@ -128,7 +130,7 @@ def test_the_plot_names_a_dated_cublas():
 def test_all_arms_write_the_same_c_for_a_copy_and_another_for_the_next(monkeypatch):
     monkeypatch.setattr(torch, "_scaled_mm", lambda *args, out_dtype, out: out)
     case = gaussian_case(16, 16, 32, tensor_scale=1.0)
-    (theirs,), ours = baselines.blackwell_arms(), benchmark.step_arm(ladder.load(0))
+    (theirs,), ours = baselines.blackwell_arms(), step_arm(ladder.load(0))
     c = ours.bind(case.a, case.b)()
     assert theirs.bind(case.a, case.b)() is c
     assert theirs.bind(case.a.clone(), case.b.clone())() is not c
@@ -199,7 +201,7 @@ def test_a_benchmark_saves_a_record_of_verified_arms(step, gpu, tmp_path):
 
 
 def test_a_wrong_arm_is_not_timed(step, gpu):
-    right = benchmark.step_arm(step)
+    right = step_arm(step)
     swapped = dataclasses.replace(right, bind=lambda a, b: right.bind(b, a))
     case = gaussian_case(256, 256, 256, device=gpu.device)
     with pytest.raises(ladder.VerificationError, match="not timed"):
@@ -210,5 +212,5 @@ def test_the_hopper_baselines_apply_the_tensor_scales(step, gpu):
     if gpu.target.family != "Hopper":
         pytest.skip("cuBLASLt is timed with block scales only")
     ones = ladder.quantize(torch.ones(16, 64, device=gpu.device))
-    for arm in baselines.hopper_arms(benchmark.expand)[:2]:
+    for arm in baselines.hopper_arms(expand)[:2]:
         assert (arm.bind(ones, ones)() == 64).all()

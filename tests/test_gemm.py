@@ -13,8 +13,8 @@ from common.nvfp4.cases import exact_case, gaussian_case
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import SM90, TARGETS
 from ladder import dispatch
+from ladder.benchmark import variants
 from ladder.families import hopper_choice as choice
-from ladder.hopper import trials
 from ladder.running import plans
 from ladder.step09 import orders
 from ladder.testing import build_problems, result_problems
@@ -198,7 +198,7 @@ def test_two_threads_on_two_streams_get_the_same_bits_every_time(shape):
 )
 def test_a_table_of_routes_is_as_safe(check, monkeypatch):
     """step09's schedule has a table and a counter of its own. Hopper can run it too."""
-    routed = replace(trials.routed(orders.owned), edited=False)
+    routed = replace(variants.routed(orders.owned), edited=False)
     monkeypatch.setattr(choice, "best_step", lambda shape, sm_count: routed)
     monkeypatch.setattr(plans, "kept", {})
     check((4096, 4096, 256))

@@ -3,9 +3,10 @@
 import pytest
 
 from common.paths import ROOT
-from ladder.hopper import layer, tables, traffic
+from ladder.benchmark import layer, traffic
+from ladder.benchmark.measurements import MEASUREMENTS
+from ladder.hopper import tables
 from ladder.hopper.__main__ import main
-from ladder.hopper.measurements import MEASUREMENTS
 
 
 @pytest.mark.parametrize("name", MEASUREMENTS)

@@ -11,10 +11,9 @@ from common.bench import published
 from common.bench.records import Result
 from common.limits import model, rates, sass
 from ladder import cli, show
-from ladder.benchmark import estimates
-from ladder.hopper import judgement
-from ladder.hopper.judgement import FRESH, HELD_OUT
-from ladder.hopper.measurements import MEASUREMENTS
+from ladder.benchmark import estimates, judgement
+from ladder.benchmark.judgement import FRESH, HELD_OUT
+from ladder.benchmark.measurements import MEASUREMENTS
 from ladder.limits import counting
 from ladder.limits.comparison import Comparison, Measurement
 from ladder.tuning.space import resized

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import ladder
-from common.bench import baselines, memory, monitor, protocol, records, sides, turns
+from common.bench import baselines, memory, monitor, protocol, records, sides
 from common.bench.monitor import ClockNotLockedError, Monitor
 from common.display import throughput
 from common.nvfp4.cases import exact_case
@@ -20,6 +20,7 @@ from common.runtime import gpu as runtime
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import SM100, SM103
 from ladder import benchmark, cli, families, show
+from ladder.running.arms import step_arm
 
 GPU = Gpu(0, "Some GPU", (10, 3), 152, 1 << 20)
 
@@ -88,15 +89,15 @@ def test_only_a_load_that_lasts_is_someone_elses(readings):
 
 
 def test_a_turn_waits_for_another_process_and_outlives_its_death(readings, tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "LONGEST_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(monitor, "LONGEST_WAIT_SECONDS", 0.2)
     hold = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): print(); input()"
     command = [sys.executable, "-uc", hold, str(tmp_path / "nvfp4-ladder-GPU-1234.lock")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        with pytest.raises(TimeoutError, match="another benchmark"), turns.gpu_turn(GPU):
+        with pytest.raises(TimeoutError, match="another benchmark"), monitor.gpu_turn(GPU):
             pass
         other.kill()
-    with turns.gpu_turn(GPU), turns.gpu_turn(GPU):
+    with monitor.gpu_turn(GPU), monitor.gpu_turn(GPU):
         pass
 
 
@@ -165,7 +166,7 @@ def test_a_shape_that_does_not_fit_is_skipped(blackwell):
 
 @pytest.mark.parametrize("method", protocol.PROTOCOLS.values(), ids=protocol.PROTOCOLS)
 def test_a_whole_ladder_at_32k_needs_under_ten_gigabytes(method):
-    arms = [*map(benchmark.step_arm, families.SM120.steps()), *baselines.blackwell_arms()]
+    arms = [*map(step_arm, families.SM120.steps()), *baselines.blackwell_arms()]
     assert 5e9 < memory.needed_bytes(arms, (32768,) * 3, method, 96 << 20) < 10e9
 
 

@@ -29,10 +29,6 @@ _products: weakref.WeakKeyDictionary[NVFP4Tensor, dict[object, torch.Tensor]]
 _products = weakref.WeakKeyDictionary()
 
 
-def empty_product(a: NVFP4Tensor, b: NVFP4Tensor) -> torch.Tensor:
-    return torch.empty(product_shape(a, b)[:2], dtype=torch.float16, device=a.device)
-
-
 def shared_product(
     a: NVFP4Tensor, b: NVFP4Tensor, dtype: torch.dtype = torch.float16
 ) -> torch.Tensor:

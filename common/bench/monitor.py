@@ -1,13 +1,18 @@
-"""Watch a GPU's clock and load through NVML. Nothing here changes a setting."""
+"""Watch a GPU's clock and load through NVML, changing no setting, and take turns to use it."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
+import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from common.runtime.gpu import Gpu
@@ -132,3 +137,37 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
             return False
         time.sleep(_POLL_SECONDS)
     return True
+
+
+LONGEST_WAIT_SECONDS = 1800.0
+
+
+@contextlib.contextmanager
+def gpu_turn(gpu: Gpu) -> Iterator[None]:
+    """Wait until no other benchmark runs on `gpu`. A process that dies gives up its turn."""
+    lock = _lock(Path(tempfile.gettempdir(), f"nvfp4-ladder-{Monitor(gpu).uuid}.lock"))
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(_acquire(lock, gpu))
+        except filelock.Timeout:
+            raise TimeoutError(
+                f"another benchmark has held {gpu.name} for {LONGEST_WAIT_SECONDS / 60:g} minutes. "
+                f"Stop the process that has {lock.lock_file} open, or try later"
+            ) from None
+        except OSError as error:
+            warnings.warn(f"benchmarks cannot take turns on this machine: {error}", stacklevel=3)
+        yield
+
+
+def _acquire(lock: filelock.BaseFileLock, gpu: Gpu) -> contextlib.AbstractContextManager[object]:
+    try:
+        return lock.acquire(timeout=0)
+    except filelock.Timeout:
+        print(f"Waiting for another benchmark to finish on {gpu.name}…", file=sys.stderr)
+        return lock.acquire(timeout=LONGEST_WAIT_SECONDS)
+
+
+@functools.cache
+def _lock(path: Path) -> filelock.BaseFileLock:
+    """One object for each file, so that a thread which has the turn may enter it again."""
+    return filelock.FileLock(path, mode=0o666)

@@ -39,11 +39,6 @@ def load_shared_16_bytes(address: dsl.Int32) -> list[dsl.Int32]:
     return words
 
 
-def load_from_cluster(address: dsl.Int32) -> dsl.Int32:
-    """A word that may be another CTA's: see `in_cta`."""
-    return dsl.ptx("ld.shared::cluster.b32 $out, [$at];", out=dsl.Int32, at=address)
-
-
 def store_shared_word(address: dsl.Int32, word: dsl.Int32) -> None:
     dsl.ptx("st.shared.b32 [$at], $word;", at=address, word=word)
 

@@ -7,8 +7,17 @@ import textwrap
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from common.display import estimates
-from common.display.style import BLUE, GREY, INK, PALE, RED, Picture, canvas
+from common.display.style import (
+    BLUE,
+    GREY,
+    INK,
+    PALE,
+    RED,
+    Picture,
+    canvas,
+    estimate_bar,
+    wrapped,
+)
 from common.limits import model
 from common.limits.result import Limits, duration, provenance
 
@@ -24,18 +33,18 @@ def before_and_after(before: Limits | None, after: Limits, verdict: str = "") ->
         change = f"the limit moves from {before.binding} to {after.binding}"
     else:
         change = f"the limit is {'still ' if before else ''}{after.binding}"
-    note = estimates.note(after.advice, *after.caveats, provenance(after.rates))
+    note = wrapped(after.advice, *after.caveats, provenance(after.rates))
     height = (4.7 if before else 3.6) + 0.35 * bool(verdict)
     picture, axes = canvas(f"{after.step} at {after.where}: {change}", height, note)
     if verdict:
         axes.set_title(textwrap.fill(verdict, 100), loc="left", fontsize=10, parse_math=False)
 
-    keys = [Patch(**estimates.bar(BLUE), label="after" if before else "a bound")]
+    keys = [Patch(**estimate_bar(BLUE), label="after" if before else "a bound")]
     if before:
         _draw(axes, before, -0.2, 0.36, GREY, None)
-        keys = [Patch(**estimates.bar(GREY), label=f"before: {before.step}"), *keys]
+        keys = [Patch(**estimate_bar(GREY), label=f"before: {before.step}"), *keys]
     _draw(axes, after, 0.2 if before else 0, 0.36 if before else 0.62, BLUE, before)
-    keys.append(Patch(**estimates.bar(RED), label="the bound that binds"))
+    keys.append(Patch(**estimate_bar(RED), label="the bound that binds"))
 
     axes.axhline(_ROWS[_ESTIMATE] - 0.7, color=PALE, linewidth=1)
     axes.set_yticks(list(_ROWS.values()), list(_ROWS))
@@ -53,7 +62,7 @@ def _draw(
     for name, time in _times(limits).items():
         binds = name == limits.binding
         ink = RED if binds and colour != GREY else colour
-        axes.barh(_ROWS[name] + shift, time, height, **estimates.bar(ink))
+        axes.barh(_ROWS[name] + shift, time, height, **estimate_bar(ink))
         label = f" {duration(time)}"
         if was.get(name) and abs(change := time / was[name] - 1) >= 0.005:
             label += f" ({change:+.0%})"

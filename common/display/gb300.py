@@ -10,8 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from common.bench import published
-from common.display import estimates
-from common.display.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, Picture
+from common.display.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    Picture,
+    estimate_bar,
+    panels,
+    wrapped,
+)
 from common.limits import model, rates
 from common.limits.result import provenance, shape_label
 
@@ -33,14 +43,14 @@ def ladder(figures: dict[str, Any], ours: Mapping[str, Estimate], marked: str | 
     gains = [None, *(new / old - 1 for old, new in pairwise(speeds))]
     theirs = dict(zip(rungs, map(Estimate, speeds, gains), strict=True))
 
-    note = estimates.note(
+    note = wrapped(
         published.provenance(figures).replace("\n", " "),
         provenance(rates.known()["GB300"]) if ours else "",
         _unexplained(theirs.get(marked or ""), ours.get(marked or "")),
     )
     where = f"at {shape_label(figures['shape'])} on a {figures['gpu']}"
     title = f"{marked} against cuBLASLt, {where}" if marked else f"The article's ladder, {where}"
-    picture, axes = estimates.panels(
+    picture, axes = panels(
         title, 2.2 + 0.4 * len(names), note, "tg", sharey=True, width_ratios=(5, 3)
     )
     rival = figures["cublaslt"]
@@ -50,7 +60,7 @@ def ladder(figures: dict[str, Any], ours: Mapping[str, Estimate], marked: str | 
         if name in theirs:
             _draw(axes, row - _BAR / 2, theirs[name], rival, {"color": colour}, reached)
         if name in ours:
-            _draw(axes, row + _BAR / 2, ours[name], rival, estimates.bar(colour), reached)
+            _draw(axes, row + _BAR / 2, ours[name], rival, estimate_bar(colour), reached)
 
     labels = [f"{name}  {rungs[name]['idea']}" if name in rungs else name for name in names]
     axes["t"].set_yticks(range(len(names)), labels, parse_math=False)
@@ -64,7 +74,7 @@ def ladder(figures: dict[str, Any], ours: Mapping[str, Estimate], marked: str | 
     _gain_axis(axes["g"], min((each.gain or 0 for each in ours.values()), default=0))
     keys = [
         Patch(color=BLUE, label="published, the author's kernel"),
-        Patch(**estimates.bar(BLUE), label="estimated, our kernel"),
+        Patch(**estimate_bar(BLUE), label="estimated, our kernel"),
     ]
     axes["g"].legend(
         handles=keys, loc="lower left", bbox_to_anchor=(0, 0.93), fontsize=9, frameon=False
@@ -117,7 +127,7 @@ def summit(
     figures: dict[str, Any], ours: Mapping[str, Mapping[int, float]], rival: str = "cuBLASLt"
 ) -> Picture:
     """Published times on a B300, and on an axis of their own `ours`, in µs on a GB300."""
-    note = estimates.note(
+    note = wrapped(
         published.provenance(figures).replace("\n", " "),
         provenance(rates.known()["GB300"]),
         "The model cannot explain GEMM³'s gain. Multicast loosens its bound on the L2, but bytes "
@@ -126,13 +136,13 @@ def summit(
     )
     first, *_, marked = ours
     title = f"{marked}: our estimates, and what has been published against {rival}"
-    picture, axes = estimates.panels(title, 5.2, note, "ep")
+    picture, axes = panels(title, 5.2, note, "ep")
     sides = figures["sides"]
     theirs = {n: dict(zip(sides, t, strict=True)) for n, t in figures["microseconds"].items()}
     colours = dict(zip(theirs, (GREEN, BLUE, GREY, PALE), strict=False))
     _draw_cubes(axes["p"], theirs, {n: {"color": c} for n, c in colours.items()}, rival)
-    hollow = {name: estimates.bar(BLUE) for name in ours}
-    hollow |= {first: estimates.bar(GREY), marked: estimates.bar(ORANGE)}
+    hollow = {name: estimate_bar(BLUE) for name in ours}
+    hollow |= {first: estimate_bar(GREY), marked: estimate_bar(ORANGE)}
     _draw_cubes(axes["e"], ours, hollow, first)
     axes["e"].set_title("Estimated: our kernels on a GB300", fontsize=10, loc="left")
     axes["p"].set_title(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from common.bench.records import Record
 from common.display.style import BLUE, INK, ORANGE, Picture, canvas
-from common.display.throughput import shape_label
+from common.limits.result import shape_label
 
 
 def by_shape(record: Record, arm: str) -> Picture:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import re
+import textwrap
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
@@ -87,3 +89,29 @@ def colour_of(label: str, otherwise: str = GREY) -> str:
     """The colour of the unit that a label such as "load warp" or "A's scales" speaks of."""
     units = (unit for unit, words in _UNIT_WORDS.items() if re.search(words, label.lower()))
     return next((UNITS[unit] for unit in units), UNITS.get(label, otherwise))
+
+
+def estimate_bar(colour: str) -> dict[str, Any]:
+    """An estimate's bar is hollow and hatched, so that it never looks like a measurement."""
+    return {"facecolor": "white", "edgecolor": colour, "hatch": "/////", "linewidth": 1}
+
+
+def estimate_line(colour: str) -> dict[str, Any]:
+    return {"color": colour, "linestyle": "--", "marker": "o", "markerfacecolor": "white"}
+
+
+def wrapped(*paragraphs: str) -> str:
+    """Each paragraph, wrapped to the width of a picture."""
+    return "\n".join(textwrap.fill(text, 130) for text in paragraphs if text)
+
+
+def panels(
+    title: str, height: float, note: str, mosaic: Any, **options: Any
+) -> tuple[Picture, dict[str, Axes]]:
+    """A canvas with several panels, laid out as by matplotlib's `subplot_mosaic`."""
+    picture, whole = canvas(title, height, note)
+    whole.remove()
+    found: dict[str, Axes] = picture.subplot_mosaic(mosaic, **options)
+    for panel in found.values():
+        panel.spines[["top", "right"]].set_visible(False)
+    return picture, found

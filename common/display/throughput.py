@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from matplotlib.axes import Axes
 
 from common.bench.records import Record, Result
-from common.display import estimates, gb300
-from common.display.style import BLUE, GREY, INK, ORANGE, PALE, Picture, canvas
+from common.display.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    Picture,
+    canvas,
+    estimate_bar,
+)
 from common.display.tables import literal, markdown
 from common.limits import rates
 from common.limits.result import least_bytes, provenance, shape_label
 from common.sizes import Shape, ceil_div
-
-__all__ = ["Estimates", "from_article", "measured", "shape_label", "table"]
 
 Estimates = Mapping[str, Mapping[Shape, float]]
 """Each arm's estimated µs at each shape."""
@@ -89,7 +94,7 @@ def _draw_bars(
     for y, (arm, colour) in enumerate(colours.items()):
         if shape and shape in estimated.get(arm, ()):
             speed = high = _speed(shape, time := estimated[arm][shape])
-            axes.barh(y, speed, 0.72, **estimates.bar(colour))
+            axes.barh(y, speed, 0.72, **estimate_bar(colour))
             rival = record.rival if record.rival and record.has(record.rival, shape) else None
             ratio = f", {record.result(rival, shape).median / time:.2f}×" if rival else ""
         elif shape and record.has(arm, shape):
@@ -132,11 +137,6 @@ def _method(record: Record) -> str:
         f"{record.provenance}; whiskers span them.{pooled}\n"
         f"Quantised Gaussian data, any decoding included. {_ratios_are_to(record)}"
     )
-
-
-def from_article(figures: dict[str, Any], marked: str | None = None) -> Picture:
-    """The GB300 article's ladder alone."""
-    return gb300.ladder(figures, {}, marked)
 
 
 def table(record: Record) -> str:

@@ -1,6 +1,5 @@
-"""Time steps beside cuBLAS: in one run, or as a report with a process for each step."""
+"""All that measures a step or the layer: benchmarks, reports, and our records from Hopper."""
 
-from ladder.benchmark.timing import DEFAULT_SHAPES, SWEEP, bench, new_record, step_arm, timeable
-from ladder.families.hopper import expand
+from ladder.benchmark.timing import DEFAULT_SHAPES, SWEEP, bench, new_record, timeable
 
-__all__ = ["DEFAULT_SHAPES", "SWEEP", "bench", "expand", "new_record", "step_arm", "timeable"]
+__all__ = ["DEFAULT_SHAPES", "SWEEP", "bench", "new_record", "timeable"]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from common.display.throughput import shape_label
+from common.limits.result import shape_label
 from common.nvfp4.cases import exact_case
 from common.sizes import Shape
 from ladder.running.execution import Options, check_emulation_size

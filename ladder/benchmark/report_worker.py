@@ -15,15 +15,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from common.bench.monitor import gpu_turn
 from common.bench.protocol import Protocol
 from common.bench.records import Outcome, Record
-from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
 from common.runtime import gpu as runtime
 from common.sizes import Shape
 from ladder import benchmark, catalog
-from ladder.benchmark.rivals import Watch
+from ladder.benchmark.timing import Watch
 
 LOG = "log"
 STARTING, WAITING = "starting", "waiting for the GPU"

@@ -1,20 +1,24 @@
-"""Time steps beside cuBLAS on this machine's GPU."""
+"""Time steps beside cuBLAS on this machine's GPU.
+
+A rival that fails, is wrong or does not fit is dropped, and the steps keep their times.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import platform
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from common.bench import baselines, memory, sides
-from common.bench.monitor import Monitor
+from common.bench.monitor import Monitor, gpu_turn
 from common.bench.protocol import STANDARD, Arm, Protocol, time_arms
-from common.bench.records import Record, Result
-from common.bench.turns import gpu_turn
+from common.bench.records import Dropped, Record, Result
 from common.nvfp4.cases import gaussian_case
 from common.runtime import gpu as runtime
 from common.runtime.diagnosis import why_no_gpu
@@ -25,10 +29,64 @@ from common.runtime.toolchain import PINNED
 from common.sizes import Shape
 from common.version import VERSION
 from ladder import catalog, families
-from ladder.benchmark.rivals import Lineup, Watch
-from ladder.running.arms import step_arm as step_arm
+from ladder.running.arms import step_arm
 from ladder.running.verification import checked_shape
 from ladder.step import Step
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How a report deals with a rival that takes its whole process down."""
+
+    trying: Callable[[str], object] = lambda name: None
+    """Gets a rival's name before it first runs at a shape, and "" once it has been survived."""
+    barred: Mapping[str, str] | None = None
+    """The rivals not to try, each with the reason."""
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The arms at one shape. `record` gets the cause for each one that is dropped."""
+
+    record: Record
+    shape: Shape
+    watch: Watch
+
+    def admit(self, arms: Sequence[Arm], protocol: Protocol, gpu: Gpu) -> list[Arm]:
+        """The steps, which must fit, and the rivals that then do. The main rival comes first."""
+        kept = [arm for arm in arms if arm.kind == "step"]
+        memory.check_fits(kept, self.shape, protocol, gpu)
+        rivals = [arm for arm in reversed(arms) if arm.kind != "step"]
+        for arm in sorted(rivals, key=lambda arm: arm.kind != "baseline"):
+            if cause := (self.watch.barred or {}).get(arm.name):
+                self._drop(arm, cause)
+                continue
+            try:
+                memory.check_fits([*kept, arm], self.shape, protocol, gpu)
+            except memory.DoesNotFitError as error:
+                self._drop(arm, f"with the arms before it, {error}")
+            else:
+                kept.append(arm)
+        return [arm for arm in arms if arm in kept]
+
+    @contextlib.contextmanager
+    def guard(self, arm: Arm) -> Iterator[None]:
+        if arm.kind == "step":
+            yield
+            return
+        self.watch.trying(arm.name)
+        try:
+            yield
+        except Exception as error:  # It is someone else's code, which may raise anything.
+            self._drop(arm, f"{type(error).__name__}: {error}")
+            torch.cuda.synchronize()  # This raises if the fault has left CUDA unusable.
+        self.watch.trying("")
+
+    def _drop(self, arm: Arm, cause: str) -> None:
+        line = "".join(char if char.isprintable() else " " for char in cause)
+        self.record.drop(dropped := Dropped(arm.name, self.shape, line[:500].strip()))
+        warnings.warn(str(dropped), stacklevel=2)
+
 
 DEFAULT_SHAPES: tuple[Shape, ...] = tuple((side, side, side) for side in (2048, 4096, 8192))
 SWEEP: tuple[Shape, ...] = (

@@ -8,9 +8,9 @@ import dataclasses
 from tqdm import tqdm
 
 from common.bench import protocol
+from common.bench.monitor import gpu_turn
 from common.bench.records import Record
 from common.bench.survey import Survey
-from common.bench.turns import gpu_turn
 from common.runtime.diagnosis import why_no_gpu
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError

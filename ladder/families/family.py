@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from common.bench import baselines
 from common.bench.protocol import Arm
@@ -13,9 +12,6 @@ from common.runtime.targets import Target
 from common.sizes import Shape
 from ladder import catalog
 from ladder.step import OUTPUTS, Step
-
-if TYPE_CHECKING:
-    from common.display.style import Picture
 
 
 def check_for_cublaslt(shape: Shape) -> None:
@@ -42,9 +38,6 @@ class Family:
     """Raises for a shape that the baselines cannot run."""
     thin_shapes: tuple[Shape, ...] = ()
     """A report adds these to its cubes, if the ladder has steps that are made for few rows."""
-
-    figure: Callable[[Step], Picture] | None = None
-    """A step's throughput, for when nobody has measured it."""
 
     usual_shape: Shape = (8192, 8192, 8192)
     suited_shapes: Mapping[str, Shape] = field(default_factory=dict)

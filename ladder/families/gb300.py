@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from common.runtime.gpu import Gpu
 from common.runtime.targets import SM100, SM103
 from common.sizes import Shape
 from ladder import catalog
 from ladder.families.family import Family
 from ladder.step import Step
-
-if TYPE_CHECKING:
-    from common.display.style import Picture
 
 _BEST = "step09"
 
@@ -24,16 +19,9 @@ def _best_step(shape: Shape, gpu: Gpu) -> Step:
     return STEP.or_rival(shape, gpu)
 
 
-def _figure(step: Step) -> Picture:
-    from ladder.families import gb300_figures
-
-    return gb300_figures.picture(step)
-
-
 GB300 = Family(
     "GB300",
     (SM103, SM100),
     best_step=_best_step,
     candidates=lambda target: [catalog.load(_BEST)],
-    figure=_figure,
 )

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from common.runtime import targets
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import Target
 from common.sizes import Shape
 from ladder.families.family import Family
 from ladder.step import Step
-
-if TYPE_CHECKING:
-    from common.display.style import Picture
 
 _SM_COUNTS = {targets.SM120: (188, 170), targets.SM121: (48,)}
 """The RTX PRO 6000, the RTX 5090 and the DGX Spark. The untuned setting depends on the count."""
@@ -34,18 +29,11 @@ def _candidates(target: Target) -> list[Step]:
     return list(dict.fromkeys(map(step16.STEP.with_setting, settings)))
 
 
-def _figure(step: Step) -> Picture:
-    from ladder.families import sm120_figures
-
-    return sm120_figures.published_picture(step)
-
-
 SM120 = Family(
     "SM120",
     (targets.SM120, targets.SM121),
     _best_step,
     _candidates,
-    figure=_figure,
     suited_shapes={
         "step11": (32768, 32768, 32768),
         **dict.fromkeys(("step12", "step13", "step15"), (2048, 2048, 2048)),

@@ -1,1 +1,1 @@
-"""What spans the Hopper steps: the choice between them, the ideas that lost, and our records."""
+"""Our Hopper results as the notebooks and docs show them, and the command that renews them."""

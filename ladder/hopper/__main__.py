@@ -11,7 +11,8 @@ from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
 from ladder import step24
-from ladder.hopper import judgement, layer, limit_trials, measurements, tables, traffic
+from ladder.benchmark import judgement, layer, limit_trials, measurements, traffic
+from ladder.hopper import tables
 
 _NAMES = [*measurements.MEASUREMENTS, *layer.MEASUREMENTS, "traffic", "host", "linear-host"]
 _NAMES += ["limits"]

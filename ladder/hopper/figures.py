@@ -5,10 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from common.bench.baselines import EXPAND_AND_CUBLAS
-from common.display import estimates, throughput
-from common.display.style import GREY, SERIES, Picture, canvas
-from ladder.hopper import traffic
-from ladder.hopper.measurements import GEMM, LAYERS, MEASUREMENTS
+from common.display import throughput
+from common.display.style import (
+    GREY,
+    SERIES,
+    Picture,
+    canvas,
+    estimate_bar,
+)
+from ladder.benchmark import traffic
+from ladder.benchmark.measurements import GEMM, LAYERS, MEASUREMENTS
 
 
 def bars(measurement: str, marked: str | None = None, up_to: str | None = None) -> Picture:
@@ -43,7 +49,7 @@ def dram_reads(side: int) -> Picture:
     note = f"Measured by Nsight Compute on {measured['gpu']}, and estimated by our model of its L2."
     picture, axes = canvas(f"What {measured['step']} reads from DRAM at {side}³", 3, note)
     kinds = {"measured": "dram_read_bytes", "simulated": "simulated_dram_bytes"}
-    looks: list[dict[str, Any]] = [{"color": SERIES[0]}, estimates.bar(SERIES[1])]
+    looks: list[dict[str, Any]] = [{"color": SERIES[0]}, estimate_bar(SERIES[1])]
     for index, (label, field) in enumerate(kinds.items()):
         places = [place + 0.4 * index - 0.2 for place in range(len(launches))]
         sizes = [launch[field] / 1e6 for launch in launches]

@@ -9,14 +9,24 @@ import torch
 from matplotlib.patches import Rectangle
 
 from common.bench.records import Record
-from common.display import estimates as estimated
 from common.display import stretches
-from common.display.style import BLUE, GREY, INK, ORANGE, PALE, SERIES, Picture, canvas, tint
-from common.display.throughput import shape_label
+from common.display.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    SERIES,
+    Picture,
+    canvas,
+    estimate_bar,
+    tint,
+)
+from common.limits.result import shape_label
 from common.sizes import Shape
-from ladder.hopper.layer import MEASUREMENTS, quantizer_bandwidth
-from ladder.hopper.layer_arms import CUBLAS_BF16, HUMMING, LINEAR
-from ladder.hopper.measurements import LAYERS
+from ladder.benchmark.layer import MEASUREMENTS, quantizer_bandwidth
+from ladder.benchmark.layer_arms import CUBLAS_BF16, HUMMING, LINEAR
+from ladder.benchmark.measurements import LAYERS
 from ladder.layer import choice, packing
 
 
@@ -107,7 +117,7 @@ def parts(shape: Shape, sm_count: int = 132) -> Picture:
     axis = "µs, estimated by ladder/layer/choice.py, whose median error on an H100 is 5%"
     picture = stretches.draw(f"Two ways to run {shape_label(shape)} on {sm_count} SMs", rows, axis)
     for box in picture.axes[0].patches:
-        box.set(**estimated.bar(ORANGE))
+        box.set(**estimate_bar(ORANGE))
     return picture
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
+from common.bench.monitor import gpu_turn
 from common.bench.protocol import STANDARD, Arm, Work, time_arms
-from common.bench.turns import gpu_turn
 from common.limits import model
 from common.limits.result import duration, provenance, shape_label
 from common.nvfp4.cases import gaussian_case

@@ -1,4 +1,4 @@
-"""Pictures of how a step lays out its work."""
+"""Pictures of how a step lays out its work, and of what bounds its speed."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from common.display import bounds as plots
 from common.display import diagrams
 from common.display.diagrams import Part
 from common.display.style import SERIES, Picture
 from common.schedule import Schedule
+from common.sizes import Shape
+from ladder import families
+from ladder.limits.analysis import choose_gpu, limits
 from ladder.step import Step
 
 
@@ -49,3 +53,11 @@ def waves(schedule: Schedule, rows: int, columns: int, clusters: int, count: int
         key={f"wave {turn + 1}": SERIES[turn % len(SERIES)] for turn in range(count)},
         square=True,
     )
+
+
+def bounds(before: Step | None, after: Step, shape: Shape | None = None) -> Picture:
+    """`before` may be None. The shape is by default the one at which `after`'s change shows."""
+    shape = shape or families.of(after.targets[0]).shape_for(after)
+    gpu = choose_gpu(None, *([before] if before else []), after).name
+    old = limits(before, shape, gpu) if before else None
+    return plots.before_and_after(old, limits(after, shape, gpu))

@@ -12,11 +12,9 @@ from common.display import diagrams, sm120
 from common.display.style import UNITS, Picture
 from common.nvfp4.scale_layout import Layout
 from common.runtime.operands import Tiling, count_tiles
-from ladder.families.sm120_figures import SIDES, ceilings, published_picture
+from ladder.show.speed import SIDES
 from ladder.step import Step
 from ladder.step11 import traffic
-
-__all__ = ["SIDES", "banks", "cache_traffic", "ceilings", "occupancy", "published_picture"]
 
 
 def cache_traffic(steps: Mapping[str, Step]) -> Picture:

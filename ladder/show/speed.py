@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from common.bench import records
+from common.bench import published, records
 from common.bench.protocol import QUICK
 from common.bench.records import Record
+from common.display import gb300, sm120
 from common.display import throughput as plots
 from common.display.style import Picture
 from common.limits import rates
 from common.runtime.fingerprint import SOURCE_DIGEST
 from common.runtime.gpu import current_gpu
+from common.runtime.targets import SM103
 from common.sizes import Shape
-from ladder import benchmark, families
-from ladder.families import rungs
-from ladder.step import Step
+from ladder import benchmark, catalog, families
+from ladder.step import EDITED, Step
+
+SIDES = (2048, 4096, 8192, 16384, 32768)
+"""The SM120 article's five cubes."""
+_FIRST_PAST_THE_ARTICLE = "step30"
 
 
 def throughput(step: Step, live: bool = True) -> Picture:
@@ -27,14 +33,13 @@ def throughput(step: Step, live: bool = True) -> Picture:
     """
     family = families.of(step.targets[0])
     ladder = [
-        rung if rung.name == name else rung.but(name=name)
-        for name, rung in rungs.up_to(step).items()
+        rung if rung.name == name else rung.but(name=name) for name, rung in _up_to(step).items()
     ]
     thin = family.thin_shapes if family.shape_for(step) in family.thin_shapes else ()
     if record := find_record(ladder, live, partial=True, shapes=thin):
         return plots.measured(record, _shown(ladder, record, thin), marked=ladder[-1].name)
-    if family.figure:
-        return family.figure(step)
+    if beside_article := _ARTICLES.get(family):
+        return beside_article(step)
     shipped = [rung for rung in ladder if not rung.edited] or family.steps()[:1]
     if not (record := find_record(shipped, live=False, partial=True, shapes=thin)):
         raise LookupError(
@@ -127,3 +132,54 @@ def _fullest(oldest_first: list[Record], steps: list[Step]) -> Record | None:
         return len({s.name for s in _runnable(steps, record.gpu["target"])} - _attempted(record))
 
     return min(reversed(oldest_first), key=gaps, default=None)
+
+
+def _beside_gb300_article(step: Step) -> Picture:
+    """The article's ladder, beside our estimate for each step up to this one."""
+    figures = published.load("gb300")
+    if _FIRST_PAST_THE_ARTICLE in _up_to(step):
+        return _summit(step, since=figures["ladder"][-1]["step"])
+    ours: dict[str, gb300.Estimate] = {}
+    shape: Shape = figures["shape"]
+    last = None
+    for label, rung in _up_to(step).items():
+        if SM103 in rung.targets:
+            speed = rung.limits(*shape, gpu="GB300").teraflops / 1000
+            ours[label] = gb300.Estimate(speed, speed / last - 1 if last else None)
+            last = speed
+    return gb300.ladder(figures, ours, marked=_label(step))
+
+
+def _summit(step: Step, since: str) -> Picture:
+    figures, ladder = published.load("b300"), _up_to(step)
+    *_, before, marked = ladder
+    ours = {
+        name: {s: ladder[name].limits(s, s, s, "GB300").microseconds for s in figures["sides"]}
+        for name in (since, before, marked)
+    }
+    return gb300.summit(figures, ours)
+
+
+def _beside_sm120_article(step: Step) -> Picture:
+    """All that the article gives in figures, beside our estimate for each step up to this one."""
+    anchor = catalog.load("step10")
+    ours = {
+        label: {side: rung.limits(side, side, side, "RTX PRO 6000").teraflops for side in SIDES}
+        for label, rung in ({anchor.name: anchor} | _up_to(step)).items()
+    }
+    return sm120.ladder(published.load("sm120"), ours)
+
+
+def _label(step: Step) -> str:
+    """A step's name in a plot. An edit that kept a shipped name must not get its figures."""
+    borrowed = step.edited and re.fullmatch(r"step\d\d", step.name) and step not in catalog.steps()
+    return step.name + EDITED if borrowed else step.name
+
+
+def _up_to(step: Step) -> dict[str, Step]:
+    """The ladder up to `step`, by label. Of a run of unnamed edits, only the last is kept."""
+    return {_label(rung): rung for rung in catalog.lineage(step)}
+
+
+_ARTICLES = {families.GB300: _beside_gb300_article, families.SM120: _beside_sm120_article}
+"""How to draw a step's throughput when nobody has measured it."""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 
 from common.bench import memory
+from common.bench.monitor import gpu_turn
 from common.bench.protocol import QUICK, STANDARD, time_arms
-from common.bench.turns import gpu_turn
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError, gaussian_case
 from common.progress import progress_bar

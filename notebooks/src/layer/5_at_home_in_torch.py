@@ -78,7 +78,7 @@ except RuntimeError as refusal:
 #
 # Here is one decoder layer of Llama-3-8B's size: four linears, attention, two norms and the gated
 # activation. Each bar is the replay of a CUDA graph. The BF16 layer has the same weights,
-# dequantised. `ladder/hopper/decoder_layer.py` holds the code.
+# dequantised. `ladder/benchmark/layer_arms.py` holds the code.
 
 # %%
 layer_figures.times("decoder", "A decoder layer of Llama-3-8B's size")

@@ -19,7 +19,7 @@ from common.runtime.gpu import current_gpu
 from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder import benchmark, catalog, dispatch, step24, step25, step26, step27
-from ladder.hopper import summit_trials, trials
+from ladder.benchmark import variants
 from ladder.step import Step
 
 
@@ -84,18 +84,18 @@ MEASUREMENTS = {
     "cubes": Measurement(_ladder, CUBES, STANDARD),
     "thin": Measurement(_thin_steps, THIN, SHORT_RESTS),
     "sweep": Measurement(lambda: [GEMM], [(m, *nk) for nk in LAYERS for m in ROWS], SWEEP),
-    "small-steps": Measurement(trials.small_steps, CUBES[:3], TRIAL),
-    "narrow": Measurement(trials.narrow_loops, CUBES[1:2], TRIAL),
-    "tile-orders": Measurement(trials.tile_orders, CUBES[1:], TRIAL),
-    "widths": Measurement(trials.widths, [(m, 4096, 4096) for m in (512, 1025, 1537)], SHORT_RESTS),
-    "launches": Measurement(trials.launches, THIN[1:2], SHORT_RESTS),
-    "multicast": Measurement(summit_trials.multicasts, CUBES[1:3], BRIEF),
-    "kept-operand": Measurement(summit_trials.kept_operands, CUBES[2:], BRIEF),
-    "paced-stores": Measurement(
-        summit_trials.paced_stores, [(8192, 8192, 1024), *CUBES[1:3]], BRIEF
+    "small-steps": Measurement(variants.small_steps, CUBES[:3], TRIAL),
+    "narrow": Measurement(variants.narrow_loops, CUBES[1:2], TRIAL),
+    "tile-orders": Measurement(variants.tile_orders, CUBES[1:], TRIAL),
+    "widths": Measurement(
+        variants.widths, [(m, 4096, 4096) for m in (512, 1025, 1537)], SHORT_RESTS
     ),
+    "launches": Measurement(variants.launches, THIN[1:2], SHORT_RESTS),
+    "multicast": Measurement(variants.multicasts, CUBES[1:3], BRIEF),
+    "kept-operand": Measurement(variants.kept_operands, CUBES[2:], BRIEF),
+    "paced-stores": Measurement(variants.paced_stores, [(8192, 8192, 1024), *CUBES[1:3]], BRIEF),
     "early-prefetch": Measurement(
-        summit_trials.early_prefetches, [(1024, 1024, 1024), *CUBES[:2]], SHORT_RESTS
+        variants.early_prefetches, [(1024, 1024, 1024), *CUBES[:2]], SHORT_RESTS
     ),
 }
 

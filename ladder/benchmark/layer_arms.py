@@ -1,7 +1,8 @@
-"""A layer from BF16 in to BF16 out, by us and by our rivals, as arms of a benchmark."""
+"""The arms of the layer's benchmarks: one linear layer, or a whole Llama-3-8B decoder layer."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import importlib.util
@@ -9,10 +10,12 @@ import weakref
 from collections.abc import Callable
 
 import torch
+from torch.nn import functional
 
 from common.bench.protocol import Arm, Kind, Work
 from common.nvfp4.cases import Case, VerificationError
 from common.nvfp4.tensor import NVFP4Tensor
+from ladder import nn
 from ladder.layer.checks import Activations
 from ladder.layer.functional import linear
 
@@ -99,3 +102,72 @@ def _humming(weight: NVFP4Tensor) -> Layer:
     layer.transform()
     forward: Layer = layer
     return forward
+
+
+WIDTH, HIDDEN, HEAD, QUERY_HEADS, KEY_HEADS = 4096, 14336, 128, 32, 8
+_ALLOWED_DECODER_ERROR = 0.06
+
+
+class DecoderLayer(torch.nn.Module):
+    """The tokens are one sequence that attends to itself. There is no cache and no rotation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        linear = functools.partial(torch.nn.Linear, bias=False)
+        self.attention_norm, self.mlp_norm = torch.nn.RMSNorm(WIDTH), torch.nn.RMSNorm(WIDTH)
+        self.qkv = linear(WIDTH, (QUERY_HEADS + 2 * KEY_HEADS) * HEAD)
+        self.out = linear(WIDTH, WIDTH)
+        self.gate_and_up = linear(WIDTH, 2 * HIDDEN)
+        self.down = linear(HIDDEN, WIDTH)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        heads = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, HEAD)).transpose(0, 1)[None]
+        q, k, v = heads.split([QUERY_HEADS, KEY_HEADS, KEY_HEADS], dim=1)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        x = x + self.out(mixed[0].transpose(0, 1).flatten(1))
+        gate, up = self.gate_and_up(self.mlp_norm(x)).chunk(2, dim=-1)
+        y: torch.Tensor = x + self.down(functional.silu(gate) * up)
+        return y
+
+
+@functools.cache
+def _layers(device: torch.device) -> tuple[DecoderLayer, DecoderLayer]:
+    """Ours, and a BF16 layer with the same values. Each is over twice the size of the L2."""
+    with torch.device(device):
+        plain = DecoderLayer().bfloat16().requires_grad_(False)
+    ours = copy.deepcopy(plain)
+    for name, child in plain.named_children():
+        if isinstance(child, torch.nn.Linear):
+            setattr(ours, name, swapped := nn.Linear.from_linear(child))
+            child.weight.copy_(swapped.quantized_weight().dequantize())
+    return ours, plain
+
+
+def decoder_arms() -> list[Arm]:
+    """A decoder layer in BF16 and in NVFP4. It takes only M from operands whose K is WIDTH."""
+    return [
+        _decoder_arm("BF16", "baseline", plain=True, compiled=False),
+        _decoder_arm("BF16, compiled", "baseline", plain=True, compiled=True),
+        _decoder_arm("ladder.nn.Linear", "step", plain=False, compiled=False),
+        _decoder_arm("ladder.nn.Linear, compiled", "step", plain=False, compiled=True),
+    ]
+
+
+def _decoder_arm(name: str, kind: Kind, plain: bool, compiled: bool) -> Arm:
+    @functools.cache
+    def model(device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
+        layer = _layers(device)[plain]
+        return torch.compile(layer, fullgraph=True, dynamic=False) if compiled else layer
+
+    def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
+        return functools.partial(model(a.device), activations_for(a))
+
+    def check(case: Case, y: torch.Tensor) -> None:
+        x = activations_for(case.a)
+        expected = _layers(x.device)[True](x).float()
+        # Of what the layer adds, since x itself passes through whatever the linears do.
+        error = float((y - expected).norm() / (expected - x).norm())
+        if not error < _ALLOWED_DECODER_ERROR:
+            raise VerificationError(f"It is {error:.2%} away from the BF16 layer.")
+
+    return Arm(name, kind, bind, check)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 
 from common.bench import records
+from common.bench.monitor import gpu_turn
 from common.bench.protocol import QUICK, Arm, Protocol, Work, time_arms
 from common.bench.records import Record, Result
-from common.bench.turns import gpu_turn
 from common.nvfp4 import quantizer as recipe
 from common.nvfp4.cases import Case, VerificationError, gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
@@ -22,10 +22,17 @@ from common.runtime.gpu import current_gpu, gpu_at
 from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder import nn, step24
+from ladder.benchmark import layer_arms
+from ladder.benchmark.layer_arms import Layer, activations_for, layer_arm, ours, rivals
+from ladder.benchmark.measurements import (
+    LAYERS,
+    ROWS,
+    SHORT_RESTS,
+    SWEEP,
+    TRIAL,
+    eager_microseconds,
+)
 from ladder.benchmark.timing import new_record
-from ladder.hopper import decoder_layer, layer_arms
-from ladder.hopper.layer_arms import Layer, activations_for, layer_arm, ours, rivals
-from ladder.hopper.measurements import LAYERS, ROWS, SHORT_RESTS, SWEEP, TRIAL, eager_microseconds
 from ladder.layer import choice, nvfp4, packing, running, tilings
 from ladder.layer.launches import Tiling
 
@@ -150,8 +157,8 @@ MEASUREMENTS = {
         Measurement("quantizer", _quantizers, [(8192, 16, 8192)], _BRIEF),
         Measurement(
             "decoder",
-            decoder_layer.arms,
-            [(m, decoder_layer.WIDTH, decoder_layer.WIDTH) for m in (16, 512)],
+            layer_arms.decoder_arms,
+            [(m, layer_arms.WIDTH, layer_arms.WIDTH) for m in (16, 512)],
             _BRIEF,
         ),
     )

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from common.bench import l2_model, records, sides
+from common.bench import l2_model, nsight, records, sides
 from common.limits import rates, traffic
 from common.nvfp4.cases import gaussian_case
 from common.runtime.gpu import Gpu
 from common.runtime.operands import count_tiles
 from ladder import step23
-from ladder.hopper import nsight, trials
+from ladder.benchmark import variants
 from ladder.step09 import orders
 
 SHIPPED = records.SHIPPED / "traffic" / "tile-orders.json"
@@ -50,7 +50,7 @@ def launch_all() -> None:
     for side in SIDES:
         case = gaussian_case(side, side, side, device="cuda")
         for order in orders.ORDERS:
-            step = trials.routed(order)
+            step = variants.routed(order)
             step(case.a, case.b)
     torch.cuda.synchronize()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from common.bench import nsight
 from common.bench.protocol import QUICK, time_arms
 from common.limits import model
 from common.nvfp4.cases import gaussian_case
@@ -15,8 +16,8 @@ from common.schedule import RowMajor
 from common.sizes import Shape
 from ladder import step20, step21, step22, step23, step24, step25, step26, step27
 from ladder.benchmark import timing
-from ladder.hopper import nsight
-from ladder.hopper.judgement import FITTED, FRESH, HELD_OUT
+from ladder.benchmark.judgement import FITTED, FRESH, HELD_OUT
+from ladder.running.arms import step_arm
 from ladder.step import Step
 from ladder.tuning.space import resized
 
@@ -124,7 +125,7 @@ def measure(gpu: Gpu) -> dict[str, Any]:
     """Verify and time every trial, and profile a few."""
     timings = []
     for steps, shapes, fresh in _GRIDS:
-        arms = [timing.step_arm(step) for step in steps]
+        arms = [step_arm(step) for step in steps]
         for column, shape in enumerate((*shapes, *fresh)):
             case = gaussian_case(*shape, device=gpu.device)
             times = time_arms(arms, case, QUICK, gpu.l2_bytes).microseconds

@@ -1,7 +1,11 @@
-"""The ideas of steps 30 to 33, each tried on step24, where we can measure."""
+"""Variants of the Hopper steps that test one idea each. The notebooks plot winners and losers.
+
+Those from `multicasts` on try the ideas of steps 30 to 33 on a GPU where we can measure them.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,8 +17,11 @@ from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.launch import Launch
 from common.runtime.operands import ATOM_K, Problem
 from common.schedule import Tile
-from ladder import step23, step24
+from ladder import step22, step23, step24, step27
+from ladder.families.hopper_choice import CANDIDATES
 from ladder.step import Step
+from ladder.step09 import orders
+from ladder.step09.routes import Routed
 from ladder.step20.epilogue import BOX_VALUES, first_row, store_box
 from ladder.step20.geometry import CONSUMER_WARPS, STORE_BYTES, STORE_COLUMNS, Geometry
 from ladder.step20.host import Persistent
@@ -22,6 +29,61 @@ from ladder.step20.kernel import gemm
 from ladder.step20.roles import Roles, Slabs
 from ladder.step21.loader import load_share_of_b
 from ladder.step21.schedule import Bands
+from ladder.step26.split import SplitK
+from ladder.tuning.space import resized
+
+
+def routed(order: orders.Order) -> Step:
+    """step23 on step09's route table. Its pass is whole, so B suits any order of tiles."""
+    return step23.STEP.but(name=order.__name__.replace("_", "-"), schedule=Routed(order=order))
+
+
+def tile_orders() -> list[Step]:
+    return [step23.STEP, *map(routed, orders.ORDERS)]
+
+
+def small_steps() -> list[Step]:
+    """The GB300 article's hints, as edits of the PTX."""
+    step = step23.STEP
+    # A shuffle from lane 0 is all that tells ptxas that the warp's index is uniform.
+    plain = _edit(
+        step.ptx, r"shfl\.sync\.idx\.b32\s+(%\w+), (%\w+), 0, 31, -1;", r"mov.b32 \1, \2;"
+    )
+    streamed = _evict_first(step.ptx, r"cp\.async\.bulk\.tensor\.2d\.global\S+")
+    return [
+        step,
+        replace(step.with_ptx(plain), name="no uniform hint"),
+        replace(step.with_ptx(streamed), name="evict-first C"),
+    ]
+
+
+def narrow_loops() -> list[Step]:
+    """Both main loops under an MMA of half the width, which hides half as much decoding."""
+    return [resized(step.STEP, tile_n=128, stages=8) for step in (step22, step23)]
+
+
+def widths() -> list[Step]:
+    """step24, and step25 with each tile that `ladder.gemm` may give it."""
+    return [step24.STEP, *(c.step for c in CANDIDATES if c.step.name.startswith("step25"))]
+
+
+def launches() -> list[Step]:
+    """step27, taken back to an ordinary launch in two moves."""
+    step = step27.STEP
+    no_prefetch = step.but(name="no prefetch", skeleton=gemm)
+    return [step, no_prefetch, no_prefetch.but(name="not dependent", grid=SplitK(most=1))]
+
+
+def _evict_first(ptx: str, opcode: str) -> str:
+    policy = ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+    return _edit(ptx, rf"({opcode}) (.*);", rf"{{ {policy} \1.L2::cache_hint \2, policy; }}")
+
+
+def _edit(ptx: str, pattern: str, replacement: str) -> str:
+    edited, count = re.subn(pattern, replacement, ptx)
+    if not count:
+        raise LookupError(f"the PTX no longer holds {pattern}")
+    return edited
 
 
 def multicasts() -> list[Step]:
