@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import threading
 from typing import Any
 
 from tqdm import tqdm
@@ -31,10 +32,16 @@ class _OutputOfCell:
         pass
 
 
+class _Bar(tqdm):  # type: ignore[misc]
+    """tqdm's own lock would fix multiprocessing's start method, and its monitor adds a thread."""
+
+    _lock, monitor_interval = threading.RLock(), 0
+
+
 def progress_bar(*args: Any, **options: Any) -> Any:
     """`tqdm`, gone when it is done."""
     if hasattr(running_shell(), "kernel"):
         options |= {"file": _OutputOfCell(), "position": 0, "ncols": 80, "mininterval": 0.5}
     elif multiprocessing.parent_process():  # Its bar would draw over the command's own.
         options["disable"] = True
-    return tqdm(*args, leave=False, **options)
+    return _Bar(*args, leave=False, **options)

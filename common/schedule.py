@@ -5,13 +5,14 @@ from __future__ import annotations
 import abc
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from common.device import dsl, thread
 from common.device.cta import Cta
 from common.device.shared import Buffer, SharedPlan
 from common.runtime.launch import Kernel, Parameter
 from common.runtime.operands import Problem, Tiling
+from common.sizes import Shape
 
 
 class Tile(NamedTuple):
@@ -29,6 +30,15 @@ class Schedule(dsl.Fixed, abc.ABC):
 
     Every role walks the schedule for itself, so no tile number is ever passed between warps.
     """
+
+    knows_sides: ClassVar[bool] = False
+    """The first half of its routes runs on one side of the L2, and the rest on the other."""
+    steals: ClassVar[bool] = False
+    """Its grid has a cluster for each tile, and yet running clusters take the others' over."""
+
+    def for_shape(self, shape: Shape) -> Self:
+        """This schedule, with whatever depends on the shape settled."""
+        return self
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"tile_rows": Parameter.INT32, "tile_columns": Parameter.INT32}

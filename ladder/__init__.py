@@ -7,7 +7,7 @@
 from ladder import _shadowing  # noqa: F401
 
 # isort: split
-from ladder import _package, _tracebacks  # noqa: F401
+from ladder import _tracebacks  # noqa: F401
 
 # isort: split
 from common.checkpoints.checkpoint import load_checkpoint
@@ -30,14 +30,15 @@ from common.runtime.targets import UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
 from common.version import VERSION as __version__
 from ladder import nn
+from ladder.arms import set_aside
 from ladder.benchmark import bench
 from ladder.catalog import load, steps
 from ladder.dispatch import best_step, gemm
 from ladder.inspection import inspect
-from ladder.layer.functional import linear
-from ladder.layer.nvfp4 import quantize
+from ladder.layer.functional import linear, quantize
 from ladder.limits.comparison import compare
-from ladder.running.arms import set_aside
+from ladder.standalone.as_step import as_step
+from ladder.standalone.cuda import cuda_kernel
 from ladder.standalone.kernel import kernel
 from ladder.step import Step
 from ladder.tuning.search import tune
@@ -53,9 +54,11 @@ __all__ = [
     "UnsupportedGPUError",
     "VerificationError",
     "__version__",
+    "as_step",
     "bench",
     "best_step",
     "compare",
+    "cuda_kernel",
     "decode",
     "emulate",
     "emulate_cuda",

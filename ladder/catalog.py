@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 import pkgutil
 import re
 from pathlib import Path
-from types import ModuleType
 
 from common.runtime.gpu import Gpu
-from ladder.running import rehearsal
-from ladder.step import EDITED, Step
+from ladder.step import Step
 
 _FOLDER = r"step\d\d"
 
 
 class UnknownStepError(ValueError):
     """No step has that name."""
-
-
-def adopt(module: ModuleType) -> None:
-    """Give a folder's `STEP` the folder's name, and trust it if its figures are pinned there."""
-    folder = module.__name__.rpartition(".")[2]
-    if re.fullmatch(_FOLDER, folder) and isinstance(step := vars(module).get("STEP"), Step):
-        name = folder if step.name == Step.name or step.name.endswith(EDITED) else step.name
-        edited = folder not in rehearsal.SHIPPED
-        vars(module)["STEP"] = dataclasses.replace(
-            step, name=name, edited=edited, _trusted_code=None
-        )
 
 
 def folders() -> list[str]:
@@ -47,7 +33,9 @@ def load(name: str | int) -> Step:
     module = f"step{int(number[1]):02}" if number else None
     if module not in folders():
         raise UnknownStepError(f"there is no step {name!r}. Choose from {', '.join(folders())}")
-    step: Step = importlib.import_module(f"ladder.{module}").STEP
+    folder = vars(importlib.import_module(f"ladder.{module}"))
+    step: Step = folder["STEP"].of_folder(module)
+    folder["STEP"] = step
     return step
 
 

@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 
+from common.limits import rates
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime import gpu as runtime
+from common.runtime import replay
 from common.runtime.gpu import Gpu
 from common.runtime.targets import TARGETS, Target, UnsupportedGPUError
 from common.sizes import Shape
 from ladder import catalog, families
-from ladder.running import plans
+from ladder.running import outputs
 from ladder.running.verification import checked_shape
 from ladder.step import OUTPUTS, Step
 
@@ -37,9 +39,14 @@ def gemm(
 def _gemm_now(
     a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
-    key = plans.key(a, b, dtype)
-    if (plan := plans.kept.get(key)) and (out is None or plan.writes_to(out)):
-        return plan.run(a, b, out)
+    key = None
+    if isinstance(a, NVFP4Tensor) and isinstance(b, NVFP4Tensor) and a.codes.is_cuda:
+        key = (replay.layout(a.codes), replay.layout(b.codes), a is b, dtype)
+        kept = replay.find(key, a.codes.get_device())
+        if kept and (out is None or _suits(out, kept, a)):
+            if out is not None:
+                outputs.claim(out, a, b)
+            return kept((a,) if a is b else (a, b), out)
 
     shape = product_shape(a, b)
     gpu = runtime.gpu_at(a.device.index) if a.codes.is_cuda else None
@@ -48,10 +55,19 @@ def _gemm_now(
         raise TypeError(
             f"out is {out.dtype} and dtype is {dtype}. To fill it, pass dtype=out.dtype"
         )
-    c = step(a, b, out=out, races=False)
-    if gpu and key and key not in plans.kept:
-        plans.keep(key, step, a, b, c, gpu)
+    left = replay.Operand(a)
+    c, plan = step.multiply(left, left if a is b else replay.Operand(b), out, races=False)
+    if plan.launches and plan.output is c:  # The kernels are all that it took.
+        replay.keep(key, plan)
     return c
+
+
+def _suits(out: object, kept: replay.Replay, a: NVFP4Tensor) -> bool:
+    return (
+        isinstance(out, torch.Tensor)
+        and (out.shape, out.dtype, out.device) == (kept.shape, kept.dtype, a.device)
+        and outputs.is_direct(out)
+    )
 
 
 def _gemm_in_a_graph(
@@ -85,11 +101,12 @@ def _(*operands: Any) -> torch.Tensor:
     return torch.empty((a_codes.shape[0], b_codes.shape[0]), dtype=dtype, device=a_codes.device)
 
 
-def best_step(shape: Shape, gpu: Gpu | None = None) -> Step:
+def best_step(shape: Shape, gpu: Gpu | Target | str | None = None) -> Step:
     """The step, with its tile, that `gemm` runs for (M, N, K) on `gpu`, or else in the emulator."""
     shape = checked_shape(shape)
     if gpu is None:
         return catalog.load("step00")  # It emulates fastest, since no operand enters a register.
+    gpu = rates.as_gpu(gpu)
     if gpu.target is None:
         known = ", ".join(target.gpus for target in TARGETS)
         raise UnsupportedGPUError(
@@ -102,8 +119,3 @@ def best_step(shape: Shape, gpu: Gpu | None = None) -> Step:
 def steps_on(target: Target) -> list[Step]:
     """All that `gemm` may run on `target` before anything is tuned, in both types of output."""
     return families.of(target).builds(target)
-
-
-def forget_plans() -> None:
-    """Make `gemm` choose its steps afresh."""
-    plans.kept.clear()

@@ -9,8 +9,7 @@ from common.emulator import KernelFault, emulate, emulate_cute
 from common.inspection.causes import likely_causes
 from common.inspection.recorder import Recorder
 from common.inspection.stop import Stop, Stopped
-from ladder.standalone.kernel import INSPECTION
-from ladder.step import Step
+from ladder.running.execution import INSPECTION
 
 if TYPE_CHECKING:
     from common.inspection.run import Run
@@ -47,7 +46,9 @@ def inspect(
     recorder = Recorder(cta, stop)
     options: dict[str, Any] = {"observer": recorder, "trace": True}
     options |= {name: keywords.pop(name) for name in ("seed", "strict") if name in keywords}
-    if isinstance(launcher, Step) or launcher in (emulate, emulate_cute):
+    if options.get("strict"):
+        options["races"] = True
+    if launcher in (emulate, emulate_cute):
         keywords |= options
 
     fault = stopped = None

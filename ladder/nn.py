@@ -11,7 +11,7 @@ from common.checkpoints.checkpoint import Checkpoint
 from common.nvfp4 import quantizer, validation
 from common.nvfp4.elements import BLOCK
 from common.nvfp4.tensor import NVFP4Tensor
-from ladder.layer import checks, functional, nvfp4, packing
+from ladder.layer import checks, functional, packing
 from ladder.layer.checks import Activations
 
 _SCALES = ("tensor_scale", "input_scale")
@@ -78,7 +78,7 @@ class Linear(torch.nn.Module):
         """Quantise a layer's weights, on the device that they are on."""
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(f"from_linear takes a torch.nn.Linear, not {type(linear).__name__}")
-        return cls.from_weight(nvfp4.quantize(linear.weight), linear.bias, activations)
+        return cls.from_weight(functional.quantize(linear.weight), linear.bias, activations)
 
     @classmethod
     def from_checkpoint(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from common.device import dsl
+from common.limits.structure import Structure
+from common.nvfp4 import scale_layout
 from common.runtime.launch import Kernel, Launch
-from common.runtime.operands import Problem
+from common.runtime.operands import OUTPUT_COLUMNS, Problem
 from common.runtime.targets import Target
-from common.sizes import Shape
+from common.sizes import Shape, round_up
 
 DEFAULT_SHAPE: Shape = (300, 520, 528)
 """Ragged on every side, and long enough that three tiles wrap every ring."""
@@ -28,30 +31,27 @@ class Roles(dsl.Fixed):
         """What `verify` checks if it is given no shape. It must reach all of the kernel's code."""
         return DEFAULT_SHAPE
 
+    @property
+    def a_layout(self) -> scale_layout.Layout:
+        """The layout in which the kernels read A's block scales."""
+        return scale_layout.CUBLAS
+
+    @property
+    def kernels(self) -> Mapping[str, Kernel]:
+        """Every kernel that `plan` may launch, made once. One is named `gemm`."""
+        raise NotImplementedError
+
+    def columns(self, n: int) -> int:
+        """The length of C's rows as the kernels write them."""
+        return round_up(n, OUTPUT_COLUMNS)
+
     def on(self, target: Target) -> Self:
         """These roles, adapted to one of the step's targets."""
         return self
 
-    def kernels(self) -> dict[str, Kernel]:
-        """Every kernel that `plan` may launch. One is named `gemm`."""
-        raise NotImplementedError
-
     def plan(self, problem: Problem) -> list[Launch]:
         raise NotImplementedError
 
-
-def declared(roles: Any) -> Roles:
-    """Release 0.1 took any dataclass as roles, with or without the members that have defaults."""
-    return roles if isinstance(roles, Roles) else _Undeclared(roles)
-
-
-class _Undeclared(Roles):
-    def __init__(self, roles: Any) -> None:
-        self._roles, self.output = roles, getattr(roles, "output", Roles.output)
-
-    @property
-    def default_shape(self) -> Shape:
-        return getattr(self._roles.geometry, "default_shape", DEFAULT_SHAPE)
-
-    def on(self, target: Target) -> Any:
-        return self._roles.on(target) if hasattr(self._roles, "on") else self._roles
+    def structure(self, problem: Problem) -> Structure:
+        """What the estimate needs to know of that plan."""
+        raise NotImplementedError

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,18 +15,22 @@ import torch
 
 from common import files
 from common.display.source import Source, describe_roles, diff_roles
-from common.emulator import Counters
-from common.nvfp4.tensor import NVFP4Tensor
-from common.runtime import cache, diagnosis, toolchain
+from common.limits.structure import Structure
+from common.nvfp4.cases import Case, exact_case, gaussian_case
+from common.nvfp4.tensor import NVFP4Tensor, product_shape
+from common.runtime import cache
 from common.runtime.gpu import Gpu
-from common.runtime.launch import Kernel
-from common.runtime.targets import Target, UnsupportedGPUError
+from common.runtime.launch import Kernel, Launch, Plan
+from common.runtime.operands import Problem, Tiling
+from common.runtime.targets import Target, named
 from common.runtime.toolchain import Build
 from common.sizes import Shape
 from ladder.limits import analysis
-from ladder.roles import Roles as Roles
-from ladder.roles import declared
-from ladder.running import execution, fusion, rehearsal, verification
+from ladder.roles import Roles
+from ladder.running import fusion, outputs, pins
+from ladder.running.execution import Options
+from ladder.running.program import Program
+from ladder.running.verification import Trial, Verification
 
 OUTPUTS = {torch.float16: "f16", torch.bfloat16: "bf16"}
 """The types of C, and their names in PTX."""
@@ -33,28 +39,23 @@ EDITED = " (edited)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Step:
+class Step(Program):
     """`step(a, b)` is `a @ b.T` in FP16: on the GPU for CUDA tensors, else in the emulator."""
 
     title: str
     targets: tuple[Target, ...]
-    """The GPUs that it builds for. The emulator runs the first one's PTX."""
     roles: Roles
     name: str = "custom"
-    """The `STEP` of a folder that gives none is named after the folder."""
     parent: Step | None = None
     edited_ptx: Mapping[str, str] = field(default_factory=dict)
     edited: bool = True
-    """No test has verified this code, so it is rehearsed in the emulator before a GPU."""
     reference: fusion.Reference | None = field(default=None, kw_only=True)
     """What the kernel computes, if that is not `a @ b.T`."""
     arguments: fusion.Arguments = field(default_factory=dict, kw_only=True)
     """Tensors that a call passes by name, besides A and B. The kernel may read or write them."""
     _trusted_code: tuple[Roles, Mapping[str, str]] | None = field(default=None, kw_only=True)
     """What `edited=False` was said of. A copy with other code does not inherit the trust."""
-    _builds: dict[tuple[str, Target], Build] = field(default_factory=dict, init=False)
     _variants: dict[tuple[Target, torch.dtype], Step] = field(default_factory=dict, init=False)
-    _rehearsed: set[Target] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         for name, make in self.arguments.items():
@@ -68,6 +69,17 @@ class Step:
         object.__setattr__(self, "edited", edited)
         object.__setattr__(self, "_trusted_code", None if edited else code)
 
+    def of_folder(self, module: str) -> Self:
+        """The step under its folder's name. It is trusted if its figures are pinned there."""
+        folder = module.rpartition(".")[2]
+        unnamed = self.name == Step.name or re.search(
+            rf"^step\d\d$|{re.escape(EDITED)}$", self.name
+        )
+        name, edited = folder if unnamed else self.name, folder not in pins.pinned_steps()
+        if (name, edited) == (self.name, self.edited):
+            return self
+        return dataclasses.replace(self, name=name, edited=edited, _trusted_code=None)
+
     def trusted_like(self, other: Step) -> Self:
         """For a variant of `other` that the tests verify too, and that needs no more rehearsal."""
         return dataclasses.replace(self, edited=other.edited, _trusted_code=None)
@@ -77,7 +89,7 @@ class Step:
         *,
         title: str | None = None,
         name: str | None = None,
-        targets: tuple[Target, ...] | None = None,
+        targets: tuple[Target | str, ...] | None = None,
         reference: fusion.Reference | None = None,
         arguments: fusion.Arguments | None = None,
         **changes: Any,
@@ -89,7 +101,7 @@ class Step:
             raise TypeError(f"{self.name} has no role {unknown[0]!r}. Choose from {known}")
         return Step(
             title or self.title,
-            targets or self.targets,
+            tuple(map(named, targets or self.targets)),
             dataclasses.replace(roles, **changes),
             name=name or self._edited_name(),
             parent=self,
@@ -103,42 +115,51 @@ class Step:
         edits = {**self.edited_ptx, kernel: ptx}
         return dataclasses.replace(self.but(targets=self.targets[:1]), edited_ptx=edits)
 
-    def variant(self, target: Target | None = None, dtype: torch.dtype | None = None) -> Step:
-        """The same step for one of its targets alone, or with another type of output."""
-        key = (target := target or self.targets[0], dtype := dtype or self.dtype)
+    def variant(self, target: Target | str | None = None, dtype: torch.dtype | None = None) -> Step:
+        key = (target := named(target or self.targets[0]), dtype := dtype or self.dtype)
         if key == (self.targets[0], self.dtype):
             return self
         if key not in self._variants:
             self._variants[key] = self._adapted(target, dtype)
         return self._variants[key]
 
-    def for_shape(self, shape: Shape, gpu: Gpu | None = None) -> Step:
-        """The step that a call of this shape runs. Only a tuned step has more than one."""
+    def for_shape(self, shape: Shape, gpu: Gpu | str | None = None) -> Step:
         return self
 
     @property
     def dtype(self) -> torch.dtype:
-        """The type of C."""
-        return torch.bfloat16 if declared(self.roles).output == "bf16" else torch.float16
+        return torch.bfloat16 if self.roles.output == "bf16" else torch.float16
+
+    @property
+    def tiling(self) -> Tiling:
+        geometry: Tiling = self.roles.geometry
+        return geometry
+
+    @property
+    def default_shape(self) -> Shape:
+        return self.roles.default_shape
+
+    def columns(self, n: int) -> int:
+        return self.roles.columns(n)
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        return fusion.with_parameters(self.roles.kernels(), self.arguments)
+        """The roles' kernels by name, with this step's extra arguments and edited PTX."""
+        kernels = dict(self.roles.kernels)
+        if self.arguments and kernels["gemm"].constants is self.roles:
+            kernels["gemm"] = fusion.with_parameters(kernels["gemm"], self.arguments)
+        for name, ptx in self.edited_ptx.items():
+            kernels[name] = dataclasses.replace(kernels[name], ptx=ptx)
+        return kernels
 
-    def build(self, kernel: str = "gemm", target: Target | None = None) -> Build:
+    def build(self, kernel: str = "gemm", target: Target | str | None = None) -> Build:
         """One kernel's PTX, cubin and SASS, from the cache if it is there."""
-        key = (kernel, target := target or self.targets[0])
-        if key not in self._builds:
-            if kernel in self.edited_ptx:
-                self._builds[key] = toolchain.assemble(self.edited_ptx[kernel], target)
-            else:
-                adapted = self.variant(target) if target in self.targets else self
-                self._builds[key] = cache.build(adapted._kernel(kernel), target)
-        return self._builds[key]
+        target = named(target or self.targets[0])
+        adapted = self.variant(target) if target in self.targets else self
+        return cache.build(adapted._kernel(kernel), target)
 
     def ptx_of(self, kernel: str) -> str:
-        """Edited PTX is not assembled for this, so the emulator can run it with no tools."""
-        return self.edited_ptx.get(kernel) or self.build(kernel).ptx
+        return cache.ptx_of(self._kernel(kernel), self.targets[0])
 
     @property
     def ptx(self) -> str:
@@ -163,34 +184,71 @@ class Step:
         files.write_text(Path(path), export(self, Path(path).name))
         return Path(path)
 
-    def runs_on(self, gpu: Gpu | None) -> bool:
-        return gpu is not None and gpu.target in self.targets
+    def problem(self, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, sm_count: int) -> Problem:
+        extra = fusion.examples(self.arguments, product_shape(a, b), c.device)
+        return Problem(a, b, c, sm_count, extra)
 
-    def target_on(self, gpu: Gpu | None) -> Target:
-        """The build that `gpu` runs, or an error that says what to do instead."""
-        if gpu and gpu.target in self.targets:
-            assert gpu.target
-            return gpu.target
-        needs = " or ".join(f"{target.gpus} ({target.name})" for target in self.targets)
-        found = f"this GPU is {gpu}" if gpu else diagnosis.why_no_gpu()
-        raise UnsupportedGPUError(
-            f"{self.name} needs this GPU: {needs}, and {found}. The emulator runs the same kernel "
-            'on any CPU: pass tensors moved with .to("cpu"), or verify with on="emulator"'
-        )
+    def launches(self, problem: Problem) -> list[Launch]:
+        launches = self.roles.plan(problem)
+        if not self.arguments and not self.edited_ptx:
+            return launches
+        edits = {kernel: self.kernels[name] for name, kernel in self.roles.kernels.items()}
+        for index, launch in enumerate(launches):
+            kernel = edits.get(launch.kernel, launch.kernel)
+            added = kernel.parameters.keys() - launch.kernel.parameters.keys()
+            args = {**launch.args, **{name: problem.arguments[name] for name in added}}
+            launches[index] = dataclasses.replace(launch, kernel=kernel, args=args)
+        return launches
 
-    def rehearse(self, target: Target | None = None) -> None:
-        """Raise if this is an edited step that fails in the emulator. Every GPU launch asks."""
-        target = target or self.targets[0]
-        if self.edited and target not in self._rehearsed:
-            rehearsal.rehearse(self.variant(target, torch.float16))
-            self._rehearsed.add(target)
+    def structure(self, problem: Problem) -> Structure:
+        return self.roles.structure(problem)
+
+    def trials(self, shape: Shape, seed: int, device: torch.device) -> Iterator[Trial]:
+        """Exact data, and Gaussian data too unless the step has a reference of its own."""
+        # No bound is known for what someone else's function makes of a sum's rounding errors.
+        for make in (exact_case,) if self.reference else (exact_case, gaussian_case):
+            case = make(*shape, seed, device)
+            extra = fusion.examples(self.arguments, shape, device, seed)
+            check = partial(self._check_product, case)
+            if self.reference:
+                expected = self.reference(case.a, case.b, **copy.deepcopy(extra))
+                check = partial(_check_own_reference, expected, extra)
+            yield Trial(case.a, case.b, check, extra)
 
     def __call__(
         self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any
     ) -> torch.Tensor:
         """`a @ b.T` in FP16, written to `out` if that is given. See `Options` for the rest."""
+        return self.multiply(a, b, out, **options)[0]
+
+    def multiply(
+        self, a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None, **options: Any
+    ) -> tuple[torch.Tensor, Plan]:
+        """The product, and the plan that has made it."""
         given = {name: options.pop(name) for name in self.arguments if name in options}
-        return execution.multiply(self, a, b, out, execution.Options(**options, arguments=given))
+        chosen, shape = Options(**options), product_shape(a, b)
+        m, n, _ = shape
+        if out is not None:
+            outputs.check(out, (m, n), a.device, self.dtype)
+        if a.device.type == "cpu":
+            self.check_emulation_size(shape, chosen)
+        elif a.device.type != "cuda":
+            raise ValueError(
+                f'a step cannot run on {a.device}. Move both operands to "cpu" or "cuda"'
+            )
+        fusion.check_given(self.arguments, given, shape, a.device)
+        if out is not None:
+            outputs.claim(out, a, b)
+
+        columns = self.columns(n)
+        if out is not None and columns == n and outputs.is_direct(out):
+            c = out
+        else:
+            c = torch.empty((m, columns), dtype=self.dtype, device=a.device)
+        plan, _ = self.run(a, b, c, chosen, **given)
+        if out is None:
+            return c if columns == n else c[:, :n].contiguous(), plan
+        return out if c is out else out.copy_(c[:, :n]), plan
 
     def verify(
         self,
@@ -201,7 +259,7 @@ class Step:
         on: str | None = None,
         reference: fusion.Reference | None = None,
         **options: Any,
-    ) -> verification.Verification:
+    ) -> Verification:
         """Check the result on exact and on Gaussian data, and raise if it is wrong.
 
         `on` is "gpu" or "emulator". By default it is the GPU, if that can run this step.
@@ -209,25 +267,21 @@ class Step:
         A step with a `reference` of its own, or one given here, is checked on exact data alone.
         """
         step = dataclasses.replace(self, reference=reference) if reference else self
-        return verification.verify(step, self._shape(m, n, k), on, execution.Options(**options))
+        return Program.verify(step, m, n, k, on=on, **options)
 
-    def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
-        """The emulator's counters for one product of this shape."""
-        return verification.count(self, (m, n, k), execution.Options(**{"races": False, **options}))
-
-    def limits(self, m: int, n: int, k: int, gpu: str | None = None) -> analysis.Limits:
+    def limits(self, m: int, n: int, k: int, gpu: Gpu | str | None = None) -> analysis.Limits:
         """The least time that each of a GPU's resources allows, which one binds, and an estimate.
 
         `gpu` is a name such as "GB300". By default it is this machine's, if that runs the step.
         """
         return analysis.limits(self, (m, n, k), gpu)
 
-    def _shape(self, *given: int | None) -> Shape:
-        default = declared(self.roles).default_shape
-        m, n, k = (
-            side if side is not None else usual for side, usual in zip(given, default, strict=True)
+    def _check_product(self, case: Case, c: torch.Tensor) -> str:
+        used = case.check(c, self.dtype)
+        closeness = (
+            "bit-equal to the reference" if case.exact else f"within {used:.0%} of the error bound"
         )
-        return verification.checked_shape((m, n, k))
+        return f"{case.name} data: {closeness}"
 
     def _adapted(self, target: Target, dtype: torch.dtype) -> Step:
         if target not in self.targets:
@@ -240,7 +294,7 @@ class Step:
             if self.edited_ptx:
                 raise ValueError(f"{self.name} runs edited PTX, which writes {self.dtype}")
             roles = dataclasses.replace(roles, output=OUTPUTS[dtype])
-        roles = declared(roles).on(target)
+        roles = roles.on(target)
         return dataclasses.replace(self, targets=(target,), roles=roles).trusted_like(self)
 
     def _kernel(self, name: str) -> Kernel:
@@ -259,3 +313,9 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.title}, for {', '.join(t.name for t in self.targets)}>"
+
+
+def _check_own_reference(expected: Any, extra: fusion.Tensors, c: torch.Tensor) -> str:
+    is_equal = fusion.check_results(expected, {"c": c, **extra})
+    closeness = "bit-equal to" if is_equal else "within one rounding of"
+    return f"exact data: {closeness} the step's own reference"

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from common.emulator import KernelFault
 from common.limits.sass import main_loop
 from common.nvfp4.cases import VerificationError
-from common.nvfp4.elements import BLOCK
-from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.launch import Launch
-from common.runtime.operands import Problem
 from common.runtime.targets import Target
 from common.sizes import Shape
 from ladder.step import Step
@@ -89,14 +83,4 @@ def main_loop_opcodes(step: Step) -> list[str]:
 
 def launches(step: Step, shape: Shape) -> list[Launch]:
     """Those that would compute this shape on the step's first GPU. Nothing is allocated."""
-    m, n, k = shape
-    empty = functools.partial(torch.empty, device="meta")
-    a, b = (
-        NVFP4Tensor(
-            empty(rows, k // 2, dtype=torch.uint8),
-            empty(rows, k // BLOCK, dtype=torch.float8_e4m3fn),
-        )
-        for rows in (m, n)
-    )
-    c = empty(m, n, dtype=step.dtype)
-    return step.roles.plan(Problem(a, b, c, step.targets[0].sm_count))
+    return step.launches(step.blank_problem(shape, step.targets[0].sm_count))

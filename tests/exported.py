@@ -24,9 +24,8 @@ def record(exported):
     m, n, k = SHAPE
     a, b = exported.exact_operand(m, k, "cpu"), exported.exact_operand(n, k, "cpu")
     c, runs = torch.full((m, 48), torch.nan, dtype=torch.float16), []
-    for launch in exported.ROLES.plan(exported.Problem(a, b, c, 16)):
-        kernel = exported.all_kernels()[launch.kernel]
-        settings = kernel.bind(launch)
+    for launch in exported.launches(a, b, c, 16):
+        kernel, settings = launch.kernel, launch.settings()
         settings["args"] = [
             dict(vars(arg)) if dataclasses.is_dataclass(arg) else arg for arg in settings["args"]
         ]

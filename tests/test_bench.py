@@ -5,6 +5,7 @@ import json
 
 import pytest
 import torch
+from ladder.running.arms import step_arm
 
 import ladder
 from common.bench import baselines, cublas_releases, protocol, records
@@ -15,7 +16,6 @@ from common.nvfp4 import cases
 from common.nvfp4.cases import exact_case, gaussian_case
 from ladder import cli, show
 from ladder.families.hopper import expand
-from ladder.running.arms import step_arm
 
 CUBE = (1024, 1024, 1024)
 

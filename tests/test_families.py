@@ -73,27 +73,23 @@ def test_a_copy_with_other_code_is_not_trusted():
 
 
 def test_a_users_folder_gives_its_step_a_name_and_no_trust(tmp_path, monkeypatch):
-    for name, parent in (("step40", "step05"), ("step41", "step40")):
+    codes = {
+        "step40": "from ladder import step05\nSTEP = step05.STEP.but(title='Mine')\n",
+        "step41": "import ladder\nSTEP = ladder.load(40).but(title='Mine too')\n",
+    }
+    for name, code in codes.items():
         (tmp_path / name).mkdir()
-        code = f"from ladder import {parent}\nSTEP = {parent}.STEP.but(title='Mine')\n"
         (tmp_path / name / "__init__.py").write_text(code)
     monkeypatch.setattr(ladder, "__path__", [*ladder.__path__, str(tmp_path)])
+    monkeypatch.setattr(ladder.catalog, "folders", lambda: [*codes])
     try:
-        from ladder.step41 import STEP
+        step = ladder.load(41)
+        assert step is ladder.load(41)
     finally:
-        for name in ("step40", "step41"):
+        for name in codes:
             vars(ladder).pop(name, None)
             sys.modules.pop(f"ladder.{name}", None)
-    assert (STEP.name, STEP.parent.name, STEP.edited) == ("step41", "step40", True)
-
-
-def test_a_moved_module_is_the_same_module():
-    import common.device.routes
-
-    from ladder import execution
-
-    assert common.device.routes.Routed is Routed
-    assert execution is ladder.running.execution is ladder.execution
+    assert (step.name, step.parent.name, step.edited) == ("step41", "step40", True)
 
 
 def test_run_sums_up_each_ladder_and_says_what_to_open(tmp_path, capsys):

@@ -10,12 +10,12 @@ import torch
 
 import ladder
 from common.nvfp4.cases import exact_case, gaussian_case
+from common.runtime import replay
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import SM90, TARGETS
 from ladder import dispatch
 from ladder.benchmark import variants
 from ladder.families import hopper_choice as choice
-from ladder.running import plans
 from ladder.step09 import orders
 from ladder.testing import build_problems, result_problems
 
@@ -112,7 +112,8 @@ def test_every_hopper_candidate_builds_and_is_right(step):
 def test_a_kept_plan_follows_new_tensors_and_edits(shape):
     cases = [exact_case(*shape, seed, DEVICE) for seed in range(3)]
     results = [ladder.gemm(case.a, case.b) for case in cases]
-    assert plans.kept[plans.key(cases[0].a, cases[0].b, torch.float16)]
+    layouts = map(replay.layout, (cases[0].a.codes, cases[0].b.codes))
+    assert replay.find((*layouts, False, torch.float16), torch.cuda.current_device())
     for case, c in zip(cases, results, strict=True):
         assert torch.equal(c, expected(case))
     case = cases[0]
@@ -200,7 +201,7 @@ def test_a_table_of_routes_is_as_safe(check, monkeypatch):
     """step09's schedule has a table and a counter of its own. Hopper can run it too."""
     routed = replace(variants.routed(orders.owned), edited=False)
     monkeypatch.setattr(choice, "best_step", lambda shape, sm_count: routed)
-    monkeypatch.setattr(plans, "kept", {})
+    monkeypatch.setattr(replay, "kept", {})
     check((4096, 4096, 256))
 
 

@@ -9,7 +9,7 @@ import torch
 import ladder
 from common.runtime import gpu, persisting
 from common.runtime.gpu import Gpu
-from ladder.running import arms
+from ladder import arms
 from tests.emulator.kernels import run
 
 driver = pytest.importorskip("cuda.bindings.driver")

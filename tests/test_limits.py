@@ -117,7 +117,11 @@ def test_a_hopper_edit_is_drawn_as_an_estimate_beside_its_parents_measurements()
 
 def test_counts_at_a_long_k_are_those_of_a_whole_run():
     step, k = ladder.load(8), 3 * 768 + 512
-    scaled, whole = counting.of_one_tile(step, k)["gemm"], step.count(256, 256, k, sm_count=2)
+    structure = step.structure(step.blank_problem((256, 256, k), 2))
+    scaled, whole = (
+        counting.of_one_tile(step, structure, k)[-1],
+        step.count(256, 256, k, sm_count=2),
+    )
     for name in ("mma_instructions", "tensor_core_cycles", "tma_load_bytes", "tmem_copies"):
         assert scaled[name] == whole[name]
 

@@ -130,7 +130,7 @@ def test_copy_reaches_the_arguments_of_a_launch_made_earlier(step):
     launches = step.roles.plan(Problem(old.a, old.b, c, sm_count=2))
     old.a.copy_(new.a)
     for launch in launches:
-        ladder.emulate(step.ptx_of(launch.kernel), **step.kernels[launch.kernel].bind(launch))
+        ladder.emulate(step.ptx_of(launch.kernel.name), **launch.settings())
     assert torch.equal(c, expected(new.a, old.b))
 
 

@@ -4,7 +4,8 @@ import pytest
 
 import ladder
 from common.device import dsl
-from ladder.running import verification
+from common.nvfp4.cases import exact_case
+from ladder.running import pins
 
 STEP = ladder.load(0)
 
@@ -16,8 +17,8 @@ def loads_nothing(cta, tile, cursor):
 
 @pytest.fixture
 def verified(monkeypatch):
-    steps, real = [], verification.verify
-    monkeypatch.setattr(verification, "verify", lambda s, *rest: (steps.append(s), real(s, *rest)))
+    steps, real = [], ladder.Step.verify
+    monkeypatch.setattr(ladder.Step, "verify", lambda s, **on: (steps.append(s), real(s, **on)))
     return steps
 
 
@@ -36,14 +37,12 @@ def test_a_pass_is_remembered_and_shipped_steps_need_none(verified, tmp_path, mo
     for step in (STEP, STEP.with_ptx(ptx), STEP.with_ptx(ptx), STEP.with_ptx(ptx + "\n")):
         step.rehearse()
     assert len(verified) == 2
-    assert not any(
-        step.edited for step in ladder.steps() if step.name in ladder.running.rehearsal.SHIPPED
-    )
+    assert not any(step.edited for step in ladder.steps() if step.name in pins.pinned_steps())
     assert STEP.but(name="step00").edited
 
 
 def test_a_launch_on_the_gpu_is_rehearsed(step, gpu):
-    case = verification.exact_case(8, 8, 16, device=gpu.device)
+    case = exact_case(8, 8, 16, device=gpu.device)
     wrong = step.with_ptx(step.ptx.replace("cvt.rn.f16x2.f32", "cvt.rn.bf16x2.f32"))
     with pytest.raises(ladder.VerificationError, match="kept off the GPU"):
         wrong(case.a, case.b)

@@ -9,7 +9,7 @@ from common.nvfp4 import cases, quantizer
 from common.runtime.gpu import Gpu
 from common.runtime.targets import target_for
 from ladder import catalog
-from ladder.running import verification
+from ladder.running import program
 
 STEP = ladder.load("step00")
 
@@ -51,7 +51,7 @@ def test_compute_capabilities(capability, family, has_k96):
 
 
 def test_an_older_gpu_gets_the_emulator_or_a_plain_message(monkeypatch):
-    monkeypatch.setattr(verification, "current_gpu", lambda: pretend_gpu((8, 9)))
+    monkeypatch.setattr(program, "current_gpu", lambda: pretend_gpu((8, 9)))
     assert catalog.steps_for(pretend_gpu((8, 9))) == []
     assert "emulated" in STEP.verify(1, 1, 16).where
     with pytest.raises(ladder.UnsupportedGPUError, match=r'GB300.*8\.9.*on="emulator"'):
@@ -90,7 +90,7 @@ def test_bad_input(call, error, message):
 
 @pytest.mark.parametrize("shape", [(32768, 32768, 32768), (1, 2**24, 4096), (2**20, 2**20, 16)])
 def test_a_huge_emulated_run_is_refused_before_any_data_is_made(shape, monkeypatch):
-    monkeypatch.setattr(verification, "exact_case", None)
+    monkeypatch.setattr(ladder.step, "exact_case", None)
     with pytest.raises(ValueError, match=r"too large.*minutes.*LADDER_EMULATOR_MINUTES"):
         STEP.verify(*shape, on="emulator")
 

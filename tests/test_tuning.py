@@ -11,9 +11,9 @@ import torch
 import ladder
 from common.bench.protocol import Timings
 from common.nvfp4.cases import gaussian_case
+from common.runtime import replay
 from common.runtime.gpu import Gpu, current_gpu
 from ladder import cli, dispatch
-from ladder.running import plans
 from ladder.step import Step
 from ladder.step11.schedule import Strips
 from ladder.testing import result_problems
@@ -99,9 +99,9 @@ def test_the_winner_is_remembered_for_that_shape_step_and_gpu_alone(timed):
 
 
 def test_gemm_and_the_bf16_form_take_up_a_new_winner(timed, monkeypatch):
-    monkeypatch.setattr(plans, "kept", {"an earlier product": None})
+    monkeypatch.setattr(replay, "kept", {"an earlier product": None})
     ladder.tune(STEP, *SHAPE)
-    assert not plans.kept
+    assert not replay.kept
     assert space.knobs(dispatch.best_step(SHAPE, GPU)).items() >= FASTEST.items()
     bf16 = STEP.variant(dtype=torch.bfloat16).for_shape(SHAPE, GPU)
     assert bf16.dtype == torch.bfloat16 and space.knobs(bf16).items() >= FASTEST.items()

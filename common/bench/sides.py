@@ -6,7 +6,6 @@ time runs a chain of them on each address, where every result feeds the next add
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any, TypeAlias
 
@@ -18,7 +17,6 @@ from common.device import dsl, memory, thread
 from common.runtime import cache, gpu, scratch
 from common.runtime.gpu import Gpu
 from common.runtime.launch import Kernel, Launch, Parameter
-from common.runtime.targets import Target
 
 Sides: TypeAlias = tuple[int, ...]
 """0 or 1 for each SM, by %smid. With no clear split, every SM is on side 0."""
@@ -77,11 +75,6 @@ PROBE = Kernel(
 )
 
 
-def probe_for(target: Target) -> Kernel:
-    """Each CTA asks for all of an SM's shared memory, so that waiting CTAs fill every SM."""
-    return dataclasses.replace(PROBE, shared_bytes=target.shared_bytes)
-
-
 def probe_launch(sm_count: int, segments: int, device: torch.device) -> Launch:
     def zeros(*shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.int32, device=device)
@@ -92,7 +85,7 @@ def probe_launch(sm_count: int, segments: int, device: torch.device) -> Launch:
         "zeros": spare[-spare.data_ptr() % SLAB // 4 :],
         "cycles": zeros(MOST_SMS, segments),
     }
-    return Launch(PROBE.name, sm_count, {**tensors, "segments": segments})
+    return Launch(PROBE, sm_count, {**tensors, "segments": segments})
 
 
 def measure(device: Gpu, segments: int = 16) -> NDArray[np.int32]:
@@ -100,7 +93,10 @@ def measure(device: Gpu, segments: int = 16) -> NDArray[np.int32]:
     assert device.target
     with scratch.outside_capture(device.device):
         launch = probe_launch(device.sm_count, segments, device.device)
-        gpu.run(probe_for(device.target), cache.build(PROBE, device.target), launch, device)
+        build = cache.build(PROBE, device.target)
+        # Each CTA asks for all of an SM's shared memory, so that waiting CTAs fill every SM.
+        settings = launch.settings() | {"shared_bytes": device.target.shared_bytes}
+        gpu.execute(build.cubin, build.entry, device, **settings)
         cycles: NDArray[np.int32] = launch.args["cycles"].cpu().numpy()
     return cycles[: max(device.sm_count, np.flatnonzero(cycles.any(axis=1))[-1] + 1)]
 

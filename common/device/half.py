@@ -67,3 +67,7 @@ def narrow(values: list[dsl.Float32], kind: str) -> list[dsl.Int32]:
         dsl.ptx(f"cvt.rn.{kind}x2.f32 $out, $b, $a;", out=dsl.Int32, a=a, b=b, pure=True)
         for a, b in zip(values[0::2], values[1::2], strict=True)
     ]
+
+
+def fma(a: dsl.Float32, b: dsl.Float32, c: dsl.Float32) -> dsl.Float32:
+    return dsl.ptx("fma.rn.f32 $out, $a, $b, $c;", out=dsl.Float32, a=a, b=b, c=c, pure=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from common.device import dsl
 
 
@@ -137,3 +139,34 @@ def fence_for_async_readers() -> None:
 
 def store_global_float(address: dsl.Int64, value: dsl.Float32) -> None:
     dsl.ptx("st.global.f32 [$at], $value;", at=address, value=value)
+
+
+def load_global_if(when: dsl.Boolean, address: dsl.Int64, kind: str) -> dsl.Int32:
+    """Load one u8, u16 or b32 if `when` holds, and else give 0."""
+    return dsl.ptx(
+        f"{{ .reg .b32 got; mov.b32 got, 0; @$when ld.global.{kind} got, [$at]; "
+        "mov.b32 $out, got; }",
+        out=dsl.Int32,
+        when=when,
+        at=address,
+    )
+
+
+def load_vector_if(when: dsl.Boolean, space: str, address: Any, zeros: list[Any]) -> list[Any]:
+    """Load two or four 32-bit values if `when` holds, and else give the `zeros`."""
+    values: list[Any] = dsl.ptx(
+        f"@$when ld.{space}.v{len(zeros)}.b32 $inout, [$at];", inout=zeros, when=when, at=address
+    )
+    return values
+
+
+def store_global_if(when: dsl.Boolean, address: dsl.Int64, value: Any, kind: str) -> None:
+    """Store a value if `when` holds. `kind` is such as u8, f32 or v2.b32."""
+    dsl.ptx(f"@$when st.global.{kind} [$at], $value;", when=when, at=address, value=value)
+
+
+def load_shared_8_bytes(address: dsl.Int32) -> list[dsl.Int32]:
+    words: list[dsl.Int32] = dsl.ptx(
+        "ld.shared.v2.b32 $out, [$at];", out=[dsl.Int32] * 2, at=address
+    )
+    return words

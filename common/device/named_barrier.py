@@ -15,3 +15,9 @@ def arrive(number: int, warps: int) -> None:
     """Count towards the `warps`, and go on without waiting."""
     thread.sync_warp()
     dsl.ptx(f"bar.arrive {number}, {warps * thread.WARP};")
+
+
+def sync_warpgroup(number: dsl.Int32) -> None:
+    """Wait for one warpgroup, on a barrier whose number is chosen at run time."""
+    thread.sync_warp()
+    dsl.ptx(f"bar.sync $number, {thread.WARPGROUP};", number=number)

@@ -30,6 +30,8 @@ class MBarrier:
         self.expected = self.pending = arrivals
         self.phase = 0
         self.bytes_expected = self.bytes_delivered = 0
+        self.last_bytes = 0
+        """What the last phase counted."""
         self.copies_in_flight = 0
         self.expecter: Party | None = None
         self.waiters = Waiters()
@@ -116,7 +118,7 @@ class MBarrier:
                 "should count is still in flight"
             )
         self.phase += 1
-        self.pending = self.expected
+        self.pending, self.last_bytes = self.expected, self.bytes_expected
         self.bytes_expected = self.bytes_delivered = 0
         if self._timeline:
             self._gathered.learn(self._timeline, self.phase)

@@ -16,6 +16,7 @@ from typing import Any
 from common.emulator.counters import Counters
 from common.emulator.launch import Shape, emulate, with_typed_numbers
 from common.emulator.program import load
+from common.runtime import targets
 from common.runtime.toolchain import BuildError, require
 
 _SOURCE_NUMBERS = itertools.count(1)
@@ -45,17 +46,22 @@ def emulate_cuda(
     Raises:
         BuildError: with nvcc's own message.
     """
-    ptx = compile_cuda(source, target, flags)
+    ptx = compile_cuda(source, targets.architecture(target), flags)
     entry = _entry_named(ptx, kernel)
     args = with_typed_numbers(load(ptx, entry), args)
     return emulate(ptx, kernel=entry, grid=grid, block=block, args=args, **options)
+
+
+def is_code(source: str | os.PathLike[str]) -> bool:
+    """Whether it is C++ itself, and not the path of a file."""
+    return isinstance(source, str) and bool(re.search(r"[{;\n]", source))
 
 
 def compile_cuda(source: str | os.PathLike[str], target: str, flags: Sequence[str] = ()) -> str:
     """PTX in which every instruction knows its line of C++."""
     if isinstance(flags, str):
         raise TypeError(f"flags must be a list, such as {flags.split()}")
-    if isinstance(source, str) and re.search(r"[{;\n]", source):
+    if isinstance(source, str) and is_code(source):
         # A header of the user's may have changed since the last call.
         compile_text = _compile_text.__wrapped__ if '#include "' in source else _compile_text
         return compile_text(source, target, (*flags,))

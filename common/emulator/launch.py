@@ -6,11 +6,11 @@ import contextlib
 import functools
 import gc
 import operator
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import threadpoolctl
 import torch
 
 from common.emulator import tensor_maps
@@ -138,7 +138,15 @@ def emulate(
         return Machine(program, config, memory, parameters, symbols, progress).run()
 
 
-_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+@functools.cache
+def _thread_pools() -> Any:
+    """Importing threadpoolctl sets a variable that the host program's children would inherit."""
+    was_set = "KMP_DUPLICATE_LIB_OK" in os.environ
+    import threadpoolctl
+
+    if not was_set:
+        os.environ.pop("KMP_DUPLICATE_LIB_OK", None)
+    return threadpoolctl.ThreadpoolController()
 
 
 def with_typed_numbers(program: Program, args: Sequence[Any]) -> list[Any]:

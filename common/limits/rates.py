@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from common.bench.l2_model import Eviction
 from common.paths import DATA
-from common.runtime.targets import TARGETS, Target, UnsupportedGPUError
+from common.runtime import targets
+from common.runtime.gpu import Gpu, current_gpu
+from common.runtime.targets import Target, UnsupportedGPUError
 
 FILE = DATA / "rates.toml"
 
@@ -37,11 +40,13 @@ WORDS = {
     "overlap": "the overlap of issue and MMAs",
 }
 """Each rate, as a reader is told of it."""
+_KINDS = ("published", "measured", "fitted", "borrowed")
+_TRIMMINGS = r"nvidia|geforce|blackwell|server|workstation|edition|\d+gb|hbm\d?e?|sxm\d?"
 
 
 class Source(NamedTuple):
     kind: str
-    """It is "published", "measured", "fitted" or "borrowed"."""
+    """It is "published", "measured", "fitted", "borrowed", or "given" for a plain value."""
     text: str
 
 
@@ -82,53 +87,112 @@ class Rates:
 
 @functools.cache
 def known() -> dict[str, Rates]:
-    tables = tomllib.loads(FILE.read_text(encoding="utf-8"))
-    return {name: _read(name, tables) for name in tables}
+    try:
+        tables = tomllib.loads(FILE.read_text(encoding="utf-8-sig"))
+        return {name: _read(name, tables) for name in tables}
+    except ValueError as error:
+        raise ValueError(f"{FILE}: {error}") from None
 
 
-def choose(name: str | None, targets: Sequence[Target], who: str) -> Rates:
+def choose(name: Gpu | Target | str | None, runnable: Sequence[Target], who: str) -> Rates:
     """The GPU of that name, or the best-known one of the first target. It must run `who`."""
-    able = [gpu for target in targets for gpu in known().values() if gpu.target == target]
+    able = [gpu for target in runnable for gpu in known().values() if gpu.target == target]
     choices = ", ".join(repr(gpu.name) for gpu in able) or "none"
     if name is None and able:
         return able[0]
     if name is None:
         raise UnsupportedGPUError(f"there are rates for no GPU that runs {who}")
-    if not isinstance(name, str) or not (gpu := named(name)):
+    if not (gpu := named(name)):
         raise ValueError(f"no GPU named {name!r} has rates. For {who}, choose from {choices}")
     if gpu not in able:
         raise UnsupportedGPUError(f"the {gpu.name} cannot run {who}. Choose from {choices}")
     return gpu
 
 
-def named(name: str) -> Rates | None:
-    """Case, spaces and hyphens do not matter."""
-    return next((gpu for gpu in known().values() if _letters(gpu.name) == _letters(name)), None)
+def named(name: Gpu | Target | str) -> Rates | None:
+    """The rates of a GPU, in our spelling or the driver's. A target stands for its first GPU."""
+    if isinstance(name, Gpu):
+        return of_device(name.name, name.sm_count)
+    wanted = _model(name.name if isinstance(name, Target) else str(name))
+    for gpu in known().values():
+        if wanted in (_model(gpu.name), _model(gpu.target.name), _model(gpu.target.name[:-1])):
+            return gpu
+    return None
 
 
 def of_device(name: str, sm_count: int) -> Rates | None:
     """For the name that the driver gives. A model with other SMs, like an H100 PCIe, has none."""
-    alike = (gpu for gpu in known().values() if _letters(gpu.name) in _letters(name))
+    alike = (gpu for gpu in known().values() if _model(gpu.name) in _model(name))
     return next((gpu for gpu in alike if gpu.sm_count == sm_count), None)
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
+def as_gpu(name: Gpu | Target | str) -> Gpu:
+    """The GPU of that name: this machine's if it is one, and else a description of it."""
+    if isinstance(name, Gpu):
+        return name
+    rates, own = named(name), current_gpu()
+    if own and (own.name == name or (rates and rates is named(own))):
+        return own
+    target = rates.target if rates else targets.named(name)
+    if not rates and not re.search(r"spark|gb10|sm_?\d", str(name).lower()):
+        raise ValueError(
+            f"the number of SMs of {name!r} is not known. Add it to {FILE}, or choose from "
+            f"{', '.join(known())}"
+        )
+    sizes = (rates.sm_count, int(rates.l2_megabytes * 2**20)) if rates else (target.sm_count, 0)
+    return Gpu(0, rates.name if rates else target.gpus, target.capability, *sizes)
 
 
-def _read(name: str, tables: dict[str, Any]) -> Rates:
+def _model(name: str) -> str:
+    """A name without case, spaces, or the words that the driver adds to every such GPU's."""
+    words = re.split(r"[\W_]+", name.lower())
+    return "".join(word for word in words if not re.fullmatch(_TRIMMINGS, word))
+
+
+def _read(name: str, tables: dict[str, Any], borrowers: tuple[str, ...] = ()) -> Rates:
+    if not isinstance(tables[name], dict):
+        raise ValueError(f"{name} stands outside any GPU's table, such as [H100]")
     table = dict(tables[name])
-    target = next(target for target in TARGETS if target.name == table["target"])
     values: dict[str, Any] = {}
     sources: dict[str, Source] = {}
-    if like := table.get("like"):
-        lender = _read(like, tables)
+    if "like" in table:
+        if (like := str(table.pop("like"))) not in tables or like in (name, *borrowers):
+            raise ValueError(f"[{name}] like is {like!r}, and must name another GPU of this file")
+        lender = _read(like, tables, (name, *borrowers))
+        values["target"] = lender.target
         for rate, source in lender.sources.items():
             values[rate] = getattr(lender, rate)
             lent = source.kind == "borrowed"
             sources[rate] = source if lent else Source("borrowed", f"the {like}")
-    for rate, entry in table.items():
-        if isinstance(entry, dict):
-            (kind,) = entry.keys() - {"source"}
-            values[rate], sources[rate] = entry[kind], Source(kind, entry["source"])
-    return Rates(name, target, **values, sources=sources)
+    for key, entry in table.items():
+        try:
+            if key == "target":
+                values[key] = targets.named(entry)
+            else:
+                values[key], sources[key] = _rate(key, entry)
+        except ValueError as error:
+            raise ValueError(f"[{name}] {key}: {error}") from None
+    if missing := [key for key in ("target", *WORDS) if key not in values]:
+        raise ValueError(f"[{name}] lacks {', '.join(missing)}. Give each, or say `like = ...`")
+    return Rates(name, **values, sources=sources)
+
+
+def _rate(key: str, entry: Any) -> tuple[Any, Source]:
+    """One rate and its source, from a table such as `{ published = 8, source = "..." }`."""
+    if key not in WORDS:
+        raise ValueError(f"there is no such rate. Choose from {', '.join(WORDS)}")
+    value, source = entry, Source("given", FILE.name)
+    if isinstance(entry, dict):
+        kind, *others = [*(entry.keys() - {"source"})] or [""]
+        if others or kind not in _KINDS or "source" not in entry:
+            raise ValueError(f"give a plain value, or `source` and one of {', '.join(_KINDS)}")
+        value, source = entry[kind], Source(kind, entry["source"])
+    if key == "l2_eviction":
+        if value not in get_args(Eviction):
+            raise ValueError(f"{value!r} is none of {get_args(Eviction)}")
+        return value, source
+    is_count = key in ("sm_count", "l2_sides")
+    is_number = type(value) is int or (type(value) is float and not is_count)
+    if not is_number or not (0 < value < math.inf or (value == 0 and key == "cluster_spread")):
+        raise ValueError(f"{value!r} is no {'whole ' * is_count}number above 0")
+    return value, source

@@ -31,7 +31,7 @@ def simulate(
     if once + rows * columns * footprint.c <= l2_bytes / gpu.l2_sides:
         return Traffic(rows * columns * (footprint.a + footprint.b), dram=once)
     routes = list(schedule.routes(rows, columns, min(clusters, rows * columns)))
-    if not hasattr(schedule, "sides"):
+    if not schedule.knows_sides:
         # It does not choose, so its clusters land anywhere. The seed is not the one that deals
         # out their speeds, or neighbours in the order would always be alike in speed.
         random.Random(1).shuffle(routes)

@@ -5,6 +5,8 @@ import torch
 BLOCK = 16
 """How many values along K share one block scale."""
 
+NVFP4_BYTES = 9 / 16
+"""A value's half byte, and its share of a block scale."""
 E2M1_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 E2M1_VALUES = (*E2M1_MAGNITUDES, *(-magnitude for magnitude in E2M1_MAGNITUDES))
 E2M1_MAX = 6.0

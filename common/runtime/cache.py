@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import weakref
 import zipfile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from common.runtime.refusals import explained
 from common.runtime.targets import Target
 from common.runtime.toolchain import Build, assemble, require
 
+_built: weakref.WeakKeyDictionary[Kernel, dict[Target, Build]] = weakref.WeakKeyDictionary()
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("LADDER_CACHE"):
@@ -24,12 +27,25 @@ def cache_folder() -> Path:
 
 def entry_of(kernel: Kernel, target: Target) -> Path | None:
     """The file that holds the build, or will. None for a kernel that must skip the disk."""
-    key = fingerprint(kernel, target)
+    key = None if kernel.ptx else fingerprint(kernel, target)
     return cache_folder() / f"{kernel.name}-{target.name}-{key}.zip" if key else None
 
 
 def build(kernel: Kernel, target: Target) -> Build:
-    """The kernel from the cache, or else compiled. Only compiling imports the DSL."""
+    """The kernel's PTX, cubin and SASS for a target. It is loaded or compiled once."""
+    builds = _built.setdefault(kernel, {})
+    if target not in builds:
+        builds[target] = load(kernel, target)
+    return builds[target]
+
+
+def ptx_of(kernel: Kernel, target: Target) -> str:
+    """The kernel's PTX. Text that was given is not assembled, so the emulator needs no tools."""
+    return kernel.ptx if isinstance(kernel.ptx, str) else build(kernel, target).ptx
+
+
+def load(kernel: Kernel, target: Target) -> Build:
+    """The build on disk, or else a fresh one. Only compiling imports the DSL."""
     if not (entry := entry_of(kernel, target)):
         return _compile(kernel, target)
     if cached := _read(entry):
@@ -40,6 +56,8 @@ def build(kernel: Kernel, target: Target) -> Build:
 
 
 def _compile(kernel: Kernel, target: Target) -> Build:
+    if kernel.ptx is not None:
+        return assemble(kernel.ptx if isinstance(kernel.ptx, str) else kernel.ptx(target), target)
     require("nvidia-cutlass-dsl")
     from common.runtime.compiler import compile_to_ptx
 

@@ -21,6 +21,7 @@ from common.runtime.targets import Target
 _TYPES = {
     Parameter.TENSOR_MAP: cutlass.GridConstant[cuda.TensorMap],
     Parameter.POINTER: cutlass.Int64,
+    Parameter.CONSTANT: cutlass.Int64,
     Parameter.INT32: cutlass.Int32,
     Parameter.INT64: cutlass.Int64,
 }
@@ -67,6 +68,7 @@ def _entry_point(kernel: Kernel) -> Any:
         }
         # The DSL drops a parameter that nothing uses, which would shift the host's arguments.
         dsl.ptx("", **args)
+        assert kernel.body
         kernel.body(kernel.constants, SimpleNamespace(**args))
 
     entry.__annotations__ = {name: _TYPES[kind] for name, kind in kernel.parameters.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import hashlib
 import inspect
 import sys
@@ -18,9 +19,15 @@ from common.runtime.reach import FILES, SOURCES, Reach
 from common.runtime.targets import Target
 from common.runtime.toolchain import PINNED
 
-SOURCE_DIGEST = hashlib.sha256(
-    b"\0".join(module.encode() + SOURCES[module] for module in sorted(SOURCES))
-).hexdigest()
+
+@functools.cache
+def source_digest(package: str = "") -> str:
+    """A hash of the source of one package or module, or by default of all."""
+    modules = sorted(module for module in SOURCES if module.startswith(package))
+    return hashlib.sha256(b"\0".join(name.encode() + SOURCES[name] for name in modules)).hexdigest()
+
+
+SOURCE_DIGEST = source_digest()
 
 
 class _NotInPackageError(Exception):

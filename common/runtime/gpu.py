@@ -11,11 +11,10 @@ from typing import Any
 
 import torch
 
-from common.runtime import torch_private
-from common.runtime.launch import Argument, Kernel, Launch
+from common.runtime import cache, torch_private
+from common.runtime.launch import Argument, Dimensions, Launch, volume
 from common.runtime.targets import Target, UnsupportedGPUError, target_for
 from common.runtime.tensor_map import PROMOTIONS, SWIZZLES, TensorMap
-from common.runtime.toolchain import Build
 from common.sizes import round_up
 
 _MAP_BYTES = 128
@@ -91,13 +90,13 @@ class Call:
         entry: str,
         gpu: Gpu,
         *,
-        grid: int,
-        block: int,
+        grid: Dimensions,
+        block: Dimensions,
         args: Sequence[Argument],
-        cluster: int = 1,
+        cluster: Dimensions = 1,
         shared_bytes: int = 0,
         dependent: bool = False,
-        preferred_cluster: int = 0,
+        preferred_cluster: int | None = None,
     ) -> None:
         if 0 < gpu.shared_bytes < shared_bytes:
             raise UnsupportedGPUError(
@@ -106,17 +105,17 @@ class Call:
             )
         self._cuda = cuda = driver()
         with torch.cuda.device(gpu.index):
-            checked(cuda.cuCtxSetCurrent(_context(gpu.index)))
+            enter_context(gpu.index)
             self._function = _load(image, entry, shared_bytes, gpu.index)
             encoded = [_encode(arg) for arg in args]
 
         self._config = config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = _triple(grid)
+        config.blockDimX, config.blockDimY, config.blockDimZ = _triple(block)
         config.sharedMemBytes = shared_bytes
         self._gpu, self._cluster, self._dependent = gpu, cluster, dependent
-        self._prefer(0 if (gpu, preferred_cluster) in _refused_clusters else preferred_cluster)
-        if max(cluster, self._preferred) > _PORTABLE_CLUSTER:
+        self._prefer(0 if (gpu, preferred_cluster) in _refused_clusters else preferred_cluster or 0)
+        if max(volume(cluster), self._preferred) > _PORTABLE_CLUSTER:
             allowed = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             cuda.cuFuncSetAttribute(self._function, allowed, 1)  # If not, the launch is refused.
 
@@ -174,12 +173,15 @@ class Call:
         self._config.numAttrs = len(attributes)
 
 
-def encode(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> Call:
-    return Call(build.cubin, build.entry, gpu, **kernel.bind(launch), dependent=launch.dependent)
+def encode(launch: Launch, gpu: Gpu) -> Call:
+    assert gpu.target
+    build = cache.build(launch.kernel, gpu.target)
+    return Call(build.cubin, build.entry, gpu, **launch.settings())
 
 
-def run(kernel: Kernel, build: Build, launch: Launch, gpu: Gpu) -> None:
-    execute(build.cubin, build.entry, gpu, **kernel.bind(launch), dependent=launch.dependent)
+def run(launch: Launch, gpu: Gpu) -> None:
+    with torch.cuda.device(gpu.index):
+        encode(launch, gpu).start(current_stream(gpu.index))
 
 
 def execute(image: bytes, entry: str, gpu: Gpu, **settings: Any) -> None:
@@ -193,8 +195,18 @@ def execute(image: bytes, entry: str, gpu: Gpu, **settings: Any) -> None:
 
 def current_stream(index: int) -> int:
     """torch's stream on the current device, `index`, with the driver made ready to launch there."""
-    checked(driver().cuCtxSetCurrent(_context(index)))  # A new thread starts with none.
+    enter_context(index)
     return torch_private.raw_stream(index)
+
+
+def enter_context(index: int) -> None:
+    """Make the device's context this thread's. A new thread starts with none."""
+    if (result := driver().cuCtxSetCurrent(_context(index)))[0]:
+        checked(result)
+
+
+def _triple(dimensions: Dimensions) -> tuple[int, ...]:
+    return (*dimensions, 1, 1)[:3] if isinstance(dimensions, tuple) else (dimensions, 1, 1)
 
 
 @functools.cache
@@ -222,12 +234,13 @@ def _load(image: bytes, entry: str, shared_bytes: int, device_index: int) -> Any
 
 
 @functools.cache
-def _attributes(cluster: int, dependent: bool, preferred_cluster: int) -> list[Any]:
+def _attributes(cluster: Dimensions, dependent: bool, preferred_cluster: int) -> list[Any]:
     cuda, attributes = driver(), []
-    if cluster > 1:
+    if volume(cluster) > 1:
         shape = cuda.CUlaunchAttribute()
         shape.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        shape.value.clusterDim.x, shape.value.clusterDim.y, shape.value.clusterDim.z = cluster, 1, 1
+        size = shape.value.clusterDim
+        size.x, size.y, size.z = _triple(cluster)
         attributes.append(shape)
     if preferred_cluster:
         wish = cuda.CUlaunchAttribute()

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 
+from common.nvfp4 import scale_layout
 from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_COLUMNS, ATOM_ROWS
-from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.tensor import NVFP4Tensor, Repack
 from common.runtime.launch import Parameter
 from common.runtime.tensor_map import TensorMap
-from common.sizes import ceil_div, round_up
+from common.sizes import Shape, ceil_div, round_up
 
 OUTPUT_COLUMNS = 16
 """C's rows are padded to this many values: the 32 bytes of the widest store."""
@@ -46,14 +49,17 @@ class Problem:
     `c` is contiguous, 32-byte aligned, and padded to a multiple of OUTPUT_COLUMNS.
     """
 
-    a: NVFP4Tensor
+    a: Any
+    """An NVFP4Tensor. The layer's kernels take a matrix of 16-bit floats instead."""
     b: NVFP4Tensor
     c: torch.Tensor
     sm_count: int
+    arguments: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    """Any further tensors that the kernel takes, such as a bias."""
 
     @property
     def m(self) -> int:
-        return self.a.codes.shape[0]
+        return int(self.a.shape[0])
 
     @property
     def n(self) -> int:
@@ -61,7 +67,11 @@ class Problem:
 
     @property
     def k(self) -> int:
-        return self.a.codes.shape[1] * 2
+        return self.b.codes.shape[1] * 2
+
+    @property
+    def shape(self) -> Shape:
+        return self.m, self.n, self.k
 
     def tensor_scales(self) -> dict[str, Any]:
         return dict(zip(TENSOR_SCALES, (self.a.tensor_scale, self.b.tensor_scale), strict=True))
@@ -73,6 +83,32 @@ class Problem:
         """One CTA on each SM, unless there are fewer tiles than that takes."""
         rows, columns = self.tiles(tiling)
         return min(rows * columns, max(1, self.sm_count // tiling.cluster)) * tiling.cluster
+
+
+def blank(rows: int, k: int, device: str = "meta") -> NVFP4Tensor:
+    """An operand of zeros. On the default device it has shapes and no memory."""
+    if device == "meta":
+        return _Shapes(rows, k)
+    scales = torch.zeros((rows, k // BLOCK), dtype=torch.uint8).view(torch.float8_e4m3fn)
+    return NVFP4Tensor(torch.zeros((rows, k // 2), dtype=torch.uint8), scales)
+
+
+class _Shapes(NVFP4Tensor):
+    """It only allocates on the meta device, where torch takes seconds to load its operators."""
+
+    def __init__(self, rows: int, k: int) -> None:
+        empty = functools.partial(torch.empty, dtype=torch.uint8, device="meta")
+        self._codes = empty((rows, round_up(k, 32) // 2))[:, : k // 2]
+        self._scales = empty((rows, k // BLOCK), dtype=torch.float8_e4m3fn)
+        self._tensor_scale, self._layouts = empty((), dtype=torch.float32), {}
+
+    def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
+        rows, columns = self._scales.shape
+        one_column = repack(torch.zeros((rows, 1), dtype=torch.uint8).view(torch.float8_e4m3fn))
+        if one_column.ndim < 3:  # Not a layout of atoms.
+            return repack(self._scales)
+        down, _, atom = one_column.shape
+        return self._codes.new_empty((down, ceil_div(columns, ATOM_COLUMNS), atom))
 
 
 def code_map(operand: NVFP4Tensor, rows: int, k: int, swizzle: int) -> TensorMap:

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from common._moved import MOVED
 from common.paths import ROOT
 
 
@@ -186,20 +185,13 @@ def _top_level(module: str, source: bytes) -> Module:
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             for alias in node.names:
                 known_as = f"{base}.*" if alias.name == "*" else alias.asname or alias.name
-                top.imports[known_as] = _at_its_home(base, alias.name)
+                top.imports[known_as] = base, alias.name
         elif isinstance(node, ast.Import):
             for alias in node.names:
-                top.imports[alias.asname or alias.name] = _at_its_home(alias.name)
+                top.imports[alias.asname or alias.name] = alias.name, ""
     for statement in tree.body:
         for name in (bound := bound_names(statement)):
             top.bindings.setdefault(name, []).append(statement)
         if not bound and any(isinstance(n, ast.Call | ast.Store) for n in ast.walk(statement)):
             top.effects.append(statement)
     return top
-
-
-def _at_its_home(module: str, name: str = "") -> tuple[str, str]:
-    """A user's step may import a module by the path that it had in a release."""
-    if moved := MOVED.get(f"{module}.{name}"):
-        return moved, ""
-    return MOVED.get(module, module), name

@@ -1,4 +1,4 @@
-"""A plan's launches, encoded once and then repeated on other tensors of the same layout.
+"""The cache of plans. A plan is encoded once, and then repeated on tensors of the same layout.
 
 Planning and encoding take a fifth of a millisecond of Python. Two calls of one shape differ only
 in their addresses, so a replay patches those and launches.
@@ -6,79 +6,159 @@ in their addresses, so a replay patches those and launches.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import torch
 
+from common.nvfp4 import scale_layout
+from common.nvfp4.tensor import NVFP4Tensor, Repack
 from common.runtime import gpu, torch_private
+from common.runtime.launch import Plan
 from common.sizes import round_up
 
 _SCRATCH_ALIGNMENT = 512
+_MOST_PLANS = 4096
 
 
-class NotReplayableError(Exception):
-    """The plan did more than launch kernels on the given tensors and on scratch."""
+class Operand(NVFP4Tensor):
+    """An NVFP4 input of a plan that will be kept. It notes the layouts that the plan asks for."""
+
+    def __init__(self, tensor: NVFP4Tensor) -> None:
+        vars(self).update(vars(tensor))
+        self.asked: tuple[Repack, ...] = ()
+
+    def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
+        if repack not in self.asked:
+            self.asked += (repack,)
+        return super().repacked_scales(repack)
+
+
+class _UndeclaredTensorError(Exception):
+    """Planning made a tensor, such as an aligned copy, so the launches alone do not repeat it."""
+
+
+class _AliasError(Exception):
+    """An address lies in two of the plan's tensors, which a later call may pass apart."""
 
 
 class Replay:
-    """It holds none of the caller's tensors, and allocates its scratch anew for each call.
+    """A plan's encoded launches. It holds no device memory, and allocates scratch for each call."""
 
-    Args:
-        calls: the plan's launches.
-        tensors: those that the caller will replace, each at an address of its own.
-        scratch: those that only the plan's kernels write and read.
-        constants: those that the plan keeps for good, such as a table of routes.
-    """
+    def __init__(self, plan: Plan, stream: int) -> None:
+        output = plan.output
+        assert output is not None
+        self.shape, self.dtype = output.shape, output.dtype
+        self._allocate = functools.partial(
+            torch.empty, tuple(self.shape), dtype=self.dtype, device=plan.device
+        )
+        self._layouts = [each.asked if isinstance(each, Operand) else None for each in plan.inputs]
+        self._has_operands = any(layouts is not None for layouts in self._layouts)
+        self._device, self._stream, self._lock = plan.device.index, stream, threading.Lock()
+        self.has_constants = bool(plan.constants)
 
-    def __init__(
-        self,
-        calls: Sequence[gpu.Call],
-        tensors: Sequence[torch.Tensor],
-        scratch: Sequence[torch.Tensor],
-        constants: Sequence[torch.Tensor] = (),
-    ) -> None:
-        self._addresses = [tensor.data_ptr() for tensor in (*tensors, *scratch)]
-        if len(set(self._addresses)) < len(self._addresses):
-            raise NotReplayableError("two tensors share an address")
-        self._uses: list[list[tuple[gpu.Call, int]]] = [[] for _ in self._addresses]
-        for call in calls:
-            for place, address in call.addresses.items():
-                if address in self._addresses:
-                    self._uses[self._addresses.index(address)].append((call, place))
-                elif not any(address == tensor.data_ptr() for tensor in constants):
-                    raise NotReplayableError("the plan made a tensor, such as an aligned copy")
-
-        sizes = (round_up(tensor.nbytes, _SCRATCH_ALIGNMENT) for tensor in scratch)
+        sizes = (round_up(tensor.nbytes, _SCRATCH_ALIGNMENT) for tensor in plan.scratch)
         *self._offsets, self._scratch_bytes = itertools.accumulate(sizes, initial=0)
-        self._calls, self._constants = calls, constants
-        self._device = tensors[0].device.index
-        self._lock = threading.Lock()
+        tensors = [output, *self._parts(plan.inputs), *plan.scratch]
+        self._addresses = [tensor.data_ptr() for tensor in tensors]
+        self._calls = [gpu.encode(launch, gpu.gpu_at(self._device)) for launch in plan.launches]
 
-    def __call__(self, addresses: list[int]) -> None:
-        """Launch on the tensors at these addresses, in the order of the recorded ones."""
-        if torch.cuda.current_device() != self._device:
+        self._uses: list[list[tuple[gpu.Call, int, int]]] = [[] for _ in tensors]
+        """For each tensor, the calls and arguments that point into it, and how far in."""
+        spans, constants = [*map(_span, tensors)], {each.data_ptr() for each in plan.constants}
+        for call in self._calls:
+            for place, address in call.addresses.items():
+                owners = [index for index, span in enumerate(spans) if address in span]
+                if len(owners) > 1:
+                    raise _AliasError
+                if owners:
+                    self._uses[owners[0]].append((call, place, address - spans[owners[0]].start))
+                elif address not in constants:
+                    raise _UndeclaredTensorError
+
+    def __call__(self, inputs: Sequence[Any], out: torch.Tensor | None = None) -> torch.Tensor:
+        """Launch on these inputs, which are in the order of the plan's, and return the output."""
+        if torch_private.current_device() != self._device:
             with torch.cuda.device(self._device):
-                return self(addresses)
-        stream = gpu.current_stream(self._device)
+                return self(inputs, out)
+        if out is None:
+            out = self._allocate()
+        tensors = self._parts(inputs) if self._has_operands else inputs
+        addresses = [out.data_ptr(), *map(torch.Tensor.data_ptr, tensors)]
+        gpu.enter_context(self._device)
         if not self._scratch_bytes:
-            return self._launch(addresses, stream)
-        scratch = torch_private.allocate(self._scratch_bytes, stream)
+            self._launch(addresses)
+            return out
+        scratch = torch_private.allocate(self._scratch_bytes, self._stream)
         try:
-            return self._launch(addresses + [scratch + offset for offset in self._offsets], stream)
+            self._launch(addresses + [scratch + offset for offset in self._offsets])
         finally:
             # Only later work on the same stream can be given this memory.
             torch.cuda.caching_allocator_delete(scratch)  # type: ignore[no-untyped-call]
+        return out
 
-    def _launch(self, addresses: list[int], stream: int) -> None:
+    def _parts(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        tensors = []
+        for each, layouts in zip(inputs, self._layouts, strict=True):
+            if layouts is None:
+                tensors.append(each)
+            else:
+                tensors += each.codes, each.tensor_scale, *map(each.repacked_scales, layouts)
+        return tensors
+
+    def _launch(self, addresses: list[int]) -> None:
         held = self._addresses
         with self._lock:  # Threads share the encoded arguments until the driver has copied them.
             for index, address in enumerate(addresses):
                 if address != held[index]:
                     held[index] = 0  # So that an interruption cannot leave a tensor half moved.
-                    for call, place in self._uses[index]:
-                        call.move(place, address)
+                    for call, place, offset in self._uses[index]:
+                        call.move(place, address + offset)
                     held[index] = address
             for call in self._calls:
-                call.start(stream)
+                call.start(self._stream)
+
+
+kept: dict[Hashable, Replay | None] = {}
+"""None marks a kind of call that must be planned afresh each time."""
+
+
+def find(key: Hashable, device: int) -> Replay | None:
+    """The plan that was kept under `key`, for the current stream of that GPU. The CPU is −1."""
+    if device < 0:
+        return None
+    replay = kept.get((key, device, torch_private.raw_stream(device)))
+    if replay and replay.has_constants and torch.cuda.is_current_stream_capturing():
+        return None  # A graph may be replayed on any stream, so it needs constants of its own.
+    return replay
+
+
+def keep(key: Hashable, plan: Plan) -> None:
+    """Remember a plan that has run. `key` holds all that it depends on, but for addresses."""
+    if plan.device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        return
+    stream = torch_private.raw_stream(plan.device.index)
+    if (key := (key, plan.device.index, stream)) in kept:
+        return
+    if len(kept) >= _MOST_PLANS:
+        kept.clear()
+    try:
+        kept[key] = Replay(plan, stream)
+    except _UndeclaredTensorError:
+        kept[key] = None
+    except _AliasError:
+        pass  # A later call of this kind may yet give a plan.
+
+
+def layout(tensor: torch.Tensor) -> Hashable:
+    """What a plan may depend on in a tensor that it reads as it lies."""
+    return tensor.shape, tensor.stride(), tensor.data_ptr() % 16, tensor.get_device()
+
+
+def _span(tensor: torch.Tensor) -> range:
+    """The addresses from a tensor's first byte to its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize)

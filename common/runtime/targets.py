@@ -1,5 +1,6 @@
 """The GPUs that the ladders are written for."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -34,3 +35,29 @@ TARGETS = (SM90, SM100, SM103, SM120, SM121)
 def target_for(capability: tuple[int, int]) -> Target | None:
     """The target of a compute capability, or None for a GPU that no ladder covers."""
     return next((target for target in TARGETS if target.capability == capability), None)
+
+
+_MODELS = {
+    SM90: "h100|h200|h800|h20|gh200",
+    SM100: "b200|gb200",
+    SM103: "b300|gb300",
+    SM120: "rtx ?pro ?[0-9]{4}|rtx ?50([0-9]0)?",
+    SM121: "dgx ?spark|gb10",
+}
+
+
+def named(name: Target | str) -> Target:
+    """A target, given as itself, by its name, or by that of one of its GPUs in any spelling."""
+    if isinstance(name, Target):
+        return name
+    words = re.sub(r"[\W_]+", " ", name).lower() if isinstance(name, str) else ""
+    for target, models in _MODELS.items():
+        if re.search(r"\b({}|sm ?{}{}a?)\b".format(models, *target.capability), words):
+            return target
+    known = ", ".join(f"{target.name} ({target.gpus})" for target in TARGETS)
+    raise ValueError(f"there is no target or GPU named {name!r}. Choose from {known}")
+
+
+def architecture(name: Target | str) -> str:
+    """What a compiler calls a target or a GPU. Any `sm_` name passes, with or without a ladder."""
+    return name if isinstance(name, str) and name.startswith("sm_") else named(name).name

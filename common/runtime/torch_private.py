@@ -11,3 +11,8 @@ def raw_stream(device: int) -> int:
 def allocate(size: int, stream: int) -> int:
     """`torch.cuda.caching_allocator_alloc`, without its switch to the device that we are on."""
     return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+
+
+def current_device() -> int:
+    """`torch.cuda.current_device`, without its check that CUDA has been initialised."""
+    return torch._C._cuda_getDevice()

@@ -11,7 +11,7 @@ import torch
 from common.limits.result import shape_label
 from common.nvfp4.cases import exact_case
 from common.sizes import Shape
-from ladder.running.execution import Options, check_emulation_size
+from ladder.running.execution import Options
 from ladder.step import Step
 
 DEFAULT_SHAPES: tuple[Shape, ...] = ((2048, 2048, 2048),)
@@ -31,7 +31,7 @@ def measure(steps: Sequence[Step], shapes: Sequence[Shape]) -> Iterator[str]:
         verifying = _seconds(step.verify, on="emulator")
         yield f"{step.name}: verify() with race checks takes {verifying:.1f} s"
         for shape in shapes:
-            check_emulation_size(step, shape, Options(races=False))
+            step.check_emulation_size(shape, Options(races=False))
             case, c = exact_case(*shape), torch.empty(shape[:2], dtype=torch.float16)
             a, b = case.a.dequantize(), case.b.dequantize()
             native = statistics.median(_seconds(torch.matmul, a, b.T) for _ in range(7))

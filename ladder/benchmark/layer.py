@@ -18,7 +18,7 @@ from common.bench.records import Record, Result
 from common.nvfp4 import quantizer as recipe
 from common.nvfp4.cases import Case, VerificationError, gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
-from common.runtime.gpu import current_gpu, gpu_at
+from common.runtime.gpu import current_gpu
 from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder import nn, step24
@@ -33,8 +33,9 @@ from ladder.benchmark.measurements import (
     eager_microseconds,
 )
 from ladder.benchmark.timing import new_record
-from ladder.layer import choice, nvfp4, packing, running, tilings
-from ladder.layer.launches import Tiling
+from ladder.layer import choice, functional, tilings
+from ladder.layer.tilings import Tiling
+from ladder.running.execution import Options
 
 SHIPPED = records.SHIPPED / "linear"
 COPY, GIVEN, FITTED = "copy of x", "quantize, scale given", "quantize, scale fitted"
@@ -78,8 +79,8 @@ class Measurement(NamedTuple):
 def tiling_arm(name: str, tiling: Tiling) -> Arm:
     def make(weight: NVFP4Tensor) -> Layer:
         def forward(x: torch.Tensor) -> torch.Tensor:
-            y, gpu = x.new_empty((len(x), weight.shape[0])), gpu_at(x.device.index)
-            running.launch(tiling.jobs(x, packing.kept_with(weight), None, y, gpu.sm_count), gpu)
+            y = x.new_empty((len(x), weight.shape[0]))
+            tiling.run(x, weight, y, Options())
             return y
 
         return forward
@@ -107,7 +108,7 @@ def _quantizers() -> list[Arm]:
         def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
             x = activations_for(a)
             given = None if scale is None else x.new_full((), scale, dtype=torch.float32)
-            return lambda: nvfp4.quantize(x, given).codes.view(torch.float16)  # To take NaNs.
+            return lambda: functional.quantize(x, given).codes.view(torch.float16)  # To take NaNs.
 
         def check(case: Case, codes: torch.Tensor) -> None:
             expected = recipe.quantize(activations_for(case.a), scale).codes

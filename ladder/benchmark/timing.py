@@ -29,7 +29,7 @@ from common.runtime.toolchain import PINNED
 from common.sizes import Shape
 from common.version import VERSION
 from ladder import catalog, families
-from ladder.running.arms import step_arm
+from ladder.arms import step_arm
 from ladder.running.verification import checked_shape
 from ladder.step import Step
 

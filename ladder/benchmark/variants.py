@@ -14,7 +14,7 @@ from common.device import clock, dsl, half, thread, tma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.nvfp4.scale_layout import ATOM_ROWS
-from common.runtime.launch import Launch
+from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import ATOM_K, Problem
 from common.schedule import Tile
 from ladder import step22, step23, step24, step27
@@ -121,10 +121,15 @@ class OnSomeSms(Persistent):
     sms: int = field(metadata=dsl.HOST_ONLY)
 
     def launch(
-        self, problem: Problem, geometry: Geometry, args: Mapping[str, Any], dependent: bool
+        self,
+        kernel: Kernel,
+        problem: Problem,
+        geometry: Geometry,
+        args: Mapping[str, Any],
+        dependent: bool,
     ) -> Launch:
         fewer = replace(problem, sm_count=min(self.sms, problem.sm_count))
-        return super().launch(fewer, geometry, args, dependent)
+        return super().launch(kernel, fewer, geometry, args, dependent)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
 from common.runtime import cache
@@ -14,6 +16,7 @@ from common.runtime.targets import TARGETS, Target
 from ladder import dispatch
 from ladder.commands import arguments, notebooks, workers
 from ladder.commands.output import SUCCESS, Output
+from ladder.layer import eager, quantizer
 from ladder.step import OUTPUTS
 
 EXAMPLES = """\
@@ -61,9 +64,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
             spill_bytes=build.spill_bytes,
         )
     if args.layer:
-        from ladder.layer import builds  # It imports steps, which other commands may not need.
-
-        fill_cache(kernels := builds.kernels())
+        fill_cache(kernels := layer_kernels())
         output.summary(f"Built the layer's {len(kernels)} kernels", layer_kernels=len(kernels))
     if paths:
         for path in tqdm(paths, desc="Running", unit="notebook", leave=False, disable=None):
@@ -77,6 +78,22 @@ def run(args: argparse.Namespace, output: Output) -> int:
     return SUCCESS
 
 
+def layer_kernels() -> list[tuple[Kernel, Target]]:
+    """All that `quantize` and `linear` may ask for."""
+    from ladder.layer import choice  # It imports steps, which other commands may not need.
+
+    x = functools.partial(torch.empty, (1, 16), device="meta")
+    plans = [
+        quantizer.plan(x(dtype=kind), None, on)[0] for on in TARGETS for kind in quantizer.KINDS
+    ]
+    steps = [step for target in TARGETS for step in dispatch.steps_on(target)]
+    plans += [eager.quantize_for(step, x(dtype=step.dtype), None)[0] for step in steps]
+    for tiling in (*choice.candidates(), *choice.candidates(fp8=True)):
+        for variant in (tiling.variant(dtype=dtype) for dtype in OUTPUTS):
+            plans.append(variant.plan(variant.blank_problem((1, 1, 16), 1)))
+    return [*dict.fromkeys((each.kernel, plan.target) for plan in plans for each in plan.launches)]
+
+
 def fill_cache(kernels: list[tuple[Kernel, Target]]) -> None:
     entries = {cache.entry_of(*job): job for job in kernels}
     missing = [job for entry, job in entries.items() if entry and not entry.exists()]
@@ -86,4 +103,4 @@ def fill_cache(kernels: list[tuple[Kernel, Target]]) -> None:
 
 
 def _build(job: tuple[Kernel, Target]) -> None:
-    cache.build(*job)
+    cache.load(*job)

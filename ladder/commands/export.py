@@ -17,7 +17,7 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("step", help="such as 9, 09 or step09")
     parser.add_argument("--out", type=Path, default=Path("kernel.py"), help="default: %(default)s")
-    parser.add_argument("--target", help="such as sm_100a; default: the step's first")
+    parser.add_argument("--target", help="such as sm_100a or B200; default: the step's first")
     parser.add_argument("--force", action="store_true", help="replace a file that is there")
 
 
@@ -25,14 +25,11 @@ def run(args: argparse.Namespace, output: Output) -> int:
     from ladder.exporting.export import export
 
     step = catalog.load(args.step)
-    targets = {target.name: target for target in step.targets}
-    if args.target and args.target not in targets:
-        raise ValueError(f"{step.name} builds for {', '.join(targets)}, and not for {args.target}")
     if args.out.is_dir():
         raise IsADirectoryError(
             f"{args.out} is a folder. Name a file, such as {args.out}/kernel.py"
         )
-    text = export(step.variant(targets.get(args.target)), args.out.name)
+    text = export(step.variant(args.target), args.out.name)
     if args.out.exists() and not args.force and args.out.read_bytes() != text.encode():
         raise FileExistsError(
             f"{args.out} exists, and may hold your edits. Add --force to replace it"

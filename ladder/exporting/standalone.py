@@ -6,6 +6,7 @@ Nothing here runs in this package. It is copied, with the step's own values for 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import functools
 import importlib.metadata
 import inspect
@@ -93,8 +94,16 @@ def build(kernel: Kernel, target: Target) -> Build:
 
 @functools.cache
 def all_kernels() -> dict[str, Kernel]:
-    kernels: dict[str, Kernel] = ROLES.kernels()
-    return fusion.with_parameters(kernels, FUSED.arguments) if FUSED else kernels
+    kernels: dict[str, Kernel] = dict(ROLES.kernels)
+    if FUSED:
+        kernels["gemm"] = fusion.with_parameters(kernels["gemm"], FUSED.arguments)
+    return kernels
+
+
+def launches(a: Any, b: Any, c: torch.Tensor, sm_count: int, **arguments: torch.Tensor) -> Any:
+    *passes, gemm = ROLES.plan(Problem(a, b, c, sm_count))
+    args = {**gemm.args, **arguments}
+    return [*passes, dataclasses.replace(gemm, kernel=all_kernels()["gemm"], args=args)]
 
 
 def matmul(a: Any, b: Any, **arguments: torch.Tensor) -> torch.Tensor:
@@ -102,11 +111,9 @@ def matmul(a: Any, b: Any, **arguments: torch.Tensor) -> torch.Tensor:
     device, m, n = gpu.gpu_at(a.device.index), a.shape[0], b.shape[0]
     dtype = torch.bfloat16 if ROLES.output == "bf16" else torch.float16
     c = torch.empty((m, round_up(n, OUTPUT_COLUMNS)), dtype=dtype, device=a.device)
-    launches = ROLES.plan(Problem(a, b, c, device.sm_count))
-    for launch in fusion.with_values(launches, arguments) if FUSED else launches:
-        kernel = all_kernels()[launch.kernel]
-        built: Any = build(kernel, TARGET)
-        gpu.run(kernel, built, launch, device)
+    for launch in launches(a, b, c, device.sm_count, **arguments):
+        built = build(launch.kernel, TARGET)
+        gpu.execute(built.cubin, built.entry, device, **launch.settings())
     return c[:, :n]
 
 

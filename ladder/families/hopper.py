@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from common.bench import baselines
@@ -16,11 +18,10 @@ from ladder.step import Step
 def expand(a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The baseline gets step21's own decoding pass, so neither side has a better one."""
     from ladder.step21 import STEP
-    from ladder.step21.expand import ExpandedOperands
 
-    gpu = runtime.gpu_at(a.device.index)
-    launch, (a_values, b_values) = ExpandedOperands().expansion(a, b)
-    runtime.run(STEP.kernels["expand"], STEP.build("expand", STEP.target_on(gpu)), launch, gpu)
+    roles: Any = STEP.roles
+    launch, (a_values, b_values) = roles.operands.expansion(a, b)
+    runtime.run(launch, runtime.gpu_at(a.device.index))
     return a_values, b_values
 
 

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from common.sizes import Shape, ceil_div
 from ladder.layer.epilogue import Staged
 from ladder.layer.fp8 import Fp8
-from ladder.layer.launches import Tiling
-from ladder.layer.tilings import HALF_AN_SM, persistent, split
+from ladder.layer.tilings import HALF_AN_SM, Tiling, persistent, split
 
 _BYTES_A_MICROSECOND = 2.85e6
 _LONE_WARPGROUP = 1.32

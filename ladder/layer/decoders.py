@@ -21,7 +21,7 @@ class Fp16(dsl.Fixed):
     """Any parameters that the kernel takes for this decoder alone."""
 
     def row_terms(self, cta: Cta[Any], upper: dsl.Int32) -> list[dsl.Int32]:
-        """Whatever this thread needs to know of its two rows, for the whole of K."""
+        """Constants of this thread's two rows, loaded once for each tile."""
         return []
 
     def fragment(

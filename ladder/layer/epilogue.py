@@ -10,21 +10,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-from common.device import dsl, fp4, half, memory, thread, tma, wgmma
+from common.device import dsl, fp4, half, memory, named_barrier, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.shared import Buffer
 from common.runtime.launch import Parameter
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Tile
-from ladder.layer import access
-from ladder.layer.geometry import Geometry
-from ladder.layer.kernel import first_feature, first_token
+from ladder.layer.kernel import Geometry, first_feature, first_token
 from ladder.layer.main_loop import upper_row
 from ladder.step20.geometry import GROUP_WARPS
 
 if TYPE_CHECKING:
-    from ladder.layer.roles import Roles
+    from ladder.layer.tilings import Roles
 
 
 def load_scale(cta: Cta[Roles]) -> dsl.Float32:
@@ -34,7 +32,9 @@ def load_scale(cta: Cta[Roles]) -> dsl.Float32:
 def load_bias(cta: Cta[Roles], feature: dsl.Int32) -> dsl.Int32:
     """Its bits, or 0 past the end. A layer with no bias has a `bias_count` of 0."""
     args = cta.args
-    return access.load_if(feature < args.bias_count, args.bias + 2 * dsl.Int64(feature), "u16")
+    return memory.load_global_if(
+        feature < args.bias_count, args.bias + 2 * dsl.Int64(feature), "u16"
+    )
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ def consume_tiles(cta: Cta[Roles], warp: dsl.Int32, tile: Tile, rounds: int) -> 
         sums, cursor = roles.multiply(cta, warp, tile, cursor)
         for first in dsl.range_constexpr(0, roles.geometry.tokens, tokens):
             tma.wait_stores_read(0)
-            access.sync_warpgroup(1 + group)
+            named_barrier.sync_warpgroup(1 + group)
             stage(cta, warp, sums[first // 2 : (first + tokens) // 2], scale, biases)
             memory.fence_for_async_readers()
-            access.sync_warpgroup(1 + group)
+            named_barrier.sync_warpgroup(1 + group)
             if warp % GROUP_WARPS == 0 and thread.elect():
                 at = (first_feature(cta, tile) + group * wgmma.M, first_token(cta, tile) + first)
                 tma.store(cta.args.y, at, cta.shared.staging[group])
@@ -91,7 +91,7 @@ def stage(
     """Transposed, as in step25. The warpgroup's 64 features make one 128-byte row a token."""
     output, lane = cta.roles.output, thread.lane()
     biases = [half.widen(bits, output) for bits in bias_bits]
-    values = [access.fma(value, scale, biases[i // 2 % 2]) for i, value in enumerate(sums)]
+    values = [half.fma(value, scale, biases[i // 2 % 2]) for i, value in enumerate(sums)]
     pairs = half.narrow(values, output)
     buffer = cta.shared.staging[warp // GROUP_WARPS]
     token, chunk = lane // 16 * 8 + lane % 8, warp % GROUP_WARPS * 2 + lane // 8 % 2

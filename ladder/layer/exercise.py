@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from common.device import dsl, thread
+from common.device import dsl, memory, thread
 from common.nvfp4 import elements
 from common.nvfp4.cases import exact_case
 from common.nvfp4.elements import E2M1_MAGNITUDES, E4M3_NAN
 from common.nvfp4.tensor import NVFP4Tensor
-from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.launch import Kernel, Launch, Parameter, Plan
 from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder.exercise import NotYetError, Verdict, checker
-from ladder.layer import access, blocks, choice, running, verification
+from ladder.layer import choice, quantizer
 from ladder.layer.decoders import Bf16
 from ladder.layer.functional import linear
-from ladder.layer.launches import Tiling
-from ladder.running.execution import Options
+from ladder.layer.tilings import Tiling
+from ladder.running import execution
 
 
 def every_code_and_scale() -> NVFP4Tensor:
@@ -35,7 +35,7 @@ def every_code_and_scale() -> NVFP4Tensor:
 def check_decoder(decoder: Bf16) -> str:
     tiling, weight = choice.best_tiling((16, 4096, 4096), SM90.sm_count), every_code_and_scale()
     tiling = replace(tiling, roles=replace(tiling.roles, decoder=decoder), split=1)
-    y, _ = verification.run(tiling, torch.eye(16, dtype=torch.bfloat16), weight, races=False)
+    y = tiling(torch.eye(16, dtype=torch.bfloat16), weight, races=False)
     if wrong := (y.float() != weight.dequantize().T).any(dim=0).nonzero()[:, 0].tolist():
         raise NotYetError(
             f"{len(wrong)} of the {E4M3_NAN} block scales are decoded wrongly. Their bytes lie "
@@ -52,7 +52,7 @@ def check_tiling(tiling: Tiling, shape: Shape) -> Verdict:
         found = f"{rows * columns} tiles, split {tiling.split} ways, take an estimated {own:.1f} µs"
         if own > 1.05 * least:
             raise NotYetError(f"{found}, and {least:.1f} is possible.")
-        verification.verify(tiling, tiling.roles.geometry.tokens - 1, 70, 528, races=False)
+        tiling.verify(tiling.roles.geometry.tokens - 1, 70, 528, races=False)
         return f"{found}, and the kernel is right."
 
     return checker(check)(tiling)
@@ -60,8 +60,8 @@ def check_tiling(tiling: Tiling, shape: Shape) -> Verdict:
 
 def _convert_eight_each(convert: Callable[[list[dsl.Float32]], dsl.Int32], args: Any) -> None:
     index = dsl.Int64(thread.index())
-    values = blocks.Source("f32", thread.WARP).load(args.values, index)[:8]
-    access.store_if(True, args.words + 4 * index, convert(values), "b32")
+    values = quantizer.Source("f32", thread.WARP).load(args.values, index)[:8]
+    memory.store_global_if(True, args.words + 4 * index, convert(values), "b32")
 
 
 @checker
@@ -71,8 +71,8 @@ def check_conversion(convert: Callable[[list[dsl.Float32]], dsl.Int32]) -> str:
     words = torch.zeros(thread.WARP, 4, dtype=torch.uint8)
     parameters = dict.fromkeys(("values", "words"), Parameter.POINTER)
     kernel = Kernel("convert", _convert_eight_each, convert, parameters, thread.WARP)
-    job = running.Job(kernel, Launch("convert", 1, {"values": values, "words": words}))
-    running.emulate_jobs([job], SM90, Options(races=False))
+    launch = Launch(kernel, 1, {"values": values, "words": words})
+    execution.run(Plan("convert", SM90, values.device, [launch]))
 
     got, expected = elements.unpack(words), elements.encode_e2m1(values[:, :8])
     if wrong := (got != expected).nonzero().tolist():

@@ -13,7 +13,7 @@ from common.device import dsl, half, memory, thread
 from common.device.cta import Cta
 from common.nvfp4.elements import BLOCK, E4M3_MAX
 from common.runtime.launch import Kernel, Parameter
-from ladder.layer import access, blocks
+from ladder.layer import quantizer
 from ladder.layer.decoders import Fp16
 
 SMALLEST_PEAK = 2.0**-100
@@ -30,7 +30,7 @@ class Fp8(Fp16):
     def row_terms(self, cta: Cta[Any], upper: dsl.Int32) -> list[dsl.Int32]:
         """An FP16 pair: the powers of two that lift each row's largest scale to 256 or more."""
         first, second = (
-            access.load_if(row < cta.args.n, cta.args.exponents + dsl.Int64(row), "u8")
+            memory.load_global_if(row < cta.args.n, cta.args.exponents + dsl.Int64(row), "u8")
             for row in (upper, upper + 8)
         )
         return [30 - first << 10 | 30 - second << 26]
@@ -86,12 +86,12 @@ def _floats_to_e4m3(a: dsl.Float32, b: dsl.Float32, c: dsl.Float32, d: dsl.Float
 def rounding_kernel(kind: str) -> Kernel:
     parameters = dict.fromkeys(("x", "rounded", "token_scales"), Parameter.POINTER)
     parameters["blocks"] = Parameter.INT32
-    source = blocks.Source(kind, _THREADS)
+    source = quantizer.Source(kind, _THREADS)
     return Kernel("round_to_fp8", round_token, source, parameters, _THREADS, source.shared_bytes)
 
 
 @dsl.jit
-def round_token(source: blocks.Source, args: Any) -> None:
+def round_token(source: quantizer.Source, args: Any) -> None:
     """A CTA takes a token. It reads the row twice, the second time from the cache."""
     thread.wait_for_previous_launch()
     thread.allow_dependent_launch()
@@ -99,11 +99,13 @@ def round_token(source: blocks.Source, args: Any) -> None:
     first = token * dsl.Int64(args.blocks)
     peak = dsl.Float32(SMALLEST_PEAK)
     for block in range(thread.index(), args.blocks, source.threads):
-        peak = blocks.largest([peak, *source.load(args.x, first + dsl.Int64(block))])
+        peak = quantizer.largest([peak, *source.load(args.x, first + dsl.Int64(block))])
     peak = source.largest_in_cta(peak)
 
     # A NaN or an infinity stays in the token's scale, and so reaches all of its outputs.
-    access.store_if(thread.index() == 0, args.token_scales + 4 * token, peak / E4M3_MAX, "f32")
+    memory.store_global_if(
+        thread.index() == 0, args.token_scales + 4 * token, peak / E4M3_MAX, "f32"
+    )
     factor = E4M3_MAX / peak
     for block in range(thread.index(), args.blocks, source.threads):
         index = first + dsl.Int64(block)

@@ -1,14 +1,20 @@
-"""`ladder.linear`."""
+"""`ladder.linear` and `ladder.quantize`."""
 
 from __future__ import annotations
 
 import torch
 
+from common.nvfp4 import quantizer as recipe
+from common.nvfp4 import validation
+from common.nvfp4.elements import E4M3_NAN
 from common.nvfp4.tensor import NVFP4Tensor
 from common.nvfp4.validation import describe
-from ladder.layer import checks, eager, nvfp4, operators, packing
+from common.runtime.gpu import gpu_at
+from common.runtime.toolchain import BuildError
+from ladder.layer import checks, eager, operators, packing, quantizer
 from ladder.layer.checks import Activations
 from ladder.layer.packing import PackedWeight
+from ladder.running import execution
 
 
 def linear(
@@ -37,7 +43,7 @@ def linear(
     checks.check_operands(x, weight.shape, weight.device, bias)
     if torch.compiler.is_compiling() and isinstance(input_scale, int | float):
         input_scale = x.new_full((), input_scale, dtype=torch.float32)
-    scale = None if input_scale is None else nvfp4.scale_on(x.device, input_scale, wait=False)
+    scale = None if input_scale is None else _scale_on(x.device, input_scale, wait=False)
 
     if _needs_operator(x, bias):
         y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, activations)
@@ -68,6 +74,41 @@ def nvfp4_linear(
         y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, "nvfp4")
         return y
     return eager.nvfp4_linear(x, weight, bias, scale)
+
+
+def quantize(x: torch.Tensor, tensor_scale: float | torch.Tensor | None = None) -> NVFP4Tensor:
+    """Quantise a float [rows, K] matrix along K.
+
+    By default the tensor scale maps the largest magnitude to 6 × 448, the format's largest.
+    With `tensor_scale=1.0` there is one level of scales, and values saturate at ±2688.
+    On a GPU that a ladder covers, a kernel does the work, and gives the same bytes.
+    """
+    recipe.check_matrix(x)
+    gpu = gpu_at(x.device.index) if x.is_cuda else None
+    if not (gpu and gpu.target and x.numel() and x.dtype in quantizer.KINDS):
+        return recipe.quantize(x, tensor_scale)
+    given = None if tensor_scale is None else _scale_on(x.device, tensor_scale, wait=True)
+    with torch.inference_mode(False):
+        plan, made = quantizer.plan(eager.dense(x.detach()), given, gpu.target)
+    try:
+        execution.run(plan)
+    except BuildError:  # A machine with no compiler, whose cache was made without this kernel.
+        return recipe.quantize(x, tensor_scale)
+    if validation.readable(x) and made.scales.view(torch.uint8).max() >= E4M3_NAN:
+        return recipe.quantize(x, tensor_scale)  # It raises, and says which value is no number.
+    return NVFP4Tensor.of_parts(made.codes, made.scales, made.tensor_scale)
+
+
+def _scale_on(device: torch.device, scale: float | torch.Tensor, wait: bool) -> torch.Tensor:
+    """One FP32 number on `device`. If it is there already, checking its value takes a `wait`."""
+    if (
+        isinstance(scale, torch.Tensor)
+        and (scale.device, scale.numel()) == (device, 1)
+        and not (wait and validation.readable(scale))
+    ):
+        return scale.float()
+    value = recipe.usable_tensor_scale(scale)
+    return torch.full((), value, dtype=torch.float32, device=device)
 
 
 def _needs_operator(x: torch.Tensor, bias: torch.Tensor | None) -> bool:

@@ -1,22 +1,75 @@
-"""The layer's skeleton: one lane loads, and warpgroups decode the weights and multiply."""
+"""The layer's sizes and skeleton: one lane loads, and warpgroups dequantise and multiply.
+
+As in step25, the weights are the MMA's A, and x is its B.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from common.device import dsl, mbarrier, memory, thread, tma
+from common.device import dsl, mbarrier, memory, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
 from ladder.layer.packing import PANEL_BYTES, SIDE
+from ladder.step20.geometry import GROUP_WARPS
 
 if TYPE_CHECKING:
-    from ladder.layer.roles import Roles
+    from ladder.layer.tilings import Roles
 
+_ACCUMULATORS_THAT_FIT = 64
+"""With more than this in a thread, the consumers need the loader's registers."""
 PIECE_BYTES = 256
 """A side of a TMA box holds at most 256 elements, so a panel is described as nine pieces."""
 PANEL_PIECES = PANEL_BYTES // PIECE_BYTES
 _LOADER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
+
+
+@dataclass(frozen=True)
+class Geometry(dsl.Fixed):
+    """A CTA computes `features` outputs, one for each row of the weights, for `tokens` of x's."""
+
+    tokens: int
+    stage_k: int
+    stages: int
+    consumers: int = 2
+    """Warpgroups that each decode and multiply 64 rows of the weights. The next warp loads."""
+    batch: int = 2
+    """The MMAs along K that are decoded and committed together."""
+
+    @property
+    def consumer_warps(self) -> int:
+        return self.consumers * GROUP_WARPS
+
+    @property
+    def trades_registers(self) -> bool:
+        return self.tokens // 2 > _ACCUMULATORS_THAT_FIT
+
+    @property
+    def threads(self) -> int:
+        """Only a whole warpgroup can give up registers."""
+        loader = thread.WARPGROUP if self.trades_registers else thread.WARP
+        return self.consumers * thread.WARPGROUP + loader
+
+    @property
+    def features(self) -> int:
+        return self.consumers * wgmma.M
+
+    @property
+    def panels(self) -> int:
+        """Along K, in a stage."""
+        return self.stage_k // SIDE
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of one stage."""
+        return self.consumers * self.panels * PANEL_BYTES
+
+    @property
+    def line_bytes(self) -> int:
+        """A stage of x is made of lines: one 128-byte row for each token."""
+        return self.tokens * wgmma.ROW_BYTES
 
 
 @dsl.jit
@@ -49,7 +102,7 @@ def linear(roles: Roles, args: Any) -> None:
 
 
 def first_k(cta: Cta[Roles]) -> dsl.Int32:
-    """Each CTA of a cluster takes `args.k` of K. Past the end, TMA reads zeros."""
+    """Where this CTA's stretch of `args.k` along K starts. Past the end, TMA reads zeros."""
     return cta.rank * cta.args.k
 
 
@@ -67,7 +120,7 @@ def weight_box(cta: Cta[Roles], tile: Tile, k: dsl.Int32) -> tuple[Any, ...]:
 
 @dsl.jit
 def prefetch(cta: Cta[Roles], tile: Tile) -> None:
-    """As in step27: the launch before may still be running, but the L2 can be filled already."""
+    """Ask the L2 for the first weights, while the launch before still runs, as in step27."""
     args, start = cta.args, first_k(cta)
     tma.prefetch_map(args.x)
     for k in range(start, start + args.prefetch_k, cta.roles.geometry.stage_k):

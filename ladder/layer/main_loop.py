@@ -8,13 +8,12 @@ from common.device import dsl, mbarrier, memory, thread, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
-from ladder.layer import access
 from ladder.layer.kernel import first_feature, first_token
 from ladder.layer.packing import CODE_BYTES, PANEL_BYTES
 from ladder.step20.geometry import GROUP_WARPS, STORE_ROWS
 
 if TYPE_CHECKING:
-    from ladder.layer.roles import Roles
+    from ladder.layer.tilings import Roles
 
 MMA_BYTES = 32
 """What one MMA takes of each row of x."""
@@ -59,7 +58,7 @@ def read_stage(cta: Cta[Roles], warp: dsl.Int32, slot: dsl.Int32) -> tuple[Words
     for panel in range(panels):
         start = cta.shared.weights[slot] + (warp // GROUP_WARPS * panels + panel) * PANEL_BYTES
         codes += memory.load_shared_16_bytes(start + dsl.Int32(16 * place))
-        scales += access.load_shared_8_bytes(start + CODE_BYTES + dsl.Int32(place // 4 * 8))
+        scales += memory.load_shared_8_bytes(start + CODE_BYTES + dsl.Int32(place // 4 * 8))
     return codes, scales
 
 

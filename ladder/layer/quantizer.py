@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from common.device import dsl, half, memory, thread
-from common.nvfp4.elements import E2M1_MAX, E2M1_SIGN, E4M3_MAX, E4M3_MIN, E4M3_NAN
-from common.nvfp4.scale_layout import Layout
-from common.runtime.launch import Kernel, Parameter
-from ladder.layer import access, blocks
+from common.nvfp4.elements import BLOCK, E2M1_MAX, E2M1_SIGN, E4M3_MAX, E4M3_MIN, E4M3_NAN
+from common.nvfp4.scale_layout import ATOM_COLUMNS, CUBLAS, Layout
+from common.runtime.launch import Kernel, Launch, Parameter, Plan
+from common.runtime.targets import SM90, Target
+from common.sizes import ceil_div, round_up
 
+KINDS = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
+"""The types that kernels read, and their names in PTX."""
 THREADS = 256
 PEAKS = 1024
 """The most CTAs that look for the largest magnitude. Each leaves one number."""
@@ -27,8 +32,43 @@ _EXCESS = (0x4B000000 * 0x11111111 + 2**31) % 2**32 - 2**31
 
 
 @dataclass(frozen=True)
+class Source(dsl.Fixed):
+    """The type of x (f16, bf16 or f32), and the size of the CTAs that read it."""
+
+    kind: str
+    threads: int
+
+    @property
+    def shared_bytes(self) -> int:
+        return 4 * self.threads // thread.WARP
+
+    def load(self, x: dsl.Int64, block: dsl.Int64, when: dsl.Boolean = True) -> list[dsl.Float32]:
+        """Load a block's 16 values if `when` holds, and else give zeros."""
+        size = BLOCK * (4 if self.kind == "f32" else 2)
+        zero = dsl.Float32(0) if self.kind == "f32" else dsl.Int32(0)
+        words = [
+            word
+            for offset in range(0, size, 16)
+            for word in memory.load_vector_if(when, "global", x + size * block + offset, [zero] * 4)
+        ]
+        if self.kind == "f32":
+            return words
+        if self.kind == "bf16":  # The top half of an FP32.
+            return [as_float(bits) for word in words for bits in (word << 16, word & -0x10000)]
+        return [half.widen(bits, self.kind) for word in words for bits in (word, word >> 16)]
+
+    def largest_in_cta(self, magnitude: dsl.Float32) -> dsl.Float32:
+        """The CTA's largest magnitude, for every thread. Call this once in a kernel."""
+        base, warps = memory.shared_base(), self.threads // thread.WARP
+        at, own = base + thread.index() // thread.WARP * 4, largest_in_warp(as_bits(magnitude))
+        dsl.ptx("@$first st.shared.b32 [$at], $own;", first=thread.lane() == 0, at=at, own=own)
+        thread.sync_cta()
+        return as_float(largest_in_warp(memory.load_shared(base + thread.lane() % warps * 4)))
+
+
+@dataclass(frozen=True)
 class Quantizer(dsl.Fixed):
-    source: blocks.Source
+    source: Source
     layout: Layout
     """Of the scales that the GEMM reads. They are also written row-major."""
     native: bool
@@ -36,7 +76,7 @@ class Quantizer(dsl.Fixed):
 
 
 @functools.cache
-def peak_kernel(source: blocks.Source) -> Kernel:
+def peak_kernel(source: Source) -> Kernel:
     parameters = {"x": Parameter.POINTER, "peaks": Parameter.POINTER, "blocks": Parameter.INT64}
     return Kernel("find_peaks", find_peaks, source, parameters, THREADS, source.shared_bytes)
 
@@ -50,16 +90,16 @@ def quantize_kernel(roles: Quantizer) -> Kernel:
 
 
 @dsl.jit
-def find_peaks(source: blocks.Source, args: Any) -> None:
-    """Each CTA stores its own largest magnitude, so nothing has to be cleared first."""
+def find_peaks(source: Source, args: Any) -> None:
+    """Store each CTA's largest magnitude. With one word each, nothing must be cleared first."""
     thread.wait_for_previous_launch()
     thread.allow_dependent_launch()
     block, peak = dsl.Int64(thread.cta_index() * THREADS + thread.index()), dsl.Float32(0)
     while block < args.blocks:
-        peak = blocks.largest([peak, *source.load(args.x, block)])
+        peak = largest([peak, *source.load(args.x, block)])
         block += dsl.Int64(thread.cluster_count() * THREADS)
     at = args.peaks + 4 * dsl.Int64(thread.cta_index())
-    access.store_if(thread.index() == 0, at, source.largest_in_cta(peak), "f32")
+    memory.store_global_if(thread.index() == 0, at, source.largest_in_cta(peak), "f32")
 
 
 @dsl.jit
@@ -76,33 +116,34 @@ def quantize(roles: Quantizer, args: Any) -> None:
     tensor_scale = memory.load_global_float(args.given)
     if args.peak_count > 0:
         tensor_scale = fit_tensor_scale(roles.source, args)
-    access.store_if(index == 0, args.tensor_scale, tensor_scale, "f32")
+    memory.store_global_if(index == 0, args.tensor_scale, tensor_scale, "f32")
 
     scale = dsl.Int32(0)  # The layout's padding must be zeros.
     if inside:
-        peak = blocks.largest(values)
+        peak = largest(values)
         scale = block_scale(peak, tensor_scale)
         step = half.widen(half.from_e4m3(scale), "f16") * tensor_scale
         words = encode(roles, divide_all(values, step, peak))
-        access.store_if(True, args.codes + 8 * block, words, "v2.b32")
-        access.store_if(True, args.scales + block, scale, "u8")
+        memory.store_global_if(True, args.codes + 8 * block, words, "v2.b32")
+        memory.store_global_if(True, args.scales + block, scale, "u8")
     place = dsl.Int64(roles.layout.offset(row, column, dsl.Uint32(args.padded_columns)))
-    access.store_if(dsl.Int32(row) < args.padded_rows, args.laid_out + place, scale, "u8")
+    memory.store_global_if(dsl.Int32(row) < args.padded_rows, args.laid_out + place, scale, "u8")
 
 
-def fit_tensor_scale(source: blocks.Source, args: Any) -> dsl.Float32:
+def fit_tensor_scale(source: Source, args: Any) -> dsl.Float32:
     places = [first + thread.index() for first in range(0, PEAKS, THREADS)]
     bits = [
-        access.load_if(i < args.peak_count, args.given + 4 * dsl.Int64(i), "b32") for i in places
+        memory.load_global_if(i < args.peak_count, args.given + 4 * dsl.Int64(i), "b32")
+        for i in places
     ]
-    peak = source.largest_in_cta(blocks.largest([blocks.as_float(word) for word in bits]))
+    peak = source.largest_in_cta(largest([as_float(word) for word in bits]))
     fitted = _float("max", divide(peak, dsl.Float32(E2M1_MAX * E4M3_MAX)), _SMALLEST_SCALE)
     # If x holds a NaN or an infinity, only that block's scale says so, and other rows keep a value.
     return _choose((peak > 0) & (peak <= _LARGEST_FLOAT), fitted, dsl.Float32(1))
 
 
 def block_scale(peak: dsl.Float32, tensor_scale: dsl.Float32) -> dsl.Int32:
-    """Its byte. That is a NaN if the block holds no number, which the GEMM then passes on."""
+    """The block's UE4M3 scale. It is NaN if the block holds no number, as C's row then is."""
     wanted = divide(peak, tensor_scale * E2M1_MAX)
     wanted = _float("max", _choose(wanted == 0, dsl.Float32(1), wanted), E4M3_MIN)
     pair = dsl.ptx(
@@ -115,7 +156,7 @@ def block_scale(peak: dsl.Float32, tensor_scale: dsl.Float32) -> dsl.Int32:
 def divide_all(
     values: list[dsl.Float32], step: dsl.Float32, peak: dsl.Float32
 ) -> list[dsl.Float32]:
-    """`div` takes a slow road for each zero, so it is kept for sizes that might overflow."""
+    """Divide each value by `step`. `div` is slow on zeros, so it serves only extreme sizes."""
     if (step > 1 / _SAFE) & (step < _SAFE) & (peak < _SAFE):
         values = divide_by_reciprocal(values, step)
     else:
@@ -128,8 +169,8 @@ def divide_by_reciprocal(values: list[dsl.Float32], step: dsl.Float32) -> list[d
     reciprocal, minus_step = divide(dsl.Float32(1), step), -step
     quotients = [_float("mul.rn", value, reciprocal) for value in values]
     for _ in range(2):
-        rests = [access.fma(q, minus_step, x) for q, x in zip(quotients, values, strict=True)]
-        quotients = [access.fma(r, reciprocal, q) for r, q in zip(rests, quotients, strict=True)]
+        rests = [half.fma(q, minus_step, x) for q, x in zip(quotients, values, strict=True)]
+        quotients = [half.fma(r, reciprocal, q) for r, q in zip(rests, quotients, strict=True)]
     return quotients
 
 
@@ -156,12 +197,12 @@ def convert_by_arithmetic(values: list[dsl.Float32]) -> dsl.Int32:
     """A magnitude a has the code min(2a, a + 2, a/2 + 4, 7), rounded to even."""
     word = dsl.Int32(0)
     for value in reversed(values):
-        magnitude, code = blocks.magnitude_of(value), dsl.Float32(_WHOLE + 7)
+        magnitude, code = magnitude_of(value), dsl.Float32(_WHOLE + 7)
         for slope, start in ((2.0, 0), (1.0, 2), (0.5, 4)):
-            line = access.fma(magnitude, dsl.Float32(slope), dsl.Float32(_WHOLE + start))
+            line = half.fma(magnitude, dsl.Float32(slope), dsl.Float32(_WHOLE + start))
             code = _float("min", code, line)
         code = _choose(value < 0, _float("add.rn", code, E2M1_SIGN), code)
-        word = word * 16 + blocks.as_bits(code)
+        word = word * 16 + as_bits(code)
     return word - _EXCESS
 
 
@@ -178,3 +219,82 @@ def _float(instruction: str, a: dsl.Float32, b: dsl.Float32) -> dsl.Float32:
 
 def _choose(condition: dsl.Boolean, yes: Any, no: Any) -> Any:
     return type(yes)(dsl.select_(condition, yes, no))
+
+
+def largest(values: list[dsl.Float32]) -> dsl.Float32:
+    """The largest magnitude, or NaN if there is one."""
+    peak = dsl.Float32(0)
+    for value in values:
+        peak = dsl.ptx(
+            "max.NaN.f32 $out, $a, $b;", out=dsl.Float32, a=peak, b=magnitude_of(value), pure=True
+        )
+    return peak
+
+
+def largest_in_warp(bits: dsl.Int32) -> dsl.Int32:
+    """The warp's largest magnitude. Magnitudes sort as their bits do, with NaN above all."""
+    return dsl.ptx("redux.sync.max.u32 $out, $bits, 0xffffffff;", out=dsl.Int32, bits=bits)
+
+
+def magnitude_of(value: dsl.Float32) -> dsl.Float32:
+    return dsl.ptx("abs.f32 $out, $value;", out=dsl.Float32, value=value, pure=True)
+
+
+def as_float(bits: dsl.Int32) -> dsl.Float32:
+    return dsl.ptx("mov.b32 $out, $bits;", out=dsl.Float32, bits=bits, pure=True)
+
+
+def as_bits(value: dsl.Float32) -> dsl.Int32:
+    return dsl.ptx("mov.b32 $out, $value;", out=dsl.Int32, value=value, pure=True)
+
+
+class Quantized(NamedTuple):
+    codes: torch.Tensor
+    scales: torch.Tensor
+    laid_out: torch.Tensor
+    """The same scales, in the GEMM's layout."""
+    tensor_scale: torch.Tensor
+
+
+def plan(
+    x: torch.Tensor,
+    tensor_scale: torch.Tensor | None,
+    target: Target,
+    layout: Layout = CUBLAS,
+) -> tuple[Plan, Quantized]:
+    """The launches that quantise x, and the tensors that they fill.
+
+    x is a contiguous matrix that is not empty, at a multiple of 16 bytes. With no
+    `tensor_scale`, a launch before the quantiser's finds the largest magnitude.
+    """
+    rows, columns = len(x), x.shape[1] // BLOCK
+    padded_rows, padded_columns = round_up(rows, layout.rows), round_up(columns, ATOM_COLUMNS)
+    atoms = (padded_rows // layout.rows, padded_columns // ATOM_COLUMNS, layout.rows * ATOM_COLUMNS)
+    made = Quantized(
+        codes=x.new_empty((rows, columns * BLOCK // 2), dtype=torch.uint8),
+        scales=x.new_empty((rows, columns), dtype=torch.float8_e4m3fn),
+        laid_out=x.new_empty(atoms, dtype=torch.uint8),
+        tensor_scale=x.new_empty((), dtype=torch.float32),
+    )
+    source, before, peak_count = Source(KINDS[x.dtype], THREADS), [], 0
+    if tensor_scale is None:
+        peak_count = min(PEAKS, ceil_div(rows * columns, THREADS))
+        tensor_scale = x.new_empty(peak_count, dtype=torch.float32)
+        peaks = {"x": x, "peaks": tensor_scale, "blocks": rows * columns}
+        kernel = peak_kernel(source)
+        before = [Launch(kernel, peak_count, peaks, dependent=True, scratch=(tensor_scale,))]
+
+    args = {
+        "x": x,
+        "given": tensor_scale,
+        **made._asdict(),
+        "peak_count": peak_count,
+        "rows": rows,
+        "columns": columns,
+        "padded_rows": padded_rows,
+        "padded_columns": padded_columns,
+    }
+    ctas = ceil_div(padded_rows * padded_columns, THREADS)
+    kernel = quantize_kernel(Quantizer(source, layout, native=target != SM90))
+    launches = [*before, Launch(kernel, ctas, args, dependent=True, scratch=made)]
+    return Plan("ladder.quantize", target, x.device, launches), made

@@ -18,14 +18,12 @@ from common.device.ring import Cursor
 from common.device.shared import Buffer
 from common.runtime.launch import Parameter
 from common.schedule import Tile
-from ladder.layer import access
 from ladder.layer.epilogue import load_bias, load_scale
-from ladder.layer.geometry import Geometry
-from ladder.layer.kernel import first_feature, first_token
+from ladder.layer.kernel import Geometry, first_feature, first_token
 from ladder.layer.main_loop import upper_row
 
 if TYPE_CHECKING:
-    from ladder.layer.roles import Roles
+    from ladder.layer.tilings import Roles
 
 QUAD = 4
 """A thread adds up this many neighbouring features of a token."""
@@ -99,7 +97,7 @@ def read_sums(
     starts = [memory.in_cta(cta.shared.x[0] + 4 * quad, dsl.min(r, split - 1)) for r in range(most)]
     return [
         [
-            access.load_vector_if(
+            memory.load_vector_if(
                 (token < count) & (split > rank),
                 "shared::cluster",
                 start + token * step,
@@ -122,8 +120,8 @@ def store(
 ) -> None:
     output = cta.roles.output
     values = [
-        access.fma(sum(rest, start=first), scale, half.widen(bias, output))
+        half.fma(sum(rest, start=first), scale, half.widen(bias, output))
         for bias, first, *rest in zip(biases, *parts, strict=True)
     ]
     index = dsl.Int64(token) * dsl.Int64(cta.args.y_columns) + dsl.Int64(feature)
-    access.store_if(when, cta.args.y + 2 * index, half.narrow(values, output), "v2.b32")
+    memory.store_global_if(when, cta.args.y + 2 * index, half.narrow(values, output), "v2.b32")

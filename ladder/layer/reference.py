@@ -5,11 +5,15 @@ from __future__ import annotations
 import torch
 
 from common.nvfp4 import quantizer
+from common.nvfp4.cases import VerificationError
 from common.nvfp4.elements import E4M3_MAX
 from common.nvfp4.tensor import NVFP4Tensor
 from ladder.layer import packing
 from ladder.layer.checks import Activations
 from ladder.layer.fp8 import SMALLEST_PEAK
+
+_FP8_SUM_BITS = 13
+"""Hopper keeps about this many bits of each term when it adds FP8 products."""
 
 
 def reference(
@@ -48,6 +52,33 @@ def rounded_weights(weight: NVFP4Tensor, activations: Activations) -> torch.Tens
     unscaled = NVFP4Tensor(codes, scales.view(torch.float8_e4m3fn)).dequantize()
     factors = (1 << 15 - packing.row_exponents(scales).int())[:, None] / 128
     return _to_e4m3(unscaled * factors) / factors * tensor_scale
+
+
+def check(
+    x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor, fp8: bool, y: torch.Tensor
+) -> str:
+    """Raise unless `y` is the layer's result, for data whose sums are exact in FP32."""
+    expected = reference(x, weight, bias, "fp8" if fp8 else None)
+    if fp8:
+        wrong = ~((y - expected).abs() <= fp8_error_bound(x, weight, expected))
+    else:
+        wrong = y != expected.to(y.dtype)
+    if wrong.any():
+        row, column = wrong.nonzero()[0].tolist()
+        raise VerificationError(
+            f"{wrong.sum()} of {wrong.numel()} outputs are wrong. The first is y[{row}, {column}], "
+            f"which is {y[row, column].item()} and should be {expected[row, column].item()}."
+        )
+    return (
+        f"exact data: {'within the rounding of its sums' if fp8 else 'bit-equal to the reference'}"
+    )
+
+
+def fp8_error_bound(x: torch.Tensor, weight: NVFP4Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """The reference rounds the operands alike, which leaves the sums and the result's rounding."""
+    size = rounded_activations(x, "fp8").abs() @ rounded_weights(weight, "fp8").abs().T
+    sums = 2.0 ** (3 - _FP8_SUM_BITS if x.is_cuda else -16) * size
+    return sums + torch.finfo(x.dtype).eps / 2 * (expected.abs() + sums)
 
 
 def _to_e4m3(values: torch.Tensor) -> torch.Tensor:

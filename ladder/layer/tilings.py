@@ -1,21 +1,267 @@
-"""The tilings that `linear` chooses from. Each has as many stages as its shared memory holds."""
+"""The layer's roles, and the tilings that launch them. Each has all the stages that will fit."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from common.runtime.targets import SM90
-from ladder.layer.decoders import Bf16
+import torch
+
+from common.device import dsl, wgmma
+from common.device.shared import Barriers, Buffer, SharedPlan
+from common.limits.structure import Structure, k_in_flight
+from common.nvfp4.cases import exact_case
+from common.nvfp4.elements import BLOCK, NVFP4_BYTES
+from common.nvfp4.tensor import NVFP4Tensor
+from common.runtime.gpu import Gpu
+from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.operands import Problem
+from common.runtime.targets import SM90, Target
+from common.runtime.tensor_map import TensorMap
+from common.schedule import Schedule
+from common.sizes import Shape, ceil_div, round_up
+from ladder.layer import main_loop, packing, reference
+from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.epilogue import Staged
-from ladder.layer.fp8 import Fp8
-from ladder.layer.geometry import Geometry
-from ladder.layer.launches import Tiling
+from ladder.layer.fp8 import Fp8, rounding_kernel
+from ladder.layer.kernel import PANEL_PIECES, PIECE_BYTES, Geometry, linear
+from ladder.layer.packing import PackedWeight
+from ladder.layer.quantizer import KINDS
 from ladder.layer.reduction import Reduced
-from ladder.layer.roles import Roles
+from ladder.limits import analysis
+from ladder.running.execution import Options
+from ladder.running.program import Program
+from ladder.running.verification import Trial
+from ladder.step21.schedule import Bands
 
 WHOLE_SM = SM90.shared_bytes
 HALF_AN_SM = (WHOLE_SM - 1024) // 2
 """Two CTAs then fit, and the next launch's can start beside this one's."""
+
+
+@dataclass(frozen=True)
+class Roles(dsl.Fixed):
+    geometry: Geometry
+    epilogue: Staged | Reduced
+    decoder: Fp16 = field(default_factory=Bf16)
+    output: str = "bf16"
+    """The type of y and of the bias, by its name in PTX."""
+    schedule: Schedule = field(default_factory=lambda: Bands(height=16))
+    multiply: Callable[..., Any] = main_loop.multiply
+
+    @property
+    def line_k(self) -> int:
+        return wgmma.ROW_BYTES // self.decoder.value_bytes
+
+    @property
+    def lines(self) -> int:
+        """Of x, in a stage."""
+        return self.geometry.stage_k // self.line_k
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.lines * self.geometry.line_bytes + self.geometry.weight_bytes
+
+    @property
+    def shared(self) -> SharedPlan:
+        geometry, stages = self.geometry, self.geometry.stages
+        return SharedPlan(
+            rings={"operands": Barriers(stages, free_arrivals=geometry.consumer_warps)},
+            buffers={
+                "x": Buffer(self.lines * geometry.line_bytes, stages),
+                "weights": Buffer(geometry.weight_bytes, stages),
+                **self.epilogue.buffers(geometry, stages * self.stage_bytes),
+            },
+        )
+
+
+@functools.cache
+def kernel_of(roles: Roles) -> Kernel:
+    geometry = roles.geometry
+    if roles.lines * main_loop.LINE_MMAS % (2 * geometry.batch):
+        # A batch is decoded while the last one's registers are in use, so two sets take turns.
+        raise ValueError(f"a stage must hold an even number of batches of {geometry.batch} MMAs")
+    parameters = {
+        **dict.fromkeys(("x", "weights"), Parameter.TENSOR_MAP),
+        "y": roles.epilogue.y,
+        **dict.fromkeys(("tensor_scale", "bias", *roles.decoder.pointers), Parameter.POINTER),
+        **dict.fromkeys(("m", "n", "k", "y_columns", "bias_count", "prefetch_k"), Parameter.INT32),
+        **roles.schedule.parameters(),
+    }
+    threads, shared = geometry.threads, roles.shared
+    return Kernel(
+        "linear", linear, roles, parameters, threads, shared.bytes, shared_parts=shared.parts
+    )
+
+
+class _Tile(NamedTuple):
+    tile_m: int
+    tile_n: int
+    cluster: int
+
+
+@dataclass(frozen=True)
+class Tiling(Program):
+    """A kernel, and the choices that its launch makes. It has a step's `verify` and `count`."""
+
+    roles: Roles
+    split: int = 1
+    """The CTAs that share a tile's K."""
+    prefetch_k: int = 0
+    """How much of its weights a CTA asks the L2 for, while the launch before still runs."""
+    dependent: bool = True
+    targets = (SM90,)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        geometry = self.roles.geometry
+        how = "persistent" if isinstance(self.roles.epilogue, Staged) else f"split {self.split}"
+        return f"linear {geometry.tokens}×{geometry.features}, {'FP8, ' * self.is_fp8}{how}"
+
+    @property
+    def is_fp8(self) -> bool:
+        return isinstance(self.roles.decoder, Fp8)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.roles.output == "bf16" else torch.float16
+
+    @property
+    def tiling(self) -> _Tile:
+        return _Tile(self.roles.geometry.tokens, self.roles.geometry.features, self.split)
+
+    @property
+    def default_shape(self) -> Shape:
+        """Three ragged tiles, with a K that wraps the ring."""
+        geometry = self.roles.geometry
+        stages = geometry.stages * self.split + 1
+        return geometry.tokens - 1, 2 * geometry.features + 6, stages * geometry.stage_k + BLOCK
+
+    def variant(
+        self, target: Target | str | None = None, dtype: torch.dtype | None = None
+    ) -> Tiling:
+        if dtype in (None, self.dtype):
+            return self
+        decoder = (
+            self.roles.decoder if self.is_fp8 else Bf16() if dtype == torch.bfloat16 else Fp16()
+        )
+        return replace(self, roles=replace(self.roles, decoder=decoder, output=KINDS[dtype]))
+
+    def tiles(self, m: int, n: int) -> tuple[int, int]:
+        """How many tiles there are along the features, and along the tokens."""
+        geometry = self.roles.geometry
+        return ceil_div(n, geometry.features), ceil_div(m, geometry.tokens)
+
+    def stretch(self, k: int) -> int:
+        """One CTA's share of K, in whole stages."""
+        return round_up(ceil_div(k, self.split), self.roles.geometry.stage_k)
+
+    def __call__(
+        self, x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor | None = None, **options: Any
+    ) -> torch.Tensor:
+        """`x @ weight.T + bias` by this tiling, for a contiguous matrix x."""
+        n, arguments = weight.shape[0], {} if bias is None else {"bias": bias}
+        y = x.new_full((len(x), self.columns(n)), torch.nan)
+        self.variant(dtype=x.dtype).run(x, weight, y, Options(**options), **arguments)
+        return y[:, :n]
+
+    def limits(self, m: int, n: int, k: int, gpu: Gpu | str | None = None) -> analysis.Limits:
+        """The least time that each of a GPU's resources allows, as `Step.limits` gives it."""
+        return analysis.limits(self, (m, n, k), gpu)
+
+    def problem(self, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, sm_count: int) -> Problem:
+        x = c.new_empty(a.shape) if c.is_meta else a.dequantize(self.dtype)
+        return Problem(x, b, c, sm_count)
+
+    def trials(self, shape: Shape, seed: int, device: torch.device) -> Iterator[Trial]:
+        """Whole numbers for x and the bias, whose sums are exact in FP32 in any order."""
+        (m, n, k), generator = shape, torch.Generator().manual_seed(seed)
+        x, bias = (
+            torch.randint(-8, 9, size, generator=generator).to(device, self.dtype)
+            for size in ((m, k), (n,))
+        )
+        weight = exact_case(0, n, k, seed, device).b
+        check = functools.partial(reference.check, x, weight, bias, self.is_fp8)
+        yield Trial(x, weight, check, {"bias": bias})
+
+    def structure(self, problem: Problem) -> Structure:
+        roles, geometry = self.roles, self.roles.geometry
+        return Structure(
+            geometry.features,
+            geometry.tokens,
+            1,
+            geometry.stage_k,
+            k_in_flight(roles.shared, geometry.stage_k),
+            geometry.consumer_warps,
+            roles.schedule,
+            swapped=True,
+            split=self.split,
+            split_k=self.stretch(problem.k),
+            value_bytes=(NVFP4_BYTES, roles.decoder.value_bytes),
+        )
+
+    def launches(self, problem: Problem) -> list[Launch]:
+        weight, bias = packing.kept_with(problem.b), problem.arguments.get("bias")
+        return self.packed_launches(problem.a, weight, bias, problem.c, problem.sm_count)
+
+    def packed_launches(
+        self,
+        x: torch.Tensor,
+        weight: PackedWeight,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        sm_count: int,
+    ) -> list[Launch]:
+        """The launches that fill y. x and y are contiguous, with rows at multiples of 16 bytes."""
+        roles = self.variant(dtype=x.dtype).roles
+        geometry, (m, k), n = roles.geometry, x.shape, len(weight.exponents)
+        if not 1 <= self.split <= roles.epilogue.most_split:
+            most = roles.epilogue.most_split
+            raise ValueError(f"split is {self.split}, and this epilogue takes 1 to {most}")
+
+        before: list[Launch] = []
+        extra: dict[str, Any] = {}
+        if self.is_fp8:
+            before = [_rounding(x, geometry.tokens)]
+            x, token_scales = before[0].scratch
+            extra = {"exponents": weight.exponents, "token_scales": token_scales}
+
+        rows, columns = self.tiles(m, n)
+        clusters = rows * columns
+        if isinstance(roles.epilogue, Staged):
+            clusters = min(clusters, sm_count)
+        stretch = self.stretch(k)
+        pieces = weight.panels.view(len(weight.panels), -1, PIECE_BYTES)
+        box = (geometry.consumers, geometry.panels * PANEL_PIECES, PIECE_BYTES)
+        args = {
+            "x": TensorMap(x, (geometry.tokens, roles.line_k), wgmma.ROW_BYTES),
+            "weights": TensorMap(pieces, box),
+            "y": roles.epilogue.argument(geometry, y),
+            "tensor_scale": weight.tensor_scale,
+            "bias": weight.tensor_scale if bias is None else bias,  # With none, it is not read.
+            **extra,
+            "m": m,
+            "n": n,
+            "k": stretch,
+            "y_columns": y.shape[1],
+            "bias_count": 0 if bias is None else n,
+            "prefetch_k": min(self.prefetch_k, stretch),
+            **roles.schedule.arguments(rows, columns),
+        }
+        ctas = clusters * self.split
+        return [*before, Launch(kernel_of(roles), ctas, args, self.dependent, self.split)]
+
+
+def _rounding(x: torch.Tensor, tile_tokens: int) -> Launch:
+    m, k = x.shape
+    rounded = x.new_empty((m, k), dtype=torch.uint8)
+    # The epilogue reads a whole tile's scales. Those past M go into outputs that TMA drops.
+    scales = x.new_empty(round_up(m, tile_tokens), dtype=torch.float32)
+    args = {"x": x, "rounded": rounded, "token_scales": scales, "blocks": k // BLOCK}
+    kernel = rounding_kernel(KINDS[x.dtype])
+    return Launch(kernel, m, args, dependent=True, scratch=(rounded, scales))
 
 
 def split(

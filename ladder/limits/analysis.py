@@ -1,4 +1,4 @@
-"""`step.limits`: a speed-of-light analysis of a step, with no GPU."""
+"""`step.limits`: a speed-of-light analysis of a step or of the layer's tiling, with no GPU."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from common.limits import rates, result
 from common.limits.rates import Rates
-from common.runtime.gpu import current_gpu
+from common.runtime.gpu import Gpu, current_gpu
 from common.sizes import Shape
+from ladder.running.program import Program
 from ladder.running.verification import checked_shape
 
 if TYPE_CHECKING:
     from common.display.style import Picture
-    from ladder.step import Step
 
 
 class Limits(result.Limits):
@@ -28,7 +28,7 @@ class Limits(result.Limits):
         return self.picture()._repr_png_()
 
 
-def limits(step: Step, shape: Shape, gpu: str | None = None) -> Limits:
+def limits(step: Program, shape: Shape, gpu: Gpu | str | None = None) -> Limits:
     shape = checked_shape(shape)
     if 0 in shape:
         raise ValueError(
@@ -37,7 +37,7 @@ def limits(step: Step, shape: Shape, gpu: str | None = None) -> Limits:
     return _analysed(step, shape, choose_gpu(gpu, step))
 
 
-def choose_gpu(name: str | None, *steps: Step) -> Rates:
+def choose_gpu(name: Gpu | str | None, *steps: Program) -> Rates:
     """By default this machine's, if it runs the steps and has rates. Else their first target's."""
     targets = [t for t in steps[0].targets if all(t in step.targets for step in steps)]
     if not targets:
@@ -54,7 +54,7 @@ def choose_gpu(name: str | None, *steps: Step) -> Rates:
 
 
 @functools.lru_cache(maxsize=256)
-def _analysed(step: Step, shape: Shape, gpu: Rates) -> Limits:
+def _analysed(step: Program, shape: Shape, gpu: Rates) -> Limits:
     from ladder.limits import work  # It is slow to import, and `import ladder` should not be.
 
     settled = step.for_shape(shape).variant(gpu.target)

@@ -19,11 +19,11 @@ from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime.gpu import Gpu, current_gpu
 from common.sizes import Shape
 from ladder.limits.analysis import Limits, choose_gpu, limits
-from ladder.running import fusion
+from ladder.running.execution import Options
+from ladder.running.program import Program
 
 if TYPE_CHECKING:
     from common.display.style import Picture
-    from ladder.step import Step
 
 _LEAST_NOISE = 0.005
 _MOVED = 0.01
@@ -71,8 +71,16 @@ class Comparison:
         return max(_LEAST_NOISE, (max(ratios) - min(ratios)) / 2 / self.speedup)
 
     @property
+    def unmodelled(self) -> list[str]:
+        """Why an estimate cannot rank the two, if it cannot."""
+        sides = () if self.measured else (self.before, self.after)
+        return [f"in {side.step}, {why}" for side in sides for why in side.missing.values()]
+
+    @property
     def outcome(self) -> str:
-        """It is "faster", "slower" or "too close to call"."""
+        """It is "faster", "slower", "too close to call" or "cannot tell"."""
+        if self.unmodelled:
+            return "cannot tell"
         if max(self.speedup, 1 / self.speedup) - 1 <= self.error:
             return "too close to call"
         return "faster" if self.speedup > 1 else "slower"
@@ -86,6 +94,8 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        if self.unmodelled:
+            return f"Cannot tell without a GPU: {self.unmodelled[0]}."
         before, after = map(duration, self.microseconds)
         gpu = self.measured.gpu if self.measured else self.after.gpu
         return (
@@ -114,14 +124,16 @@ class Comparison:
         return "\n".join([f"From {self.before.step} to {self.after.step}", first, *moved, *last])
 
 
-def compare(before: Step, after: Step, shape: Shape, gpu: str | None = None) -> Comparison:
+def compare(
+    before: Program, after: Program, shape: Shape, gpu: Gpu | str | None = None
+) -> Comparison:
     """Whether `after` is faster than `before` at (M, N, K), and which bounds moved.
 
     It is measured if this machine's GPU runs both. Otherwise, or if `gpu` names one, it is
     estimated.
     """
     for name, step in (("before", before), ("after", after)):
-        if not hasattr(step, "targets"):
+        if not isinstance(step, Program):
             raise TypeError(f"{name} must be a step, such as ladder.load(4), and not {step!r}")
     chosen, device = choose_gpu(gpu, before, after).name, current_gpu()
     old, new = limits(before, shape, chosen), limits(after, shape, chosen)
@@ -130,20 +142,26 @@ def compare(before: Step, after: Step, shape: Shape, gpu: str | None = None) -> 
     return Comparison(old, new)
 
 
-def _measure(before: Step, after: Step, shape: Shape, gpu: Gpu) -> Measurement:
+def _measure(before: Program, after: Program, shape: Shape, gpu: Gpu) -> Measurement:
     """Both are verified first, so a wrong kernel gets no verdict."""
-    arms = [_arm(f"{before.name}, before,", before), _arm(f"{after.name}, after,", after)]
+    arms = [_arm(f"{before.name}, before,", before, gpu), _arm(f"{after.name}, after,", after, gpu)]
     with gpu_turn(gpu):
         times = time_arms(arms, gaussian_case(*shape, device=gpu.device), STANDARD, gpu.l2_bytes)
     return Measurement(gpu.name, *times.microseconds.values())
 
 
-def _arm(name: str, step: Step) -> Arm:
+def _arm(name: str, step: Program, gpu: Gpu) -> Arm:
     def bind(a: NVFP4Tensor, b: NVFP4Tensor) -> Work:
-        c = torch.empty((a.shape[0], b.shape[0]), dtype=step.dtype, device=a.device)
-        extra = fusion.examples(step.arguments, product_shape(a, b), a.device)
-        return lambda: step(a, b, out=c, **extra)
+        c = torch.empty((a.shape[0], step.columns(b.shape[0])), dtype=step.dtype, device=a.device)
+        chosen = step.for_shape(product_shape(a, b), gpu)
+        problem = chosen.problem(a, b, c, gpu.sm_count)
 
-    if step.reference:  # The benchmark's own check is for `a @ b.T`.
-        return Arm(name, "step", bind, check=lambda case, c: step.verify())
-    return Arm(name, "step", bind)
+        def work() -> torch.Tensor:
+            chosen.run(problem.a, b, c, Options(), **problem.arguments)
+            return c[:, : problem.n]
+
+        return work
+
+    return Arm(
+        name, "step", bind, check=lambda case, c: step.verify(*product_shape(case.a, case.b))
+    )

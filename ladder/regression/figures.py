@@ -111,9 +111,9 @@ def _by_kind(code: Iterable[Instruction]) -> dict[str, str]:
 
 def _launches(step: Step, shape: Shape) -> Iterator[str]:
     for launch in launches(step, shape):
-        cluster = launch.cluster or step.kernels[launch.kernel].cluster
+        cluster = launch.cluster_ctas
         yield (
-            f"{launch.kernel} on {launch.ctas} CTAs"
+            f"{launch.kernel.name} on {launch.ctas} CTAs"
             + f" in clusters of {cluster}" * (cluster > 1)
             + ", dependent" * launch.dependent
         )

@@ -10,7 +10,7 @@ import torch
 
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.validation import describe
-from common.runtime.launch import Kernel, Launch, Parameter
+from common.runtime.launch import Kernel, Parameter
 from common.sizes import Shape
 
 Tensors: TypeAlias = Mapping[str, torch.Tensor]
@@ -20,20 +20,12 @@ Reference: TypeAlias = Callable[..., torch.Tensor | Tensors]
 """From A, B and the extra arguments by name, to C or to {"c" or an argument: its right value}."""
 
 
-def with_parameters(kernels: dict[str, Kernel], arguments: Arguments) -> dict[str, Kernel]:
-    """The GEMM sees each extra argument as an address in `cta.args`."""
-    gemm = kernels["gemm"]
+def with_parameters(gemm: Kernel, arguments: Arguments) -> Kernel:
+    """The GEMM with each extra argument as a parameter, whose address it finds in `cta.args`."""
     if taken := arguments.keys() & gemm.parameters.keys():
         raise ValueError(f"the kernel has an argument {min(taken)!r} already. Choose another name")
     parameters = {**gemm.parameters, **dict.fromkeys(arguments, Parameter.POINTER)}
-    return {**kernels, "gemm": dataclasses.replace(gemm, parameters=parameters)}
-
-
-def with_values(launches: list[Launch], values: Tensors) -> list[Launch]:
-    return [
-        dataclasses.replace(each, args={**each.args, **values}) if each.kernel == "gemm" else each
-        for each in launches
-    ]
+    return dataclasses.replace(gemm, parameters=parameters)
 
 
 def examples(arguments: Arguments, shape: Shape, device: torch.device, seed: int = 0) -> Tensors:

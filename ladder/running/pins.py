@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ def read(step: str) -> dict[str, Any]:
     return pinned if pinned.pop("step", None) == step else {}
 
 
+@functools.cache
 def pinned_steps() -> list[str]:
     """The project's own. A user's step is always rehearsed, whether it is pinned or not."""
     names = (path.parent.name for path in ROOT.glob(f"ladder/step*/{FILE_NAME}"))

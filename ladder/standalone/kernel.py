@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import functools
 import inspect
 import io
 import operator
-import os
 import time
 import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, overload
 
-from common.emulator import Counters, KernelFault, PtxError, emulate
-from common.emulator.observer import Names
-from common.inspection.causes import likely_causes
-from common.inspection.recorder import Recorder
-from common.runtime import cache, gpu
-from common.runtime.launch import Kernel, Launch
-from common.runtime.targets import SM103, TARGETS, Target, UnsupportedGPUError
+import torch
+
+from common.emulator import Counters
+from common.runtime import cache, gpu, targets
+from common.runtime.launch import Dimensions, Kernel, Launch, Plan, volume
+from common.runtime.targets import SM103, Target, UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
 from common.runtime.toolchain import Build, BuildError
+from ladder.running import execution, rehearsal
+from ladder.running.execution import Options
 from ladder.standalone import signature
 from ladder.standalone.body import Body, CtaGroupError, enter, lines_for_the_dsl
 from ladder.standalone.shared import Declaration, Layout
 
-INSPECTION: ContextVar[Mapping[str, Any] | None] = ContextVar("inspection", default=None)
-"""While `ladder.inspect` calls a launcher, the options that it adds to each emulated launch."""
+PLANNING: ContextVar[Callable[[StandaloneKernel, Launch], None] | None] = ContextVar(
+    "planning", default=None
+)
+"""While `as_step` plans, what is given each launch in place of the executor."""
 
 _ONLY_AN_ADDRESS = (
     "Inside a kernel, a tensor is only its address in bytes. Read and write it with the functions "
@@ -47,8 +50,141 @@ class _TimeIsUp(Exception):
     pass
 
 
-class StandaloneKernel:
-    """`kernel(*arguments, grid=ctas)` runs it. See `ladder.kernel`."""
+class StandaloneKernel(abc.ABC):
+    """`kernel(*arguments, grid=ctas)` runs it: emulated on CPU tensors, launched on CUDA ones."""
+
+    def __init__(self, name: str, compiled: Kernel, target: Target) -> None:
+        if compiled.shared_bytes > target.shared_bytes:
+            raise ValueError(
+                f"{name} declares {compiled.shared_bytes:,} bytes of shared memory, and a CTA on "
+                f"{target.name} may have {target.shared_bytes:,}"
+            )
+        self.name, self.kernel, self.target = name, compiled, target
+        self._rehearsed: set[tuple[Any, ...]] = set()
+
+    @abc.abstractmethod
+    def arguments(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name and in order, checked, and as a launch takes them."""
+
+    def build(self, target: Target | str | None = None) -> Build:
+        """The PTX, cubin and SASS. It is compiled once for each target, when first needed."""
+        return cache.build(self.kernel, targets.named(target or self.target))
+
+    @property
+    def ptx(self) -> str:
+        return self.build().ptx
+
+    @property
+    def sass(self) -> str:
+        return self.build().sass
+
+    def __call__(self, /, *args: Any, grid: Dimensions | None = None, **keywords: Any) -> None:
+        """Run `grid` CTAs, or one cluster. The emulator's options do nothing on a GPU."""
+        arguments, launch, options = self._bind(args, grid, keywords)
+        if note := PLANNING.get():
+            return note(self, launch(arguments))
+        device = signature.device_of(self.name, arguments)
+        if device.type == "cpu":
+            self._emulate(launch(arguments), self.target, options)
+            return None
+        target = self.target_on(gpu.gpu_at(device.index))
+        self._rehearse(arguments, launch, target)
+        execution.run(Plan(self.name, target, device, [launch(arguments)]))
+        return None
+
+    def count(self, /, *args: Any, grid: Dimensions | None = None, **keywords: Any) -> Counters:
+        """The emulator's counters for such a call. It runs on copies of the tensors."""
+        arguments, launch, options = self._bind(args, grid, keywords)
+        signature.device_of(self.name, arguments)
+        return self._emulate(launch(signature.on_cpu(arguments)), self.target, options)
+
+    def target_on(self, card: gpu.Gpu) -> Target:
+        """The GPU's own target, or an error if the kernel does not build for it."""
+        advice = "The emulator runs it on any CPU: pass CPU tensors"
+        if not card.target:
+            raise UnsupportedGPUError(f"{self.name} cannot be built for {card}. {advice}")
+        try:
+            self.build(card.target)
+        except BuildError as error:
+            self.build()  # A kernel that is wrong for every GPU should say so instead.
+            raise UnsupportedGPUError(
+                f"{self.name} builds for {self.target.name}, and not for {card}. {advice}\n{error}"
+            ) from None
+        return card.target
+
+    def __repr__(self) -> str:
+        kernel, ctas = self.kernel, volume(self.kernel.cluster)
+        cluster = f", in clusters of {ctas}" if ctas > 1 else ""
+        return (
+            f"<kernel {self.name}({', '.join(kernel.argument_names)}): {kernel.threads} "
+            f"threads and {kernel.shared_bytes:,} bytes of shared memory a CTA{cluster}>"
+        )
+
+    def _bind(
+        self, args: tuple[Any, ...], grid: Dimensions | None, keywords: dict[str, Any]
+    ) -> tuple[dict[str, Any], Callable[[Mapping[str, Any]], Launch], Options]:
+        """The arguments, a function from them or their copies to the launch, and its options."""
+        chosen = {name: keywords.pop(name) for name in signature.OPTIONS if name in keywords}
+        dependent, cluster = chosen.pop("dependent", False), self.kernel.cluster
+        ctas = cluster if grid is None else self._checked_grid(grid)
+        if volume(ctas) % volume(cluster):
+            raise ValueError(f"grid counts CTAs, and {ctas} are not whole clusters of {cluster}")
+
+        def launch(arguments: Mapping[str, Any]) -> Launch:
+            numbered = dict(zip(self.kernel.parameters, arguments.values(), strict=True))
+            return Launch(self.kernel, ctas, numbered, dependent)
+
+        return self.arguments(args, keywords), launch, Options(**chosen)
+
+    def _checked_grid(self, grid: Any) -> Dimensions:
+        return checked_count("grid", grid, 2**31 - 1)
+
+    def _emulate(self, launch: Launch, target: Target, options: Options) -> Counters:
+        self.build(target)
+        plan = Plan(self.name, target, torch.device("cpu"), [launch])
+        counters = execution.run_in_emulator(plan, options)
+        if not execution.INSPECTION.get():
+            for hint in counters.hints:
+                warnings.warn(hint, KernelHint, stacklevel=3)
+        return counters
+
+    def _rehearse(
+        self,
+        arguments: Mapping[str, Any],
+        launch: Callable[[Mapping[str, Any]], Launch],
+        target: Target,
+    ) -> None:
+        """Emulate a first launch on copies of its tensors, since a GPU would hang on a deadlock.
+
+        Another box changes the bytes that a barrier gets, and so counts as a first launch.
+        """
+        maps = (value for value in arguments.values() if isinstance(value, TensorMap))
+        key = (target, *((each.box, each.swizzle, each.tensor.itemsize) for each in maps))
+        if key in self._rehearsed or not rehearsal.is_wanted() or execution.INSPECTION.get():
+            return
+        deadline = time.monotonic() + _REHEARSAL_SECONDS
+
+        def watch_the_clock(counters: Counters) -> None:
+            if time.monotonic() > deadline:
+                raise _TimeIsUp
+
+        sm_count = _REHEARSAL_CLUSTERS * volume(self.kernel.cluster)
+        options = Options(sm_count, progress=watch_the_clock)
+        try:
+            # The GPU will run its printfs.
+            with rehearsal.of(self.name), contextlib.redirect_stdout(io.StringIO()):
+                self._emulate(launch(signature.on_cpu(arguments)), target, options)
+        except _TimeIsUp:
+            warnings.warn(
+                f"the emulator checked only the start of {self.name}, for {_REHEARSAL_SECONDS} "
+                "seconds. Call it on small tensors first to have all of it checked",
+                stacklevel=3,
+            )
+        self._rehearsed.add(key)
+
+
+class PythonKernel(StandaloneKernel):
+    """What `@ladder.kernel` makes of a function."""
 
     def __init__(
         self,
@@ -65,156 +201,37 @@ class StandaloneKernel:
             )
         lines = lines_for_the_dsl(inspect.unwrap(function))
         functools.update_wrapper(self, function)
-        self.name, self.target = function.__name__, target
-        self._function, self._layout = function, Layout({} if shared is None else shared)
+        self._function, layout = function, Layout({} if shared is None else shared)
         self._parameters = signature.parameters_of(function, shared is not None)
-        if self._layout.bytes > target.shared_bytes:
-            raise ValueError(
-                f"{self.name} declares {self._layout.bytes:,} bytes of shared memory, and a CTA "
-                f"on {target.name} may have {target.shared_bytes:,}"
-            )
-        kinds = self._parameters.values()
+        name, kinds = function.__name__, self._parameters.values()
         floats = tuple(kind is float for kind in kinds)
-        self._kernel = Kernel(
-            self.name if self.name.isascii() else "kernel",
+        compiled = Kernel(
+            name if name.isascii() else "kernel",
             enter,
-            Body(function, None if shared is None else self._layout, cluster, floats, lines),
+            Body(function, None if shared is None else layout, cluster, floats, lines),
             # By number, since the reader's names may be keywords of the compiler's.
             {f"p{index}": signature.PASSED_AS[kind] for index, kind in enumerate(kinds)},
             threads=threads,
-            shared_bytes=self._layout.bytes,
+            shared_bytes=layout.bytes,
             cluster=cluster,
+            shared_parts=layout.names,
+            argument_names=[*self._parameters],
+            wants_hints=True,
         )
-        self._builds: dict[Target, Build] = {}
-        self._rehearsed: set[tuple[Any, ...]] = set()
+        super().__init__(name, compiled, target)
+
+    def arguments(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        return signature.bind(self._function, self._parameters, args, keywords)
 
     def build(self, target: Target | str | None = None) -> Build:
-        """The PTX, cubin and SASS. It is compiled once for each target, when first needed."""
-        target = self.target if target is None else _target(target)
-        if target not in self._builds:
-            try:
-                self._builds[target] = cache.build(self._kernel, target)
-            except CtaGroupError as error:
-                raise BuildError(*error.args) from None
-            except (TypeError, AttributeError) as error:
-                if "'Int64' object" in str(error):
-                    error.add_note(_ONLY_AN_ADDRESS)
-                raise
-        return self._builds[target]
-
-    @property
-    def ptx(self) -> str:
-        return self.build().ptx
-
-    @property
-    def sass(self) -> str:
-        return self.build().sass
-
-    def __call__(self, /, *args: Any, grid: int | None = None, **keywords: Any) -> None:
-        """Run `grid` CTAs, or one cluster. The emulator's options do nothing on a GPU."""
-        arguments, ctas, options = self._bind(args, grid, keywords)
-        device = signature.device_of(self.name, arguments)
-        if device.type == "cpu":
-            self._emulate(self.build(), arguments, ctas, options)
-        elif INSPECTION.get():
-            raise ValueError(f"ladder.inspect runs {self.name} in the emulator. Pass CPU tensors")
-        else:
-            card = gpu.gpu_at(device.index)
-            build = self._build_for(card)
-            self._rehearse(build, arguments, ctas)
-            gpu.run(self._kernel, build, self._launch(arguments, ctas), card)
-
-    def count(self, /, *args: Any, grid: int | None = None, **keywords: Any) -> Counters:
-        """The emulator's counters for such a call. It runs on copies of the tensors."""
-        arguments, ctas, options = self._bind(args, grid, keywords)
-        signature.device_of(self.name, arguments)
-        return self._emulate(self.build(), signature.on_cpu(arguments), ctas, options)
-
-    def __repr__(self) -> str:
-        kernel = self._kernel
-        cluster = f", in clusters of {kernel.cluster}" if kernel.cluster > 1 else ""
-        return (
-            f"<kernel {self.name}({', '.join(self._parameters)}): {kernel.threads} threads and "
-            f"{kernel.shared_bytes:,} bytes of shared memory a CTA{cluster}>"
-        )
-
-    def _bind(
-        self, args: tuple[Any, ...], grid: int | None, keywords: dict[str, Any]
-    ) -> tuple[dict[str, Any], int, dict[str, Any]]:
-        options = {name: keywords.pop(name) for name in signature.OPTIONS if name in keywords}
-        cluster = self._kernel.cluster
-        ctas = cluster if grid is None else _count("grid", grid, 2**31 - 1)
-        if ctas % cluster:
-            raise ValueError(f"grid counts CTAs, and {ctas} are not whole clusters of {cluster}")
-        return signature.bind(self._function, self._parameters, args, keywords), ctas, options
-
-    def _launch(self, arguments: Mapping[str, Any], ctas: int) -> Launch:
-        numbered = dict(zip(self._kernel.parameters, arguments.values(), strict=True))
-        return Launch(self.name, ctas, numbered)
-
-    def _emulate(
-        self, build: Build, arguments: Mapping[str, Any], ctas: int, options: Mapping[str, Any]
-    ) -> Counters:
-        options = {"observer": Recorder(), **options, **(INSPECTION.get() or {})}
-        names = Names([*arguments], self._layout.names)
-        launch = self._kernel.bind(self._launch(arguments, ctas))
         try:
-            counters = emulate(build.ptx, **launch, names=names, **options)
-        except KernelFault as fault:
-            fault.hints += likely_causes(options["observer"].ctas, fault)
+            return super().build(target)
+        except CtaGroupError as error:
+            raise BuildError(*error.args) from None
+        except (TypeError, AttributeError) as error:
+            if "'Int64' object" in str(error):
+                error.add_note(_ONLY_AN_ADDRESS)
             raise
-        if not INSPECTION.get():
-            for hint in counters.hints:
-                warnings.warn(hint, KernelHint, stacklevel=3)
-        return counters
-
-    def _build_for(self, card: gpu.Gpu) -> Build:
-        advice = "The emulator runs it on any CPU: pass CPU tensors"
-        if not card.target:
-            raise UnsupportedGPUError(f"{self.name} cannot be built for {card}. {advice}")
-        try:
-            return self.build(card.target)
-        except BuildError as error:
-            self.build()  # A kernel that is wrong for every GPU should say so instead.
-            raise UnsupportedGPUError(
-                f"{self.name} builds for {self.target.name}, and not for {card}. {advice}\n{error}"
-            ) from None
-
-    def _rehearse(self, build: Build, arguments: Mapping[str, Any], ctas: int) -> None:
-        """A GPU would hang on a deadlock, so a first launch is emulated on copies of its tensors.
-
-        Another box changes the bytes that a barrier gets, and so counts as a first launch.
-        """
-        maps = (value for value in arguments.values() if isinstance(value, TensorMap))
-        key = (build, *((each.box, each.swizzle, each.tensor.itemsize) for each in maps))
-        if key in self._rehearsed or os.environ.get("LADDER_REHEARSE") == "0":
-            return
-        deadline = time.monotonic() + _REHEARSAL_SECONDS
-
-        def watch_the_clock(counters: Counters) -> None:
-            if time.monotonic() > deadline:
-                raise _TimeIsUp
-
-        sm_count = _REHEARSAL_CLUSTERS * self._kernel.cluster
-        options = {"sm_count": sm_count, "progress": watch_the_clock}
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):  # The GPU will run its printfs.
-                self._emulate(build, signature.on_cpu(arguments), ctas, options)
-        except PtxError as error:
-            warnings.warn(f"the emulator cannot check {self.name} first: {error}", stacklevel=3)
-        except _TimeIsUp:
-            warnings.warn(
-                f"the emulator checked only the start of {self.name}, for {_REHEARSAL_SECONDS} "
-                "seconds. Call it on small tensors first to have all of it checked",
-                stacklevel=3,
-            )
-        except KernelFault as fault:
-            fault.add_note(
-                f"{self.name} failed in the emulator, so it was kept off the GPU. "
-                "To run it there regardless, set LADDER_REHEARSE=0"
-            )
-            raise
-        self._rehearsed.add(key)
 
 
 @overload
@@ -246,19 +263,19 @@ def kernel(
         shared: the parts of shared memory by name, each a size in bytes, a `Buffer` of slots or a
             ring's `Barriers`. The body gets their addresses as its first parameter.
         cluster: the CTAs in a cluster.
-        target: the architecture that the emulator runs, such as "sm_90a". A GPU gets its own build.
+        target: the architecture that the emulator runs, as "sm_90a" or "H100". A GPU gets its own.
     """
     decorate = functools.partial(
-        StandaloneKernel,
-        threads=_count("threads", threads, 1024),
+        PythonKernel,
+        threads=checked_count("threads", threads, 1024),
         shared=shared,
-        cluster=_count("cluster", cluster, 8),
-        target=_target(target),
+        cluster=checked_count("cluster", cluster, 8),
+        target=targets.named(target),
     )
     return decorate if function is None else decorate(function)
 
 
-def _count(name: str, value: Any, most: int) -> int:
+def checked_count(name: str, value: Any, most: int) -> int:
     try:
         count = operator.index(value)
     except TypeError:
@@ -266,10 +283,3 @@ def _count(name: str, value: Any, most: int) -> int:
     if not 1 <= count <= most:
         raise ValueError(f"{name} is {count}, and must be from 1 to {most:,}")
     return count
-
-
-def _target(target: Target | str) -> Target:
-    known = {each.name: each for each in TARGETS}
-    if not isinstance(target, Target) and target not in known:
-        raise ValueError(f"there is no target {target!r}. Choose from {', '.join(known)}")
-    return target if isinstance(target, Target) else known[target]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ PASSED_AS = {
     np.int64: Parameter.INT64,
     float: Parameter.INT32,  # By its bits.
 }
-OPTIONS = ("grid", "seed", "races", "strict", "waive", "trace", "budget")
+OPTIONS = ("grid", "seed", "races", "strict", "waive", "trace", "budget", "dependent")
 """The keywords of a call that are no arguments of the kernel."""
 
 _TYPES = "torch.Tensor, ladder.TensorMap, int, float or np.int64"
@@ -67,12 +68,12 @@ def bind(
         raise TypeError(f"{name}({', '.join(parameters)}): {error}") from None
     bound.apply_defaults()
     return {
-        each: _checked(f"{name}'s argument `{each}`", kind, bound.arguments[each])
+        each: checked(f"{name}'s argument `{each}`", kind, bound.arguments[each])
         for each, kind in parameters.items()
     }
 
 
-def _checked(about: str, kind: type, value: Any) -> Any:
+def checked(about: str, kind: type, value: Any) -> Any:
     if kind is float:
         if not isinstance(value, numbers.Real):
             raise TypeError(f"{about} must be a float, not {describe(value)}")
@@ -118,7 +119,7 @@ def on_cpu(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
     def copy(value: Any) -> Any:
         if isinstance(value, TensorMap):
-            return TensorMap(copy(value.tensor), value.box, value.swizzle)
+            return dataclasses.replace(value, tensor=copy(value.tensor))
         if not isinstance(value, torch.Tensor):
             return value
         storage = value.untyped_storage()

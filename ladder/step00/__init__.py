@@ -31,4 +31,4 @@ STEP = Step(
         schedule=RowMajor(),
         exact_threads=False,
     ),
-)
+).of_folder(__name__)

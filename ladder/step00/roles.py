@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from common.device import dsl, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.shared import SharedPlan
+from common.limits.structure import Structure, k_in_flight
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem, code_map, scale_map
 from common.runtime.targets import Target
 from common.schedule import Schedule, Tile
 from common.sizes import Shape
 from ladder import roles
-from ladder.step00.accumulators import OneAccumulator
+from ladder.step00.accumulators import BAND, OneAccumulator
 from ladder.step00.geometry import LINE_BYTES, PAIR, WARPS, Geometry
 from ladder.step00.pair import PairCta
 
@@ -51,6 +53,7 @@ class Roles(roles.Roles):
         """A B200 has no K=96. It walks the same stages in MMAs of K=64."""
         return self if target.has_k96 else replace(self, geometry=replace(self.geometry, mma_k=64))
 
+    @cached_property
     def kernels(self) -> dict[str, Kernel]:
         parameters = {
             **dict.fromkeys(("a", "b", "a_scales", "b_scales"), Parameter.TENSOR_MAP),
@@ -68,6 +71,7 @@ class Roles(roles.Roles):
             shared_bytes=self.shared.bytes,
             cluster=PAIR,
             exact_threads=self.exact_threads,
+            shared_parts=self.shared.parts,
         )
         return {**self.schedule.kernels(), "gemm": gemm}
 
@@ -89,4 +93,20 @@ class Roles(roles.Roles):
             "k": problem.k,
             **self.schedule.arguments_for(problem, geometry),
         }
-        return [Launch("gemm", self.schedule.ctas(problem, geometry), args)]
+        return [Launch(self.kernels["gemm"], self.schedule.ctas(problem, geometry), args)]
+
+    def structure(self, problem: Problem) -> Structure:
+        geometry = self.geometry
+        # The accumulator is released between the load of a subtile and its stores.
+        exposed_columns = (self.accumulators.bands_before_release(geometry) - 1) * BAND
+        return Structure(
+            geometry.tile_m,
+            geometry.tile_n,
+            PAIR,
+            geometry.operand_k,
+            k_in_flight(geometry.shared, geometry.operand_k, geometry.scale_k),
+            mma_warps=1,
+            schedule=self.schedule,
+            group_k=geometry.group_k,
+            exposed_drain=exposed_columns / geometry.tile_n,
+        )

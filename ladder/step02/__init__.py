@@ -10,4 +10,4 @@ STEP = step01.STEP.but(
     targets=(SM103,),  # A K=64 MMA never straddles.
     geometry=Geometry(operand_k=256),
     multiply=multiply_groups,
-)
+).of_folder(__name__)

@@ -5,4 +5,4 @@ from ladder.step03.accumulators import TwoAccumulators
 
 STEP = step02.STEP.but(
     title="Two accumulators", targets=step00.STEP.targets, accumulators=TwoAccumulators()
-)
+).of_folder(__name__)

@@ -3,4 +3,4 @@
 from ladder import step03
 from ladder.step04.store import store_wide
 
-STEP = step03.STEP.but(title="256-bit stores", store=store_wide)
+STEP = step03.STEP.but(title="256-bit stores", store=store_wide).of_folder(__name__)

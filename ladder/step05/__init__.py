@@ -3,4 +3,4 @@
 from ladder import step04
 from ladder.step05.store import store_streaming
 
-STEP = step04.STEP.but(title="Cache hints", store=store_streaming)
+STEP = step04.STEP.but(title="Cache hints", store=store_streaming).of_folder(__name__)

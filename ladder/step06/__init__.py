@@ -2,4 +2,4 @@
 
 from ladder import step05
 
-STEP = step05.STEP.but(title="Exact block size", exact_threads=True)
+STEP = step05.STEP.but(title="Exact block size", exact_threads=True).of_folder(__name__)

@@ -10,4 +10,4 @@ STEP = step06.STEP.but(
     targets=(SM103,),  # Its subject is a K that 96 does not divide.
     k_extent=WholeMmas(),
     multiply=multiply_with_tail,
-)
+).of_folder(__name__)

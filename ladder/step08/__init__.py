@@ -3,4 +3,4 @@
 from ladder import step07
 from ladder.step08.plan import FoldedTail
 
-STEP = step07.STEP.but(title="Fold the tail", k_extent=FoldedTail())
+STEP = step07.STEP.but(title="Fold the tail", k_extent=FoldedTail()).of_folder(__name__)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -45,11 +45,12 @@ class Routed(Schedule):
     sides: Sides | None = field(default=None, metadata=dsl.HOST_ONLY)
     """By default a GPU is probed, and an emulated one is split in half."""
     whole_warp: bool = False
+    knows_sides: ClassVar[bool] = True
 
     def for_whole_warp(self) -> Routed:
         return replace(self, whole_warp=True)
 
-    def for_shape(self, shape: Shape) -> Routed:
+    def for_shape(self, shape: Shape) -> Self:
         """This schedule with its order settled."""
         order = self.per_shape.get(shape, self.order)
         return replace(self, order=orders.for_shape(shape) if order is orders.by_shape else order)
@@ -95,7 +96,7 @@ class Routed(Schedule):
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {
-            **dict.fromkeys(("routes", "claims"), Parameter.POINTER),
+            **dict.fromkeys(("routes", "claims"), Parameter.CONSTANT),
             **dict.fromkeys(("route_length", "column_bits"), Parameter.INT32),
             **dict.fromkeys(_SIDE_WORDS, Parameter.INT64),
         }

@@ -46,7 +46,7 @@ def launch_on(sms, sides, order=orders.owned, planned_for=8, seed=0):
     (launch,) = roles.plan(Problem(case.a, case.b, c, planned_for))
     for _ in range(2):
         c.fill_(torch.nan)
-        counters = emulate(STEP.ptx, **STEP.kernels["gemm"].bind(launch), sm_count=sms, seed=seed)
+        counters = emulate(STEP.ptx, **launch.settings(), sm_count=sms, seed=seed)
         case.check(c[:, :520])
         assert counters["mma_instructions"] == 3 * 3  # One a tile, so none was computed twice.
 

@@ -31,4 +31,4 @@ STEP = Step(
         store=Store(),
         schedule=Persistent(),
     ),
-)
+).of_folder(__name__)

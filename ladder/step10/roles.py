@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from common.device import dsl
@@ -11,6 +12,7 @@ from common.device.cta import Cta
 from common.device.mma import Accumulator, Fragment
 from common.device.ring import Cursor
 from common.device.shared import SharedPlan
+from common.limits.structure import Structure, k_in_flight
 from common.nvfp4.scale_layout import Layout
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.launch import Kernel, Launch, Parameter
@@ -76,6 +78,7 @@ class Roles(roles.Roles):
     def shared(self) -> SharedPlan:
         return self.schedule.shared(self.geometry, self.geometry.mma_warps + len(self.helpers))
 
+    @cached_property
     def kernels(self) -> dict[str, Kernel]:
         parameters = {
             **dict.fromkeys(("a", "b", "a_scales", "b_scales", "c"), Parameter.TENSOR_MAP),
@@ -83,8 +86,15 @@ class Roles(roles.Roles):
             "k": Parameter.INT32,
             **self.schedule.parameters(),
         }
-        threads, shared_bytes = self.geometry.threads, self.shared.bytes
-        gemm = Kernel("gemm", self.skeleton, self, parameters, threads, shared_bytes)
+        gemm = Kernel(
+            "gemm",
+            self.skeleton,
+            self,
+            parameters,
+            threads=self.geometry.threads,
+            shared_bytes=self.shared.bytes,
+            shared_parts=self.shared.parts,
+        )
         return {**self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:
@@ -100,7 +110,19 @@ class Roles(roles.Roles):
             "k": problem.k,
             **self.schedule.arguments_for(problem, geometry),
         }
-        return [Launch("gemm", self.schedule.ctas(problem, geometry), args)]
+        return [Launch(self.kernels["gemm"], self.schedule.ctas(problem, geometry), args)]
+
+    def structure(self, problem: Problem) -> Structure:
+        geometry = self.geometry
+        return Structure(
+            geometry.tile_m,
+            geometry.tile_n,
+            geometry.cluster,
+            geometry.stage_k,
+            k_in_flight(geometry.shared, geometry.stage_k),
+            geometry.mma_warps,
+            self.schedule,
+        )
 
     def _a_scale_map(self, a: NVFP4Tensor) -> TensorMap:
         """As `scale_map`, for atoms of any height."""

@@ -3,4 +3,4 @@
 from ladder import step10
 from ladder.step11.schedule import Strips
 
-STEP = step10.STEP.but(title="Tile swizzle", schedule=Strips())
+STEP = step10.STEP.but(title="Tile swizzle", schedule=Strips()).of_folder(__name__)

@@ -3,4 +3,4 @@
 from ladder import step11
 from ladder.step12.store import PipelinedStore
 
-STEP = step11.STEP.but(title="A store pipeline", store=PipelinedStore())
+STEP = step11.STEP.but(title="A store pipeline", store=PipelinedStore()).of_folder(__name__)

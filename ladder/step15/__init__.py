@@ -8,4 +8,4 @@ STEP = step14.STEP.but(
     title="Twelve MMA warps",
     geometry=Geometry(tile_m=192, mma_warps=12, stages=3, store_stages=2, helper_registers=32),
     a_scale_layout=one_atom_a_band,
-)
+).of_folder(__name__)

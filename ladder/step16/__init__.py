@@ -13,7 +13,7 @@ from ladder.tuning.tuned_step import TunedStep
 # As it stands, it has the published setting for the smallest shapes.
 STEP = TunedStep.of(
     step15.STEP.but(title="Autotuning", schedule=Strips(64)), SPACE, nearest_published
-)
+).of_folder(__name__)
 
 
 def best_step(shape: Shape, gpu: Gpu) -> Step:

@@ -13,4 +13,4 @@ STEP = TunedStep.of(
     ),
     step16.STEP.space,
     step16.STEP.published,
-)
+).of_folder(__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from common.device import dsl, launch_control, mbarrier, memory, thread
 from common.device.cta import Cta
@@ -22,6 +23,8 @@ ANSWERS = 2
 @dataclass(frozen=True)
 class Stealing(Strips):
     """CTA i stands for tile i of the strips. A tile's `turn` counts those that this CTA has had."""
+
+    steals: ClassVar[bool] = True
 
     def ctas(self, problem: Problem, geometry: Geometry) -> int:
         rows, columns = problem.tiles(geometry)

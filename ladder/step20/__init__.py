@@ -24,4 +24,4 @@ STEP = Step(
         store=store_tile,
         schedule=RowMajor(),
     ),
-)
+).of_folder(__name__)

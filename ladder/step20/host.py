@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from common.device import dsl, wgmma
-from common.runtime.launch import Launch
+from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem
 from common.runtime.tensor_map import TensorMap
 from ladder.step20.geometry import STORE_COLUMNS, STORE_ROWS, Geometry
@@ -30,8 +30,17 @@ class Upright(dsl.Fixed):
 class Persistent(dsl.Fixed):
     """One CTA on each SM, which walks all of K for each of its tiles."""
 
+    def stretches(self, problem: Problem, geometry: Geometry) -> tuple[int, int]:
+        """Into how many stretches a tile's K is cut, and how long each is."""
+        return 1, problem.k
+
     def launch(
-        self, problem: Problem, geometry: Geometry, args: Mapping[str, Any], dependent: bool
+        self,
+        kernel: Kernel,
+        problem: Problem,
+        geometry: Geometry,
+        args: Mapping[str, Any],
+        dependent: bool,
     ) -> Launch:
         ctas = problem.persistent_ctas(geometry)
-        return Launch("gemm", ctas, {**args, "k": problem.k}, dependent)
+        return Launch(kernel, ctas, {**args, "k": problem.k}, dependent)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from common.device import dsl, fp4, memory
 from common.nvfp4 import scale_layout
-from common.nvfp4.elements import BLOCK
+from common.nvfp4.elements import BLOCK, NVFP4_BYTES
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import Problem, code_map, scale_map
 from ladder.step20.geometry import DecodingGeometry
@@ -21,7 +21,9 @@ QUARTER_WORDS = 4
 @dataclass(frozen=True)
 class PackedOperands(dsl.Fixed):
     shortfall: float = fp4.SHORTFALL**2
+    value_bytes: ClassVar[tuple[float, float]] = (NVFP4_BYTES, NVFP4_BYTES)
 
+    @property
     def kernels(self) -> dict[str, Kernel]:
         return {}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from common import sizes
@@ -11,11 +12,12 @@ from common.device import dsl, thread, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.shared import SharedPlan
+from common.limits.structure import Structure, k_in_flight
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem
 from common.schedule import Schedule, Tile
 from ladder import roles
-from ladder.step20.geometry import Geometry
+from ladder.step20.geometry import CONSUMER_WARPS, Geometry
 from ladder.step20.host import Persistent, Upright
 
 Shape = TypeVar("Shape", bound=Geometry)
@@ -31,6 +33,11 @@ class Operands(Protocol):
     def shortfall(self) -> float:
         """The factor by which the products that the MMAs see are too small."""
 
+    @property
+    def value_bytes(self) -> tuple[float, float]:
+        """What the GEMM reads for each value of A, and of B."""
+
+    @property
     def kernels(self) -> dict[str, Kernel]:
         """Those that run before the GEMM."""
 
@@ -62,6 +69,7 @@ class Roles(roles.Roles, Generic[Shape]):
     def shared(self) -> SharedPlan:
         return self.schedule.shared(self.geometry, self.geometry.threads // thread.WARP)
 
+    @cached_property
     def kernels(self) -> dict[str, Kernel]:
         parameters = {
             **self.operands.parameters(),
@@ -78,8 +86,9 @@ class Roles(roles.Roles, Generic[Shape]):
             threads=self.geometry.threads,
             shared_bytes=self.shared.bytes,
             cluster=self.geometry.cluster,
+            shared_parts=self.shared.parts,
         )
-        return {**self.operands.kernels(), **self.schedule.kernels(), "gemm": gemm}
+        return {**self.operands.kernels, **self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:
         problem = self.orientation.orient(problem)
@@ -90,4 +99,22 @@ class Roles(roles.Roles, Generic[Shape]):
             **problem.tensor_scales(),
             **self.schedule.arguments_for(problem, self.geometry),
         }
-        return [*before, self.grid.launch(problem, self.geometry, args, dependent=bool(before))]
+        gemm = self.grid.launch(self.kernels["gemm"], problem, self.geometry, args, bool(before))
+        return [*before, gemm]
+
+    def structure(self, problem: Problem) -> Structure:
+        geometry, oriented = self.geometry, self.orientation.orient(problem)
+        split, split_k = self.grid.stretches(oriented, geometry)
+        return Structure(
+            geometry.tile_m,
+            geometry.tile_n,
+            geometry.cluster,
+            geometry.stage_k,
+            k_in_flight(geometry.shared, geometry.stage_k),
+            CONSUMER_WARPS,
+            self.schedule,
+            swapped=oriented.a is not problem.a,
+            split=split,
+            split_k=split_k,
+            value_bytes=self.operands.value_bytes,
+        )

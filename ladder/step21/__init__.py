@@ -15,4 +15,4 @@ STEP = step20.STEP.but(
     load_stage=load_expanded,
     multiply=multiply_expanded,
     schedule=Bands(),
-)
+).of_folder(__name__)

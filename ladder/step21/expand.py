@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import torch
 
@@ -29,7 +30,9 @@ class ExpandedOperands(dsl.Fixed):
     thread_words: int = 2
     """Loads in flight in each thread, to cover the latency of memory."""
     shortfall: float = 1.0
+    value_bytes: ClassVar[tuple[float, float]] = (2, 2)
 
+    @cached_property
     def kernels(self) -> dict[str, Kernel]:
         parameters = {"first_ctas": Parameter.INT32}
         for name in _MATRICES:
@@ -60,8 +63,8 @@ class ExpandedOperands(dsl.Fixed):
             for part, value in matrix.items()
         }
         values = [matrix["values"] for matrix in matrices]
-        launch = Launch("expand", sum(ctas), {**args, "first_ctas": ctas[0]}, scratch=(*values,))
-        return launch, values
+        args["first_ctas"] = ctas[0]
+        return Launch(self.kernels["expand"], sum(ctas), args, scratch=(*values,)), values
 
     def flatten(self, operand: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The codes and the scales, as `read` needs them."""

@@ -30,7 +30,7 @@ def test_a_pair_of_ctas_loads_b_once():
 def test_the_expansion_is_the_dequantised_matrix():
     case = gaussian_case(37, 5, 80)
     launch, expanded = STEP.roles.operands.expansion(case.a, case.b)
-    emulate(STEP.ptx_of("expand"), **STEP.kernels["expand"].bind(launch))
+    emulate(STEP.ptx_of("expand"), **launch.settings())
     for values, operand in zip(expanded, (case.a, case.b), strict=True):
         assert torch.equal(values.float(), NVFP4Tensor(operand.codes, operand.scales).dequantize())
 

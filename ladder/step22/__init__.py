@@ -13,4 +13,4 @@ STEP = step21.STEP.but(
     load_stage=load_packed_a,
     multiply=decode_a_and_multiply,
     schedule=Bands(height=16),  # A row of A is now the cheaper to keep in the L2.
-)
+).of_folder(__name__)

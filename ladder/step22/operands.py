@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from common.device import dsl, fp4, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
+from common.nvfp4.elements import NVFP4_BYTES
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.launch import Launch, Parameter
 from common.runtime.operands import ATOM_K, Problem, code_map, scale_map
@@ -24,6 +25,7 @@ from ladder.step22.geometry import HalfExpandedGeometry
 @dataclass(frozen=True)
 class PackedAExpandedB(ExpandedOperands):
     shortfall: float = fp4.SHORTFALL
+    value_bytes: ClassVar[tuple[float, float]] = (NVFP4_BYTES, 2)
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {**super().parameters(), "a_scales": Parameter.TENSOR_MAP}

@@ -6,4 +6,4 @@ from ladder.step23.operands import InterleavedB
 
 STEP = step22.STEP.but(
     title="Agree on an order", operands=InterleavedB(), multiply=multiply_whole_words
-)
+).of_folder(__name__)

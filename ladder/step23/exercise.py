@@ -23,7 +23,7 @@ def check(shuffle: Callable[[torch.Tensor], torch.Tensor]) -> str:
         raise NotYetError(f"Return the shape that you were given, and not {list(shuffled.shape)}.")
 
     launch.args["b"].tensor.copy_(shuffled / fp4.SHORTFALL)
-    emulate(STEP.ptx, **STEP.kernels["gemm"].bind(launch), races=False)
+    emulate(STEP.ptx, **launch.settings(), races=False)
     try:
         case.check(c)
     except VerificationError:

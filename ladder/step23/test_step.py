@@ -16,7 +16,7 @@ from ladder.testing import count_sass
 def test_the_pass_writes_pair_p_of_four_words_side_by_side(k):
     b = gaussian_case(1, 5, k).b
     launch, (values,) = STEP.roles.operands.expansion(b)
-    emulate(STEP.ptx_of("expand"), **STEP.kernels["expand"].bind(launch))
+    emulate(STEP.ptx_of("expand"), **launch.settings())
     plain = torch.nn.functional.pad(NVFP4Tensor(b.codes, b.scales).dequantize(), (0, -k % 32))
     order = [8 * word + pair + side for pair in range(4) for word in range(4) for side in (0, 4)]
     assert torch.equal(values.float() * fp4.SHORTFALL, plain.view(5, -1, 32)[..., order].flatten(1))

@@ -9,4 +9,4 @@ STEP = step23.STEP.but(
     operands=ExpandedJustInTime(),
     produce=load_and_expand,
     load_stage=load_once_expanded,
-)
+).of_folder(__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -29,8 +30,9 @@ class ExpandedJustInTime(InterleavedB):
     band: int = 16
     """The height of the schedule's bands. A wrong guess costs only time."""
 
+    @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        kernel = super().kernels()["expand"]
+        kernel = super().kernels["expand"]
         counters = {"counters": Parameter.POINTER, "counter_count": Parameter.INT32}
         parameters = {**kernel.parameters, **counters}
         return {"expand": replace(kernel, body=clear_and_expand, parameters=parameters)}
@@ -60,7 +62,7 @@ class ExpandedJustInTime(InterleavedB):
         counters = problem.c.new_empty(1 + problem.tiles(geometry)[1], dtype=torch.int32)
         head = {"first_words": words, "first_ctas": ctas}
         head_args = {**whole.args, **head, "counters": counters, "counter_count": len(counters)}
-        launch = Launch("expand", ctas, head_args, scratch=(*whole.scratch, counters))
+        launch = Launch(whole.kernel, ctas, head_args, scratch=(*whole.scratch, counters))
         rest = {f"pass_{part}": whole.args[f"first_{part}"] for part in _PARTS}
         sizes = {"head_rows": rows, "b_rows": problem.n, "row_words": row_words}
         return [launch], {**args, **rest, **sizes, "counters": counters}

@@ -4,4 +4,6 @@ from ladder import step24
 from ladder.step25.epilogue import store_transposed
 from ladder.step25.orientation import Swapped
 
-STEP = step24.STEP.but(title="Swap the operands", orientation=Swapped(), store=store_transposed)
+STEP = step24.STEP.but(
+    title="Swap the operands", orientation=Swapped(), store=store_transposed
+).of_folder(__name__)

@@ -19,4 +19,4 @@ STEP = step25.STEP.but(
     operands=PackedOperands(),
     multiply=decode_a_and_multiply,
     schedule=RowMajor(),
-)
+).of_folder(__name__)

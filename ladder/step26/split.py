@@ -9,7 +9,7 @@ from typing import Any
 from common.device import dsl
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.runtime.launch import Launch
+from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem
 from common.schedule import Tile
 from common.sizes import ceil_div
@@ -35,15 +35,23 @@ class SplitK(Persistent):
         wanted = min(self.most, max(1, pair, more))
         return ceil_div(stages, ceil_div(stages, wanted))
 
-    def launch(
-        self, problem: Problem, geometry: Geometry, args: Mapping[str, Any], dependent: bool
-    ) -> Launch:
+    def stretches(self, problem: Problem, geometry: Geometry) -> tuple[int, int]:
         (rows, columns), stages = problem.tiles(geometry), ceil_div(problem.k, geometry.stage_k)
         split = self.split(rows * columns, stages, problem.sm_count)
+        return split, ceil_div(stages, split) * geometry.stage_k
+
+    def launch(
+        self,
+        kernel: Kernel,
+        problem: Problem,
+        geometry: Geometry,
+        args: Mapping[str, Any],
+        dependent: bool,
+    ) -> Launch:
         # To the kernel, K is one stretch. The last may run past the end, where TMA reads zeros.
-        k = ceil_div(stages, split) * geometry.stage_k
+        (rows, columns), (split, k) = problem.tiles(geometry), self.stretches(problem, geometry)
         ctas, dependent = rows * columns * split, dependent or self.dependent
-        return Launch("gemm", ctas, {**args, "k": k}, dependent, cluster=split)
+        return Launch(kernel, ctas, {**args, "k": k}, dependent, cluster=split)
 
 
 def load_own_stretch(

@@ -21,4 +21,4 @@ STEP = step26.STEP.but(
     produce=only_load,
     load_stage=load_packed,
     orientation=Swapped(box_rows=8),
-)
+).of_folder(__name__)

@@ -18,4 +18,4 @@ STEP = step09.STEP.but(
     load_scales=load_scale_slices,
     schedule=Patches(rows=4, columns=2),
 )
-STEP = replace(STEP, roles=ClusterRoles(**vars(STEP.roles)))
+STEP = replace(STEP, roles=ClusterRoles(**vars(STEP.roles))).of_folder(__name__)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 from common.device import dsl
+from common.limits.structure import Structure
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import Problem
 from common.runtime.tensor_map import TensorMap
@@ -30,8 +32,9 @@ class ClusterRoles(Roles):
         """Three patches of 2×2 tiles, which share both operands. K has a group and a tail."""
         return 300, 1300, self.geometry.group_k + 48
 
+    @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        gemm = super().kernels()["gemm"]
+        gemm = super().kernels["gemm"]
         slices = {f"{name}_slices": Parameter.TENSOR_MAP for name in _MAPS}
         settings = dict.fromkeys(self._settings(), Parameter.INT32)
         return {"gemm": replace(gemm, parameters={**slices, **gemm.parameters, **settings})}
@@ -46,6 +49,10 @@ class ClusterRoles(Roles):
             args[f"{name}_slices"] = replace(args[name], box=(*outer, lines // sharers, width))
         preferred = patch.team if patch.team > PAIR else None
         return [replace(launch, args=args | self._settings(), preferred_cluster=preferred)]
+
+    def structure(self, problem: Problem) -> Structure:
+        patch = self.schedule.for_problem(problem, self.geometry)
+        return replace(super().structure(problem), sharing=(patch.rows, patch.columns))
 
     def _settings(self) -> dict[str, int]:
         roles = (role for role in vars(self).values() if isinstance(role, Settings))

@@ -3,4 +3,6 @@
 from ladder import step30
 from ladder.step31.sweep import Sweep
 
-STEP = step30.STEP.but(title="Keep A in the L2", schedule=Sweep(rows=4, columns=2))
+STEP = step30.STEP.but(title="Keep A in the L2", schedule=Sweep(rows=4, columns=2)).of_folder(
+    __name__
+)

@@ -3,4 +3,4 @@
 from ladder import step31
 from ladder.step32.drain import PacedDrain
 
-STEP = step31.STEP.but(title="Pace the stores", drain=PacedDrain(pause_ns=50))
+STEP = step31.STEP.but(title="Pace the stores", drain=PacedDrain(pause_ns=50)).of_folder(__name__)

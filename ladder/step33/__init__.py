@@ -11,4 +11,4 @@ STEP = TunedStep.of(
     settings.SPACE,
     settings.published,
     rival=step09.STEP,
-)
+).of_folder(__name__)

@@ -16,11 +16,11 @@ from common.bench.protocol import QUICK, STANDARD, time_arms
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError, gaussian_case
 from common.progress import progress_bar
+from common.runtime import replay
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.toolchain import BuildError
 from common.sizes import Shape
-from ladder.running import plans
-from ladder.running.arms import step_arm
+from ladder.arms import step_arm
 from ladder.running.verification import checked_shape
 from ladder.step import Step
 from ladder.tuning import winners
@@ -164,7 +164,7 @@ class _Search:
         microseconds = min(times)
         best = finalists[times.index(microseconds)]
         kept = winners.remember(step, self._shape, self._gpu, winners.Winner(best, microseconds))
-        plans.kept.clear()  # So that `gemm` takes up the winner.
+        replay.kept.clear()  # So that `gemm` takes up the winner.
 
         trials = list(self._trials.values())
         timed = len(self._ranking())

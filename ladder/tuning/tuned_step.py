@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from common.emulator import Counters
+from common.limits import rates
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime.gpu import Gpu, current_gpu, gpu_at
 from common.sizes import Shape
@@ -51,7 +52,8 @@ class TunedStep(Step):
             self._configured[key] = step.trusted_like(self)
         return self._configured[key]
 
-    def for_shape(self, shape: Shape, gpu: Gpu | None = None) -> Step:
+    def for_shape(self, shape: Shape, gpu: Gpu | str | None = None) -> Step:
+        gpu = rates.as_gpu(gpu) if gpu else None
         winner = winners.recall(self, shape, gpu) if gpu and self.runs_on(gpu) else None
         return self.with_setting(winner.setting if winner else self.published(shape))
 

@@ -6,13 +6,17 @@ import pytest
 import torch
 
 import ladder
+from common.device import thread
+from common.limits import model
 from common.nvfp4.cases import VerificationError, exact_case
-from ladder.layer import choice, packing, running, tilings, verification
+from common.runtime import cache
+from common.runtime.targets import SM90
+from ladder.layer import choice, packing, tilings
 from ladder.layer.checks import DTYPES
 from ladder.layer.decoders import Bf16
 from ladder.layer.exercise import every_code_and_scale
-from ladder.layer.reference import reference
-from ladder.layer.roles import kernel_of
+from ladder.layer.reference import fp8_error_bound, reference
+from ladder.layer.tilings import kernel_of
 
 THIN = choice.best_tiling((16, 4096, 4096), 132)
 WIDE = choice.best_tiling((8192, 8192, 8192), 132)
@@ -37,7 +41,9 @@ def test_packing_loses_no_bit(shape):
     ids=["thin", "thin-split", "split", "wide"],
 )
 def test_bit_equal_on_ragged_shapes_in_strict_mode(tiling, shape, dtype):
-    assert "bit-equal" in verification.verify(tiling, *shape, dtype, strict=True, sm_count=2)
+    assert "bit-equal" in str(
+        tiling.variant(dtype=dtype).verify(*shape, on="emulator", strict=True, sm_count=2)
+    )
 
 
 def test_fp8_agrees_with_a_reference_that_rounds_alike(device):
@@ -48,9 +54,9 @@ def test_fp8_agrees_with_a_reference_that_rounds_alike(device):
     weight = ladder.quantize(values * 2.0 ** -(torch.arange(70)[:, None] % 18)).to(device)
     for m in (20, 8192):
         tiling = choice.best_tiling((m, 8192, 8192), 132, fp8=True)
-        y, _ = verification.run(tiling, x, weight, strict=True)
+        y = tiling(x, weight, strict=True)
         expected = reference(x, weight, activations="fp8")
-        bound = verification.fp8_error_bound(x, weight, expected)
+        bound = fp8_error_bound(x, weight, expected)
         assert ((y - expected).abs() <= bound).all()
         assert ((y - reference(x, weight)).abs() > bound).float().mean() > 0.4
 
@@ -58,7 +64,7 @@ def test_fp8_agrees_with_a_reference_that_rounds_alike(device):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_code_under_every_scale_is_decoded_exactly(dtype, device):
     weight = every_code_and_scale().to(device)
-    y, _ = verification.run(THIN, torch.eye(16, dtype=dtype, device=device), weight, races=False)
+    y = THIN(torch.eye(16, dtype=dtype, device=device), weight, races=False)
     assert torch.equal(y.float(), weight.dequantize().T)
 
 
@@ -69,13 +75,13 @@ def test_verify_catches_weights_in_a_wrong_order(monkeypatch):
     kept = packing.kept_with
     monkeypatch.setattr(packing, "kept_with", swapped)
     with pytest.raises(VerificationError, match="outputs are wrong"):
-        verification.verify(THIN, 8, 64, 64, races=False)
+        THIN.verify(8, 64, 64, on="emulator", races=False)
 
 
 @pytest.mark.parametrize("tiling", [THIN, WIDE], ids=["thin", "wide"])
 def test_ptxas_neither_spills_nor_serialises(tiling):
     assert isinstance(tiling.roles.decoder, Bf16)
-    build = running.build(kernel_of(tiling.roles))
+    build = cache.build(kernel_of(tiling.roles), SM90)
     assert build.spill_bytes == 0
     assert "serialized" not in build.report
 
@@ -87,7 +93,25 @@ def test_every_choice_fits_an_sm():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("fp8", [False, True])
-def test_every_choice_on_the_gpu(dtype, fp8, hopper):
+def test_every_choice_on_the_gpu(dtype, fp8, hopper, monkeypatch):
+    monkeypatch.setenv("LADDER_REHEARSE", "0")
     for tiling in choice.candidates(fp8):
         m = 2 * tiling.roles.geometry.tokens + 3
-        assert verification.verify(tiling, m, 650, 3344, dtype, hopper, sm_count=4).startswith("✓")
+        assert "emulated" not in tiling.variant(dtype=dtype).verify(m, 650, 3344, sm_count=4).where
+
+
+def test_a_kernel_that_does_not_wait_for_the_launch_before_is_a_fault(monkeypatch):
+    def multiply(*args):  # A role from outside the package makes it a new build.
+        return THIN.roles.multiply(*args)
+
+    monkeypatch.setattr(thread, "wait_for_previous_launch", lambda: None)
+    hasty = replace(THIN, roles=replace(THIN.roles, multiply=multiply))
+    with pytest.raises(ladder.KernelFault, match=r"griddepcontrol\.wait"):
+        hasty.verify(8, 64, 64, on="emulator")
+
+
+def test_a_tiling_has_limits_and_compares():
+    assert WIDE.limits(8192, 8192, 8192, "H100").binding == model.TENSOR
+    thin = THIN.limits(16, 4096, 4096, "H100")
+    assert thin.work.dram_bytes == pytest.approx(4096 * 4096 * 9 / 16, rel=0.05)
+    assert ladder.compare(WIDE, THIN, (16, 4096, 4096), "H100").outcome == "faster"

@@ -11,8 +11,9 @@ import ladder
 from common.nvfp4.cases import exact_case
 from common.paths import DATA
 from common.runtime import gpu as runtime
+from common.runtime import replay
 from ladder import dispatch
-from ladder.layer import checks, choice, eager, operators, packing
+from ladder.layer import checks, choice, operators, packing
 from ladder.layer.reference import reference
 
 N, K = 20, 48
@@ -46,7 +47,7 @@ def test_two_launches_share_the_tokens(operands, monkeypatch):
     tiling = choice.best_tiling((6, N, K), 132)
     parts = choice.Part(tiling, slice(0, 4)), choice.Part(tiling, slice(4, 6))
     monkeypatch.setattr(choice, "best_parts", lambda *arguments: parts)
-    monkeypatch.setattr(eager, "_kept", {})
+    monkeypatch.setattr(replay, "kept", {})
     assert torch.equal(ladder.linear(x, weight, bias), reference(x, weight, bias).to(x.dtype))
 
 

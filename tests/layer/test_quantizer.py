@@ -8,7 +8,8 @@ from common.nvfp4 import quantizer as recipe
 from common.nvfp4.elements import E4M3_NAN
 from common.nvfp4.scale_layout import CUBLAS, Layout
 from common.runtime.targets import SM90, SM103, SM120
-from ladder.layer import quantizing, running
+from ladder.layer import quantizer
+from ladder.running import execution
 from ladder.running.execution import Options
 
 
@@ -23,8 +24,8 @@ def awkward(dtype):
 
 
 def emulated(x, scale, target, layout=CUBLAS):
-    jobs, made = quantizing.jobs(x, None if scale is None else torch.tensor(scale), target, layout)
-    running.emulate_jobs(jobs, target, Options(strict=True))
+    plan, made = quantizer.plan(x, None if scale is None else torch.tensor(scale), target, layout)
+    execution.run(plan, Options(strict=True))
     return made
 
 
@@ -66,7 +67,7 @@ def test_what_is_no_number_gets_a_nan_scale(value):
         assert marked.nonzero().tolist() == [[3, 1]]
 
 
-@pytest.mark.parametrize("dtype", running.KINDS)
+@pytest.mark.parametrize("dtype", quantizer.KINDS)
 def test_quantize_on_the_gpu(dtype, hopper):
     for x in (awkward(dtype), torch.randn(4099, 4112).to(dtype), torch.randn(32, 64).to(dtype).T):
         for scale in (None, 1.0, 0.37, 1e-30):

@@ -18,7 +18,7 @@ import ladder
 from common.display.source import source_of
 from common.paths import DATA
 from ladder.hopper import layer_figures
-from ladder.layer import choice, decoders, main_loop, verification
+from ladder.layer import choice, decoders, main_loop
 from ladder.layer.reference import reference
 
 name = "model.layers.15.self_attn.q_proj"
@@ -73,14 +73,14 @@ source_of(main_loop.multiply, main_loop.read_stage, main_loop.start_batch)
 
 # %%
 tiling = choice.best_tiling((16, 8192, 8192), sm_count=132)
-verification.verify(tiling, 13, 70, 1040, strict=True)
+tiling.verify(13, 70, 1040, strict=True)
 
 # %% [markdown]
 # The emulator also counts what TMA brings. Take away `x`, and the rest is the weights.
 
 # %%
 m, n, k = 16, 64, 1024
-counts = verification.count(tiling, m, n, k)
+counts = tiling.count(m, n, k)
 weight_bytes = counts["tma_load_bytes"] - 2 * m * k
 print(f"{8 * weight_bytes / (n * k)} bits a weight, and {counts['mma_instructions']} MMAs")
 

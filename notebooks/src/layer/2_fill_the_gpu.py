@@ -19,7 +19,7 @@ from dataclasses import replace
 from common.display.source import source_of
 from common.display.tables import Table
 from ladder.hopper import layer_figures
-from ladder.layer import choice, kernel, reduction, tilings, verification
+from ladder.layer import choice, kernel, reduction, tilings
 
 ways = {
     "64 tokens, split 1": tilings.split(64),
@@ -27,7 +27,7 @@ ways = {
 }
 rows = []
 for way, tiling in ways.items():
-    counts = verification.count(tiling, 128, 128, 1024)
+    counts = tiling.count(128, 128, 1024)
     names = ("tensor_core_cycles", "mma_instructions", "tma_load_bytes")
     rows.append([way, *(f"{counts[name]:,}" for name in names)])
 Table(["Tiling", "Tensor-core cycles", "MMAs", "Bytes loaded"], rows, "Counted at 128×128×1024.")
@@ -51,7 +51,7 @@ layer_figures.times("splits", "Ways to share out 128 tokens")
 source_of(reduction.consume_one_tile)
 
 # %%
-verification.verify(ways["128 tokens, split 2"], 100, 136, 272, strict=True)
+ways["128 tokens, split 2"].verify(100, 136, 272, strict=True)
 
 # %% [markdown]
 # ## The gap between launches

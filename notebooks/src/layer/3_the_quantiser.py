@@ -16,8 +16,8 @@ from common.display.source import source_of
 from common.display.tables import Table
 from common.runtime.targets import SM90, SM103, SM120
 from ladder.hopper import layer_figures
-from ladder.layer import quantizer, quantizing, running
-from ladder.running.execution import Options
+from ladder.layer import quantizer
+from ladder.running.execution import Options, run
 
 source_of(quantizer.quantize, quantizer.block_scale)
 
@@ -64,8 +64,8 @@ torch.manual_seed(0)
 x = torch.randn(128, 64).bfloat16()
 expected, rows = ladder.quantize(x), []
 for target in (SM90, SM103, SM120):
-    jobs, made = quantizing.jobs(x, expected.tensor_scale, target)
-    counts = running.emulate_jobs(jobs, target, Options(strict=True))
+    plan, made = quantizer.plan(x, expected.tensor_scale, target)
+    counts = run(plan, Options(strict=True))
     same = made.codes.equal(expected.codes) and made.laid_out.equal(expected.repacked_scales())
     rows.append([target.gpus, str(same), f"{32 * counts['instructions'] / x.numel():.0f}"])
 Table(["GPU", "The recipe's bytes", "PTX instructions a value"], rows, "Counted in the emulator.")

@@ -20,7 +20,7 @@ from common.display.source import source_of
 from common.display.tables import Table
 from common.paths import DATA
 from ladder.hopper import layer_figures
-from ladder.layer import choice, fp8, verification
+from ladder.layer import choice, fp8
 from ladder.layer.reference import reference
 
 name = "model.layers.15.self_attn.q_proj"
@@ -76,9 +76,9 @@ source_of(fp8.round_token, fp8.round_block)
 # %%
 shape = (512, 8192, 8192)  # Both kinds take it in tiles of 256 tokens.
 tilings = {"16 bits": choice.best_tiling(shape, 132), "FP8": choice.best_tiling(shape, 132, True)}
-print(verification.verify(tilings["FP8"], 70, 136, 272, strict=True))
+print(tilings["FP8"].verify(70, 136, 272, strict=True))
 for label, tiling in tilings.items():
-    counts = verification.count(tiling, 256, 128, 256)
+    counts = tiling.count(256, 128, 256)
     print(
         f"{label}: {counts['tensor_core_cycles']:,} tensor-core cycles, "
         f"and {counts['tma_load_bytes']:,} bytes loaded"

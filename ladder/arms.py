@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -17,9 +16,7 @@ from common.runtime.gpu import current_gpu
 from common.runtime.operands import OUTPUT_COLUMNS
 from common.sizes import Shape, round_up
 from ladder.running import fusion
-
-if TYPE_CHECKING:
-    from ladder.step import Step
+from ladder.step import Step
 
 
 def step_arm(step: Step) -> Arm:
