@@ -111,7 +111,7 @@ def edit(monkeypatch, module, old, new):
         ("common.nvfp4.validation", "must", "has to", False),
         ("common.runtime.tensor_map", "illegal", "impossible", False),
         ("ladder.step21.expand", "geometry.b_share", "geometry.tile_n", False),
-        ("ladder.step00.main_loop", "tcgen05.mma(", "tcgen05.other(", False),
+        ("ladder.step00.kernel", "tcgen05.mma(", "tcgen05.other(", False),
     ],
 )
 def test_the_key_covers_the_code_that_a_kernel_reaches(module, old, new, matters, monkeypatch):

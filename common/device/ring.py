@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from common.device import dsl, mbarrier
+from common.device import dsl, mbarrier, tcgen05
 
 
 class Cursor(NamedTuple):
@@ -47,3 +47,24 @@ class Ring(dsl.Fixed):
         wraps = cursor.slot == self.slots - 1
         slot = dsl.Int32(dsl.select_(wraps, 0, cursor.slot + 1))
         return Cursor(slot, cursor.parity ^ dsl.Int32(wraps))
+
+
+@dataclass(frozen=True)
+class PairRing(Ring):
+    """The ring of a pair of CTAs. Its waits sleep: the GB300 article found spinning slower."""
+
+    producers: dsl.Int32 = tcgen05.BOTH_CTAS
+    """The CTAs that write this pair's slots, as a mask of ranks in the cluster."""
+
+    def wait_ready(self, cursor: Cursor) -> None:
+        mbarrier.wait_asleep(self.ready(cursor), cursor.parity)
+
+    def wait_free(self, cursor: Cursor) -> None:
+        mbarrier.wait_asleep(self.free(cursor), cursor.parity ^ 1)
+
+    def wait_all_free(self, cursor: Cursor) -> None:
+        """Wait until the slot before `cursor` has been used, and with it every earlier one."""
+        wraps = cursor.slot == 0
+        slot = dsl.Int32(dsl.select_(wraps, self.slots - 1, cursor.slot - 1))
+        last = Cursor(slot, cursor.parity ^ dsl.Int32(wraps))
+        mbarrier.wait_asleep(self.free(last), last.parity)

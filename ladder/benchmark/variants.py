@@ -22,11 +22,9 @@ from ladder.families.hopper_choice import CANDIDATES
 from ladder.step import Step
 from ladder.step09 import orders
 from ladder.step09.routes import Routed
-from ladder.step20.epilogue import BOX_VALUES, first_row, store_box
 from ladder.step20.geometry import CONSUMER_WARPS, STORE_BYTES, STORE_COLUMNS, Geometry
-from ladder.step20.host import Persistent
-from ladder.step20.kernel import gemm
-from ladder.step20.roles import Roles, Slabs
+from ladder.step20.kernel import BOX_VALUES, first_row, gemm, store_box
+from ladder.step20.roles import Persistent, Roles, Slabs
 from ladder.step21.loader import load_share_of_b
 from ladder.step21.schedule import Bands
 from ladder.step26.split import SplitK

@@ -14,7 +14,7 @@ from common.sizes import Shape, ceil_div
 from ladder import step23, step24, step25, step26, step27
 from ladder.step import Step
 from ladder.step24.operands import ExpandedJustInTime
-from ladder.step25.orientation import Swapped
+from ladder.step25.epilogue import Swapped
 from ladder.step26.split import SplitK
 from ladder.tuning.space import resized
 

@@ -21,11 +21,11 @@ def _best_step(shape: Shape, gpu: Gpu) -> Step:
 
 def _candidates(target: Target) -> list[Step]:
     from ladder import step16
-    from ladder.step16 import untuned
+    from ladder.step16.settings import every_estimate
 
     gpu = current_gpu()
     counts = [*_SM_COUNTS[target], *([gpu.sm_count] if gpu and gpu.target == target else [])]
-    settings = (setting for count in counts for setting in untuned.settings(count))
+    settings = (setting for count in counts for setting in every_estimate(count))
     return list(dict.fromkeys(map(step16.STEP.with_setting, settings)))
 
 

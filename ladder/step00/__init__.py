@@ -7,11 +7,10 @@ from common.runtime.targets import SM100, SM103
 from common.schedule import RowMajor
 from ladder.step import Step
 from ladder.step00.accumulators import OneAccumulator
-from ladder.step00.epilogue import drain, store
+from ladder.step00.epilogue import drain
 from ladder.step00.geometry import Geometry, whole_groups
-from ladder.step00.kernel import gemm, thread_zero_of_warp
-from ladder.step00.loaders import load_operands, load_scales
-from ladder.step00.main_loop import multiply
+from ladder.step00.kernel import gemm, load_operands, load_scales, multiply, thread_zero_of_warp
+from ladder.step00.output import store
 from ladder.step00.roles import Roles
 
 STEP = Step(

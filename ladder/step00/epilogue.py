@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from common.device import dsl, half, mbarrier, memory, tcgen05, thread
-from common.device.cta import Cta
+from common.device import dsl, half, mbarrier, tcgen05, thread
 from common.device.ring import Cursor
 from common.schedule import Tile
 from ladder.step00.accumulators import BAND
-from ladder.step00.output import place_in_c
-from ladder.step00.pair import PairCta
-from ladder.step00.roles import Roles
+from ladder.step00.roles import PairCta
 
 
 @dsl.jit
@@ -37,12 +34,3 @@ def release(cta: PairCta, cursor: Cursor) -> None:
     tcgen05.fence_before_signal()
     free = cta.in_leader(cta.rings.accumulator.free(cursor))
     mbarrier.arrive_in_cluster(free, when=cta.roles.one_lane())
-
-
-@dsl.jit
-def store(cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pairs: list[dsl.Int32]) -> None:
-    """Write a row's FP16 pairs from `column` on."""
-    for first in dsl.range_constexpr(0, len(pairs), 4):
-        address, inside = place_in_c(cta, row, column, first)
-        if inside:
-            memory.store_global_16_bytes(address, pairs[first : first + 4])

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from common.device import dsl, thread
+from common.device import dsl, memory, thread
 from common.device.cta import Cta
-from common.device.ring import Cursor
+from common.device.ring import Cursor, PairRing
 from common.device.shared import SharedPlan
 from common.limits.structure import Structure, k_in_flight
 from common.runtime.launch import Kernel, Launch, Parameter
@@ -19,8 +19,7 @@ from common.schedule import Schedule, Tile
 from common.sizes import Shape
 from ladder import roles
 from ladder.step00.accumulators import BAND, OneAccumulator
-from ladder.step00.geometry import LINE_BYTES, PAIR, WARPS, Geometry
-from ladder.step00.pair import PairCta
+from ladder.step00.geometry import LEADER, LINE_BYTES, PAIR, WARPS, Geometry
 
 Loader: TypeAlias = "Callable[[PairCta, Tile, Cursor], Cursor]"
 
@@ -33,7 +32,9 @@ class Roles(roles.Roles):
     k_extent: Callable[[Geometry, dsl.Int32], dsl.Int32]
     load_operands: Loader
     load_scales: Loader
-    multiply: Callable[..., tuple[Cursor, Cursor]]
+    multiply: Callable[
+        [PairCta, dsl.Int32, dsl.Int32, Cursor, Cursor, Cursor], tuple[Cursor, Cursor]
+    ]
     accumulators: OneAccumulator
     drain: Callable[[PairCta, Tile, dsl.Int32, Cursor, dsl.Float32], None]
     store: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, list[dsl.Int32]], None]
@@ -110,3 +111,25 @@ class Roles(roles.Roles):
             group_k=geometry.group_k,
             exposed_drain=exposed_columns / geometry.tile_n,
         )
+
+
+class PairCta(Cta[Roles]):
+    """What each role is given: one CTA's view of the kernel, as half of a pair.
+
+    The cluster is one pair, so `rank` is both the place in the cluster and in the pair.
+    """
+
+    def __init__(self, roles: Roles, args: Any) -> None:
+        super().__init__(roles, args, roles.shared)
+        self.leader: dsl.Int32 = LEADER
+        """The rank in the cluster of this pair's first CTA."""
+        for name, ring in vars(self.rings).items():
+            setattr(self.rings, name, PairRing(ring.address, ring.slots))
+
+    def in_leader(self, address: dsl.Int32) -> dsl.Int32:
+        """The same place in the shared memory of the pair's first CTA."""
+        return memory.in_cta(address, self.leader)
+
+    def in_peer(self, address: dsl.Int32) -> dsl.Int32:
+        """The same place in the shared memory of the pair's other CTA."""
+        return memory.in_cta(address, self.leader + (self.rank ^ 1))

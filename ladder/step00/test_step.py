@@ -6,12 +6,11 @@ import pytest
 import torch
 
 import ladder
-from common.device import dsl, tcgen05, thread
-from common.device.cta import Cta
+from common.device import tcgen05
 from common.emulator.instructions import tcgen05_mma
 from common.nvfp4.cases import exact_case
 from common.runtime.operands import Problem
-from ladder.step00 import STEP, kernel
+from ladder.step00 import STEP
 from ladder.testing import count_sass
 
 GEOMETRY = STEP.roles.geometry
@@ -56,41 +55,6 @@ def test_the_loaders_start_without_tmem():
         unit: min(s.start for s in trace if s.unit == unit) for unit in ("TMA", "tensor cores")
     }
     assert first["TMA"] < 2000 and first["tensor cores"] > 5000
-
-
-def test_a_main_loop_that_does_not_take_the_accumulator_is_made_to_wait_for_it():
-    def multiply(cta, d, scale_tmem, operands, scales):
-        return STEP.roles.multiply(cta, d, scale_tmem, operands, scales)
-
-    counters = STEP.but(multiply=multiply).count(256, 512, 192, sm_count=2, races=True, strict=True)
-    assert counters["mma_instructions"] == 4
-
-
-@dsl.jit
-def own_skeleton(roles, args):
-    cta, warp = Cta(roles, args, roles.shared), thread.index() // thread.WARP
-    tmem = kernel.set_up(cta, warp)
-    if warp < 4:
-        kernel.run_epilogue(cta, tmem)
-    elif roles.one_lane():
-        if warp == 5:
-            kernel.run_loader(cta, roles.load_operands)
-        elif warp == 6:
-            kernel.run_loader(cta, roles.load_scales)
-        elif cta.rank == 0:
-            kernel.run_mma(cta, tmem)
-    thread.sync_warp()
-    tcgen05.fence_before_signal()
-    thread.sync_cluster()
-    if warp == 4:
-        tcgen05.fence_after_wait()
-        tcgen05.free(tmem, tcgen05.TMEM_COLUMNS)
-
-
-@pytest.mark.full
-def test_a_skeleton_of_ones_own_on_a_plain_cta_runs_these_roles():
-    step = STEP.but(skeleton=own_skeleton)
-    assert step.count(256, 512, 192, sm_count=2, races=True, strict=True)["mma_instructions"] == 4
 
 
 def test_sass_has_two_pair_mmas_nine_scale_copies_and_one_multicast_load():

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from common.device import dsl, tcgen05
-from common.device.pair_ring import PairRing
-from common.device.ring import Cursor
+from common.device.ring import Cursor, PairRing
 from common.sizes import round_up
-from ladder.step00.main_loop import copy_scales, describe_operands, issue_mma, wait_for_accumulator
-from ladder.step00.pair import PairCta
+from ladder.step00.kernel import copy_scales, describe_operands, issue_mma, wait_for_accumulator
+from ladder.step00.roles import PairCta
 
 
 class Mma(NamedTuple):
@@ -72,7 +71,7 @@ class Group(dsl.Fixed):
         operands: Cursor,
         scales: Cursor,
         accumulate: dsl.Boolean,
-        accumulator: Cursor | None = None,
+        accumulator: Cursor,
     ) -> None:
         """Without `accumulate`, the first MMA waits for the accumulator and overwrites it."""
         self.cta, self.d, self.scale_tmem, self.accumulate = cta, d, scale_tmem, accumulate

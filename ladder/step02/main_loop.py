@@ -5,7 +5,7 @@ from __future__ import annotations
 from common.device import dsl
 from common.device.ring import Cursor
 from common.sizes import round_up
-from ladder.step00.pair import PairCta
+from ladder.step00.roles import PairCta
 from ladder.step02.group import Group, Mma, even_mmas
 
 
@@ -15,7 +15,7 @@ def multiply_groups(
     scale_tmem: dsl.Int32,
     operands: Cursor,
     scales: Cursor,
-    accumulator: Cursor | None = None,
+    accumulator: Cursor,
 ) -> tuple[Cursor, Cursor]:
     extent = cta.roles.k_extent(cta.roles.geometry, cta.args.k)
     return run_groups(cta, d, scale_tmem, operands, scales, extent, accumulator)
@@ -29,7 +29,7 @@ def run_groups(
     operands: Cursor,
     scales: Cursor,
     extent: dsl.Int32,
-    accumulator: Cursor | None = None,
+    accumulator: Cursor,
 ) -> tuple[Cursor, Cursor]:
     for k in range(0, extent, cta.roles.geometry.group_k):
         group = Group(cta, d, scale_tmem, operands, scales, k > 0, accumulator)

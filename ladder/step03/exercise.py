@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from common.device import dsl, half, thread
-from common.device.accumulator_rows import read as read
+from common.device import dsl, half, tcgen05, thread
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
@@ -22,6 +21,17 @@ from ladder.step03.accumulators import TwoAccumulators
 class OneBandSooner(TwoAccumulators):
     def bands_before_release(self, geometry: Geometry) -> int:
         return super().bands_before_release(geometry) - 1
+
+
+def read(d: dsl.Int32, first: int, count: int) -> list[dsl.Float32]:
+    """This thread's row of `count` columns of the accumulator at `d`, and wait for them."""
+    at = d + (thread.index() // thread.WARP * thread.WARP << 16) + first
+    values: list[dsl.Float32] = []
+    for width in (32, 16, 8, 4, 2, 1):  # A load's width is a power of two.
+        while count - len(values) >= width:
+            values += tcgen05.load(at + len(values), width)
+    tcgen05.wait_for_loads()
+    return values
 
 
 def write(

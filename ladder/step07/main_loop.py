@@ -8,10 +8,9 @@ from common.device import dsl
 from common.device.ring import Cursor
 from common.nvfp4.elements import BLOCK
 from ladder.step00.geometry import Geometry
-from ladder.step00.pair import PairCta
+from ladder.step00.roles import PairCta
 from ladder.step02.group import Group
 from ladder.step02.main_loop import issue_group, run_groups
-from ladder.step07.optional_mmas import GRAIN, finish, issue_tail_mma, optional_mmas  # noqa: F401
 from ladder.step07.plan import WholeMmas
 
 
@@ -21,7 +20,7 @@ def multiply_with_tail(
     scale_tmem: dsl.Int32,
     operands: Cursor,
     scales: Cursor,
-    accumulator: Cursor | None = None,
+    accumulator: Cursor,
 ) -> tuple[Cursor, Cursor]:
     geometry = cta.roles.geometry
     plan: Any = cta.roles.k_extent

@@ -135,13 +135,13 @@ def claim_route(cta: Cta[Any]) -> None:
         side, last = side_of_this_sm(cta.args), thread.cluster_count() - 1
         before = memory.fetch_and_add(cta.args.claims, 1 + side * 0xFFFF)  # Two 16-bit counts.
         front, back = before & 0xFFFF, before >> 16
-        announce(cta, route=front + side * (last - back - front))
+        broadcast_route(cta, route=front + side * (last - back - front))
         if front + back == last:
             memory.store_global_word(cta.args.claims, 0)  # For the next launch.
 
 
-def announce(cta: Cta[Any], route: dsl.Int32) -> None:
-    """Tell every CTA of the cluster."""
+def broadcast_route(cta: Cta[Any], route: dsl.Int32) -> None:
+    """Send the claimed route to every CTA of the cluster."""
     word, barrier = cta.shared.route[0], cta.shared.route_claimed[0]
     ranks = range(cta.roles.geometry.cluster)
     mbarrier.publish_word(

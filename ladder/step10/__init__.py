@@ -9,11 +9,9 @@ from ladder.step import Step
 from ladder.step10.epilogue import drain
 from ladder.step10.fragments import read_fragments
 from ladder.step10.geometry import Geometry, cublas_layout
-from ladder.step10.kernel import gemm
+from ladder.step10.kernel import gemm, multiply
 from ladder.step10.loader import run_loader
-from ladder.step10.main_loop import multiply
-from ladder.step10.roles import Roles
-from ladder.step10.schedule import Persistent
+from ladder.step10.roles import Persistent, Roles
 from ladder.step10.store import Store
 
 STEP = Step(

@@ -18,7 +18,7 @@ from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import ATOM_K, TENSOR_SCALES, Problem, code_map, scale_map
 from common.runtime.tensor_map import TensorMap
-from common.schedule import Schedule, Tile
+from common.schedule import RowMajor, Schedule, Tile
 from common.sizes import Shape
 from ladder import roles
 from ladder.step10.geometry import HELPER_WARPS, Geometry
@@ -130,3 +130,8 @@ class Roles(roles.Roles):
         atoms = atoms.view(*atoms.shape[:2], -1, _BOX_SIDE)
         down, across = self.geometry.tile_m // self.a_layout.rows, self.geometry.stage_k // ATOM_K
         return TensorMap(atoms, box=(down, across, *atoms.shape[2:]))
+
+
+@dataclass(frozen=True)
+class Persistent(RowMajor):
+    """The first schedule: one CTA on each SM, and a fixed share of the tiles for each."""

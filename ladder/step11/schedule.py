@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from common.device import dsl
-from ladder.step10.schedule import Persistent
+from ladder.step10.roles import Persistent
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from common.sizes import Shape
 from ladder import step15
 from ladder.step import Step
 from ladder.step11.schedule import Strips
-from ladder.step16.settings import SPACE, nearest_published
-from ladder.step16.untuned import estimate
+from ladder.step16.settings import SPACE, estimate, nearest_published
 from ladder.tuning import winners
 from ladder.tuning.tuned_step import TunedStep
 

@@ -3,12 +3,15 @@
 from common.runtime.targets import SM90
 from common.schedule import RowMajor
 from ladder.step import Step
-from ladder.step20.epilogue import store_tile
 from ladder.step20.geometry import DecodingGeometry
-from ladder.step20.kernel import gemm
-from ladder.step20.main_loop import decode_a_and_multiply
-from ladder.step20.operands import PackedOperands
-from ladder.step20.producers import load_and_decode_b, load_packed
+from ladder.step20.kernel import (
+    PackedOperands,
+    decode_a_and_multiply,
+    gemm,
+    load_and_decode_b,
+    load_packed,
+    store_tile,
+)
 from ladder.step20.roles import Roles
 
 STEP = Step(

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+import torch
+
 from common import sizes
 from common.device import dsl, thread, wgmma
 from common.device.cta import Cta
@@ -15,10 +17,42 @@ from common.device.shared import SharedPlan
 from common.limits.structure import Structure, k_in_flight
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem
+from common.runtime.tensor_map import TensorMap
 from common.schedule import Schedule, Tile
 from ladder import roles
-from ladder.step20.geometry import CONSUMER_WARPS, Geometry
-from ladder.step20.host import Persistent, Upright
+from ladder.step20.geometry import CONSUMER_WARPS, STORE_COLUMNS, STORE_ROWS, Geometry
+
+
+@dataclass(frozen=True)
+class Upright(dsl.Fixed):
+    """The orientation in which the kernel's A and B are the caller's."""
+
+    def orient(self, problem: Problem) -> Problem:
+        return problem
+
+    def output_map(self, c: torch.Tensor) -> TensorMap:
+        return TensorMap(c, box=(STORE_ROWS, STORE_COLUMNS), swizzle=wgmma.ROW_BYTES)
+
+
+@dataclass(frozen=True)
+class Persistent(dsl.Fixed):
+    """The grid of one CTA on each SM, which walks all of K for each of its tiles."""
+
+    def stretches(self, problem: Problem, geometry: Geometry) -> tuple[int, int]:
+        """Into how many stretches a tile's K is cut, and how long each is."""
+        return 1, problem.k
+
+    def launch(
+        self,
+        kernel: Kernel,
+        problem: Problem,
+        geometry: Geometry,
+        args: Mapping[str, Any],
+        dependent: bool,
+    ) -> Launch:
+        ctas = problem.persistent_ctas(geometry)
+        return Launch(kernel, ctas, {**args, "k": problem.k}, dependent)
+
 
 Shape = TypeVar("Shape", bound=Geometry)
 Slabs: TypeAlias = list[wgmma.Accumulator]

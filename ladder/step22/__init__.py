@@ -2,9 +2,8 @@
 
 from ladder import step21
 from ladder.step21.schedule import Bands
-from ladder.step22.geometry import HalfExpandedGeometry
 from ladder.step22.main_loop import decode_a_and_multiply
-from ladder.step22.operands import PackedAExpandedB, load_packed_a
+from ladder.step22.operands import HalfExpandedGeometry, PackedAExpandedB, load_packed_a
 
 STEP = step21.STEP.but(
     title="Expand only B",

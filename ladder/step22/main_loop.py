@@ -12,7 +12,7 @@ from common.nvfp4.elements import BLOCK
 from ladder.step20.geometry import STORE_ROWS
 from ladder.step20.roles import Cursors, Roles, Slabs
 from ladder.step21.main_loop import release
-from ladder.step22.geometry import HalfExpandedGeometry
+from ladder.step22.operands import HalfExpandedGeometry
 
 GROUP_K = 2 * wgmma.K
 """What one 16-byte load and one pair of scales cover: two MMAs, committed together."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from common.device import dsl, fp4, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
-from common.nvfp4.elements import NVFP4_BYTES
+from common.device.shared import Buffer, SharedPlan
+from common.nvfp4.elements import BLOCK, NVFP4_BYTES
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.launch import Launch, Parameter
 from common.runtime.operands import ATOM_K, Problem, code_map, scale_map
@@ -19,7 +20,34 @@ from ladder.step20.roles import Roles
 from ladder.step21.expand import ExpandedOperands
 from ladder.step21.geometry import ExpandedGeometry
 from ladder.step21.loader import load_share_of_b
-from ladder.step22.geometry import HalfExpandedGeometry
+
+
+@dataclass(frozen=True)
+class HalfExpandedGeometry(ExpandedGeometry):
+    """step21's tile, with A's part of each stage packed."""
+
+    stages: int = 5  # A shrinks from 16 KB to 4.5, which makes room for one more.
+
+    @property
+    def code_row_bytes(self) -> int:
+        return self.stage_k // 2
+
+    @property
+    def scale_row_bytes(self) -> int:
+        return self.stage_k // BLOCK
+
+    @property
+    def stage_bytes(self) -> int:
+        a_bytes = self.cta_rows * (self.code_row_bytes + self.scale_row_bytes)
+        return a_bytes + self.tile_n * wgmma.ROW_BYTES
+
+    @property
+    def shared(self) -> SharedPlan:
+        packed_a = {
+            "a": Buffer(self.cta_rows * self.code_row_bytes, self.stages),
+            "a_scales": Buffer(self.cta_rows * self.scale_row_bytes, self.stages),
+        }
+        return replace(plan := super().shared, buffers={**plan.buffers, **packed_a})
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from common.device import dsl, fp4, memory, thread
 from common.device.cta import Cta
 from common.nvfp4 import scale_layout
 from ladder.step20.roles import Cursors, Roles, Slabs
-from ladder.step22.geometry import HalfExpandedGeometry
 from ladder.step22.main_loop import GROUP_K, Packed, decode_a_and_multiply
+from ladder.step22.operands import HalfExpandedGeometry
 
 
 def multiply_whole_words(

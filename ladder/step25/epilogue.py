@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any
+
+import torch
 
 from common.device import dsl, half, memory, thread, tma, wgmma
 from common.device.cta import Cta
+from common.runtime.operands import Problem
+from common.runtime.tensor_map import TensorMap
 from common.schedule import Tile
-from ladder.step20.epilogue import first_row, store_staged
 from ladder.step20.geometry import STORE_ROWS
-from ladder.step20.roles import Roles, Slabs
+from ladder.step20.kernel import first_row, store_staged
+from ladder.step20.roles import Roles, Slabs, Upright
 
 BOX_ROWS = 32
 """Of C. A tile may be any multiple of this wide."""
@@ -47,3 +52,19 @@ def stage_transposed(buffer: dsl.Int32, pairs: list[dsl.Int32]) -> None:
     for block in range(BOX_ROWS // 16):
         offset = memory.swizzled(16 * block + matrix // 2 * 8 + line, matrix % 2, BOX_ROW_BYTES)
         memory.store_transposed_matrices(buffer + offset, pairs[4 * block : 4 * block + 4])
+
+
+@dataclass(frozen=True)
+class Swapped(Upright):
+    """C = (B Aᵀ)ᵀ. From here on the kernel's A is the caller's B, and its B is the caller's A.
+
+    C keeps the caller's shape, so it is the epilogue that transposes.
+    """
+
+    box_rows: int = BOX_ROWS
+
+    def orient(self, problem: Problem) -> Problem:
+        return replace(problem, a=problem.b, b=problem.a)
+
+    def output_map(self, c: torch.Tensor) -> TensorMap:
+        return TensorMap(c, box=(self.box_rows, BOX_ROW_BYTES // 2), swizzle=BOX_ROW_BYTES)

@@ -2,11 +2,9 @@
 
 from common.schedule import RowMajor
 from ladder import step25
-from ladder.step20.main_loop import decode_a_and_multiply
-from ladder.step20.operands import PackedOperands
-from ladder.step26.geometry import ShortGeometry
+from ladder.step20.kernel import PackedOperands, decode_a_and_multiply
 from ladder.step26.reduction import add_up_and_store, produce_and_join
-from ladder.step26.split import SplitK, load_own_stretch
+from ladder.step26.split import ShortGeometry, SplitK, load_own_stretch
 
 STEP = step25.STEP.but(
     title="Split K",

@@ -7,16 +7,14 @@ from common.device.cta import Cta
 from common.nvfp4.scale_layout import ATOM_ROWS
 from common.schedule import Tile
 from ladder.step20.geometry import DecodingGeometry
-from ladder.step20.main_loop import WORD_K
-from ladder.step20.operands import QUARTER_WORDS, QUARTERS, Quarter
-from ladder.step20.producers import load_and_decode_b
+from ladder.step20.kernel import QUARTER_WORDS, QUARTERS, WORD_K, Quarter, run_producers
 from ladder.step20.roles import Roles
 
 PASS_ROWS = thread.WARPGROUP // QUARTERS
 
 
 def load_and_decode_few_rows(cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32) -> None:
-    load_and_decode_b(cta, warp, decode_quarters)
+    run_producers(cta, warp, decode_quarters)
 
 
 def decode_quarters(

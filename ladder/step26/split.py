@@ -4,19 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from common.device import dsl
 from common.device.cta import Cta
 from common.device.ring import Cursor
+from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem
 from common.schedule import Tile
-from common.sizes import ceil_div
+from common.sizes import Shape, ceil_div
 from ladder.step20.geometry import DecodingGeometry, Geometry
-from ladder.step20.host import Persistent
-from ladder.step20.producers import load_packed
-from ladder.step20.roles import Roles
+from ladder.step20.kernel import load_packed
+from ladder.step20.roles import Persistent, Roles
+
+
+@dataclass(frozen=True)
+class ShortGeometry(DecodingGeometry):
+    """step20's stages, for a tile of half the height."""
+
+    # Twice the tiles need half the split, and a cluster of two is the largest that fills the GPU.
+    tile_m: int = 128
+    stages: int = 6
+    default_shape: ClassVar[Shape] = (136, 264, 784)
+    """What `verify` checks: ragged, and long enough for one tile to wrap the ring."""
+
+    def __post_init__(self) -> None:
+        if ATOM_ROWS % self.tile_n:
+            raise ValueError(
+                f"tile_n is {self.tile_n}, and must divide {ATOM_ROWS}, or a tile's scales could "
+                "lie in two atoms"
+            )
 
 
 @dataclass(frozen=True)

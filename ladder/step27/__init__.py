@@ -1,14 +1,12 @@
 """A few rows: each warp takes stages of its own, and decodes both operands into its registers."""
 
 from ladder import step26
-from ladder.step20.producers import load_packed
+from ladder.step20.kernel import load_packed
 from ladder.step21.loader import only_load
-from ladder.step25.orientation import Swapped
+from ladder.step25.epilogue import Swapped
 from ladder.step26.split import SplitK
-from ladder.step27.epilogue import add_up_warps_and_store
 from ladder.step27.geometry import StreamingGeometry
-from ladder.step27.main_loop import multiply_own_stages
-from ladder.step27.overlap import prefetch_first
+from ladder.step27.kernel import add_up_warps_and_store, multiply_own_stages, prefetch_first
 
 STEP = step26.STEP.but(
     title="A stage for each warp",

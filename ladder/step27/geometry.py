@@ -9,7 +9,7 @@ from common.device import warp_mma
 from common.device.shared import Barriers, SharedPlan
 from common.sizes import Shape
 from ladder.step20.geometry import CONSUMER_WARPS
-from ladder.step26.geometry import ShortGeometry
+from ladder.step26.split import ShortGeometry
 
 BLOCK_SUMS = warp_mma.M * warp_mma.N
 """A block is the part of the tile that one MMA covers."""

@@ -6,8 +6,7 @@ Steps 30 to 33 teach the ideas of GEMM³ (github.com/vincentzed/gemm3), one at a
 from dataclasses import replace
 
 from ladder import step09
-from ladder.step30.cluster import gemm_in_clusters
-from ladder.step30.loaders import load_operand_slices, load_scale_slices
+from ladder.step30.cluster import gemm_in_clusters, load_operand_slices, load_scale_slices
 from ladder.step30.patches import Patches
 from ladder.step30.roles import ClusterRoles
 

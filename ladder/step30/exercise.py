@@ -17,7 +17,7 @@ from ladder.step30.cluster import ClusterCta
 def check(told: Callable[[dsl.Int32, dsl.Int32], dsl.Int32]) -> str:
     def skeleton(roles: Roles, args: Any) -> None:
         cta = ClusterCta(roles, args)
-        cta.tell_when_free(told(cta.row, cta.column))
+        cta.set_free_multicast_mask(told(cta.row, cta.column))
         run_warps(cta)
 
     # The tails of K play no part here, and the kernel compiles sooner without them.

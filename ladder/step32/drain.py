@@ -10,7 +10,7 @@ from common.schedule import Tile
 from common.sizes import ceil_div
 from ladder.step00.accumulators import BAND
 from ladder.step00.epilogue import release
-from ladder.step00.pair import PairCta
+from ladder.step00.roles import PairCta
 from ladder.step30.roles import Settings
 
 

@@ -9,7 +9,7 @@ from common.device.ring import Cursor
 from common.schedule import Tile
 from ladder.step00.accumulators import BAND
 from ladder.step00.epilogue import release
-from ladder.step00.pair import PairCta
+from ladder.step00.roles import PairCta
 from ladder.step32.drain import PacedDrain, pause_for, read_band, rest, store_band
 
 

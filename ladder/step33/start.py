@@ -11,8 +11,7 @@ from common.schedule import Tile
 from ladder.step00.geometry import OPERAND_WARP, SCALE_WARP
 from ladder.step00.kernel import run_warps
 from ladder.step00.roles import Roles
-from ladder.step30.cluster import ClusterCta
-from ladder.step30.loaders import Slice, code_slices, scale_slices
+from ladder.step30.cluster import ClusterCta, Slice, code_slices, scale_slices
 from ladder.step30.roles import Settings
 
 

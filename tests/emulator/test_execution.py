@@ -122,7 +122,7 @@ def test_barrier_waits_are_counted():
 def test_counters_name_lines_of_python_and_the_trace_shows_overlap():
     counters = ladder.load(0).count(256, 256, 3072, trace=True)
     (line,) = counters.by_line("mma_k")
-    assert line.startswith("ladder/step00/main_loop.py:")
+    assert line.startswith("ladder/step00/kernel.py:")
     assert counters["tensor_core_cycles"] == 32 * 128
     loads, mmas = (
         [s for s in counters.trace if s.unit == unit] for unit in ("TMA", "tensor cores")
