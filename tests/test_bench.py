@@ -5,7 +5,6 @@ import json
 
 import pytest
 import torch
-from ladder.running.arms import step_arm
 
 import ladder
 from common.bench import baselines, cublas_releases, protocol, records
@@ -15,6 +14,7 @@ from common.display.tables import Table
 from common.nvfp4 import cases
 from common.nvfp4.cases import exact_case, gaussian_case
 from ladder import cli, show
+from ladder.arms import step_arm
 from ladder.families.hopper import expand
 
 CUBE = (1024, 1024, 1024)

@@ -10,7 +10,6 @@ import types
 
 import pytest
 import torch
-from ladder.running.arms import step_arm
 
 import ladder
 from common.bench import baselines, memory, monitor, protocol, records, sides
@@ -21,6 +20,7 @@ from common.runtime import gpu as runtime
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.targets import SM100, SM103
 from ladder import benchmark, cli, families, show
+from ladder.arms import step_arm
 
 GPU = Gpu(0, "Some GPU", (10, 3), 152, 1 << 20)
 

@@ -15,9 +15,9 @@ from common.runtime.gpu import Gpu
 from common.schedule import RowMajor
 from common.sizes import Shape
 from ladder import step20, step21, step22, step23, step24, step25, step26, step27
+from ladder.arms import step_arm
 from ladder.benchmark import timing
 from ladder.benchmark.judgement import FITTED, FRESH, HELD_OUT
-from ladder.running.arms import step_arm
 from ladder.step import Step
 from ladder.tuning.space import resized
 
