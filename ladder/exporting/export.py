@@ -8,9 +8,9 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from common.device import dsl
 from common.listing import definition
@@ -20,12 +20,12 @@ from common.listing.walk import Walk
 from common.nvfp4.reference import reference
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import cache, reach
+from common.runtime.launch import Kernel
+from common.runtime.targets import Target
 from common.runtime.toolchain import PINNED
 from ladder.exporting import rewriting
+from ladder.roles import Roles
 from ladder.running import fusion
-
-if TYPE_CHECKING:
-    from ladder.step import Step
 
 _HEADER = """\
 {name}: {title}, for {gpus} ({target}).
@@ -52,6 +52,27 @@ _PLAIN = (int, float, str, tuple, list, dict)
 _STANDALONE = "ladder.exporting.standalone"
 
 
+class Exportable(Protocol):
+    """What an export is made from. A step has it all."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def targets(self) -> tuple[Target, ...]: ...
+    @property
+    def roles(self) -> Roles: ...
+    @property
+    def kernels(self) -> Mapping[str, Kernel]: ...
+    @property
+    def edited_ptx(self) -> Mapping[str, str]: ...
+    @property
+    def reference(self) -> fusion.Reference | None: ...
+    @property
+    def arguments(self) -> fusion.Arguments: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Fused:
     """What the kernel computes, and the extra tensors that it takes."""
@@ -60,9 +81,8 @@ class Fused:
     arguments: fusion.Arguments
 
 
-def export(step: Step, file_name: str = "kernel.py") -> str:
+def export(step: Exportable, file_name: str = "kernel.py") -> str:
     """The text of one Python file that compiles, launches and checks `step`."""
-    step = step.variant(step.targets[0])
     target, versions = step.targets[0], dict(zip(("dsl", "nvcc"), PINNED.values(), strict=True))
     facts = {"name": step.name, "title": step.title, "gpus": target.gpus, "target": target.name}
     code = _File(step).text()
@@ -76,7 +96,7 @@ def _contents(code: str) -> str:
 
 
 class _File:
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Exportable) -> None:
         from ladder.exporting import standalone  # It imports the DSL.
 
         is_fused = step.reference or step.arguments
@@ -277,7 +297,7 @@ def _qualified(name: str, path: list[str]) -> str:
     return f"{prefix.upper()}_{name}" if name.isupper() else prefix.title().replace("_", "") + name
 
 
-def _on_device(step: Step, parts: list[Any]) -> set[Definition]:
+def _on_device(step: Exportable, parts: list[Any]) -> set[Definition]:
     """What the kernels' bodies reach. The class of the roles is mostly the host's."""
     for_the_host = {
         (value.__module__, value.__name__)

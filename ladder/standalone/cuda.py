@@ -42,9 +42,9 @@ _SCALARS: dict[str, type[np.generic]] = {
 }
 _TENSOR_MAP = "CUtensorMap_st"
 _PROBE = """
-// PTX gives only the sizes of parameters, and the mangled name of this kernel gives their types.
-template <class Function, Function* kernel> __global__ void ladder_probe() {{}}
-template __global__ void ladder_probe<decltype({name}), &{name}>();
+// This kernel's mangled name gives the parameters' types, and its body the kernel's own name.
+template <class Function> __global__ void ladder_probe(void** out) {{ *out = (void*)&{name}; }}
+template __global__ void ladder_probe<decltype({name})>(void**);
 """
 
 
@@ -62,7 +62,7 @@ class CudaKernel(StandaloneKernel):
         flags: Sequence[str],
     ) -> None:
         self._source, self._flags = source + _PROBE.format(name=name), flags
-        self._entry = re.sub(r"\W+", "_", name).strip("_")
+        self._entry_name = re.sub(r"\W+", "_", name).strip("_")
         self._compiled = functools.cache(self._compile)
         ptx, self._types = self._compiled(target)
         if unknown := [kind for kind in self._types if _passed_as(kind) is None]:
@@ -74,7 +74,7 @@ class CudaKernel(StandaloneKernel):
             declared = re.search(r"\.reqnctapercluster\s+([\d, ]+)", ptx)
             cluster = tuple(map(int, declared[1].split(","))) if declared else 1
         compiled = Kernel(
-            self._entry,
+            self._entry_name,
             None,
             None,
             {
@@ -109,22 +109,17 @@ class CudaKernel(StandaloneKernel):
         """PTX that holds this kernel alone under a plain name, and its parameters' C++ types."""
         ptx = compile_cuda(self._source, target.name, self._flags)
         entries = re.findall(r"\.entry\s+([\w$]+)", ptx)
-        # nvcc needs a host compiler, which brings c++filt.
-        spelled = subprocess.check_output(["c++filt", *entries], text=True).splitlines()
-        probe = next(name for name in spelled if "ladder_probe<" in name)
-        match = re.fullmatch(r"void ladder_probe<void \((.*?)\), &\(?(.*?)>\(\)", probe)
-        assert match, probe
-        listed, address = match[1], match[2].strip()
-        # An address is spelled with the function's parameters only if it is a template's.
+        probe = next(name for name in entries if "ladder_probe" in name)
         entry = next(
-            mangled
-            for mangled, name in zip(entries, spelled, strict=True)
-            if name in (address, address.removesuffix(")"), f"{address}({listed})")
+            name for name in entries if re.search(rf", {re.escape(name)};", _entry(ptx, probe))
         )
         for other in entries:
-            ptx = ptx if other == entry else _without_entry(ptx, other)
+            ptx = ptx if other == entry else ptx.replace(_entry(ptx, other), "")
+        # nvcc needs a host compiler, which brings c++filt.
+        spelled = subprocess.check_output(["c++filt", probe], text=True)
+        listed = re.findall(r"<void \((.*)\)>\(void\*\*\)", spelled)[0]
         types = [kind.strip() for kind in re.split(r",(?![^<(]*[>)])", listed) if kind]
-        return ptx.replace(entry, self._entry), types
+        return ptx.replace(entry, self._entry_name), types
 
 
 def cuda_kernel(
@@ -209,12 +204,13 @@ def _parameter_names(source: str, name: str, count: int) -> list[str]:
     return names if is_usable else [f"argument{index}" for index in range(count)]
 
 
-def _without_entry(ptx: str, entry: str) -> str:
+def _entry(ptx: str, entry: str) -> str:
+    """One kernel's text."""
     start = re.search(rf"(\.(visible|weak)\s+)?\.entry\s+{re.escape(entry)}\b", ptx)
     assert start
     depth = 0
     for token in re.compile(r"//.*|[{}]").finditer(ptx, start.end()):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
         if token[0] == "}" and not depth:
-            return ptx[: start.start()] + ptx[token.end() :]
-    return ptx
+            return ptx[start.start() : token.end()]
+    return ptx[start.start() :]

@@ -22,7 +22,8 @@ from ladder.step import Step
 from ladder.tuning.space import Setting
 
 VERSION = 1
-_FINGERPRINT_OF_0_1 = r" [0-9a-f]{32}$"
+_FINGERPRINTED = r"(?<= SMs) [0-9a-f]+$"
+"""A stored key may tie one of our steps to a release's code. Its winner outlives that code."""
 
 
 class Winner(NamedTuple):
@@ -35,15 +36,12 @@ def file() -> Path:
 
 
 def recall(step: Step, shape: Shape, gpu: Gpu) -> Winner | None:
-    """The winner, if `step` was tuned for this shape on such a GPU and is unchanged since."""
+    """The winner of tuning `step` for this shape on such a GPU. Edited code must be unchanged."""
     try:
         status = file().stat()
     except OSError:
         return None
-    known = _winners(file(), status.st_ino, status.st_mtime_ns)
-    if (winner := known.get(_key(step, shape, gpu))) or step.edited:
-        return winner
-    return known.get(_product(step, shape, gpu))
+    return _winners(file(), status.st_ino, status.st_mtime_ns).get(_key(step, shape, gpu))
 
 
 def remember(step: Step, shape: Shape, gpu: Gpu, winner: Winner) -> bool:
@@ -65,13 +63,12 @@ def remember(step: Step, shape: Shape, gpu: Gpu, winner: Winner) -> bool:
 
 
 def _key(step: Step, shape: Shape, gpu: Gpu) -> str:
-    """Empty for a step whose code has no fingerprint."""
+    """Empty for an edited step whose code has no fingerprint."""
+    product = f"{step.name} {'x'.join(map(str, shape))} {gpu.name} {gpu.sm_count} SMs"
+    if not step.edited:
+        return product
     code = _code(step, step.target_on(gpu))
-    return code and f"{_product(step, shape, gpu)} {code}"
-
-
-def _product(step: Step, shape: Shape, gpu: Gpu) -> str:
-    return f"{step.name} {'x'.join(map(str, shape))} {gpu.name} {gpu.sm_count} SMs"
+    return code and f"{product} edited {code}"
 
 
 @functools.lru_cache(maxsize=256)
@@ -89,8 +86,7 @@ def _winners(path: Path, *state: int) -> dict[str, Winner]:
     except (OSError, ValueError) as error:
         warnings.warn(f"no tuned settings are used: {error}", stacklevel=3)
         return {}
-    # The source that release 0.1 named is gone, so its winners go to the project's own steps.
-    return {re.sub(_FINGERPRINT_OF_0_1, "", key): winner for key, winner in stored.items()}
+    return {re.sub(_FINGERPRINTED, "", key): winner for key, winner in stored.items()}
 
 
 def _read(path: Path) -> dict[str, Winner]:

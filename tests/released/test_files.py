@@ -39,10 +39,10 @@ def test_a_report_keeps_its_rows():
     assert rows["step22"].warnings == ("the GPU is busy",)
 
 
-@pytest.fixture
-def tuned(tmp_path, monkeypatch):
+@pytest.fixture(params=["tuned.json", "tuned-4b27051.json"])
+def tuned(request, tmp_path, monkeypatch):
     monkeypatch.setattr(winners, "file", lambda: tmp_path / "tuned.json")
-    shutil.copy(FORMAT_1 / "tuned.json", winners.file())
+    shutil.copy(FORMAT_1 / request.param, winners.file())
     return json.loads(winners.file().read_bytes())["winners"]
 
 

@@ -7,7 +7,8 @@ from common.display import diagrams
 from ladder import basics
 
 CTAS = 2
-TILE, SLOTS, TMEM_COLUMNS = 128 * CTAS, 4, 256 * CTAS
+TILE, TMEM_COLUMNS = 128 * CTAS, 256 * CTAS
+SLOTS = globals().get("SLOTS", 4)  # The notebook runs this file with rings of several depths.
 CODE_BYTES, SCALE_BYTES = 128 * 128, 4 * 512
 STEP_BYTES = 2 * CODE_BYTES + (1 + CTAS) * SCALE_BYTES  # What one CTA loads in a step.
 CONSUMER, PRODUCER = 4 * 32, 5 * 32

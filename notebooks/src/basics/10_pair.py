@@ -212,11 +212,53 @@ verdict
 # A solution is in [solutions/basics/10.py](../solutions/basics/10.py).
 
 # %% [markdown]
-# ## What you have, and what comes next
+# ## Your kernel as a step
 #
-# That is a whole NVFP4 GEMM for Blackwell, in about a hundred lines. It has run only in the
-# emulator. [The first kernel of the ladder](../00_a_working_kernel.ipynb) has the same design, and
-# adds four things:
+# That is a whole NVFP4 GEMM for Blackwell, in about a hundred lines. `ladder.as_step` turns its
+# `launch` into a *step*, which has every tool that the ladder's own kernels have. The cell takes
+# yours once it is solved, and the solution until then.
+
+# %%
+import runpy
+
+
+def solution_with(slots):
+    answer = runpy.run_path("../solutions/basics/10.py", {"SLOTS": slots})
+    return ladder.as_step(answer["launch"], name=f"{slots} slots")
+
+
+mine = ladder.as_step(launch, name="mine") if verdict else solution_with(4)
+mine.verify()
+
+# %% [markdown]
+# What is a deeper ring worth? With no Blackwell to time it on, `ladder.compare` estimates the least
+# time that each of the GPU's resources allows. The longest of those is the one that *binds*.
+
+# %%
+shape = (8192, 8192, 8192)
+ladder.compare(solution_with(2), solution_with(4), shape)
+
+# %% [markdown]
+# With two slots only one stage is on its way at a time, and the MMAs wait for memory. With four,
+# something else binds: the consumer's own instructions. So a fifth slot should gain little.
+
+# %%
+print(ladder.compare(solution_with(4), solution_with(5), shape).verdict)
+for name in ("step00", "step01", "step09"):
+    print(f"{name}: {ladder.compare(mine, ladder.load(name), shape).verdict}")
+
+# %% [markdown]
+# By this estimate the ladder's first kernel is not ahead of yours at all, since instruction issue
+# binds it too. The second step removes that limit by changing how the single lane is chosen, and
+# the rest of the ladder builds on it. [gemm.cu](gemm.cu) is puzzle 9 in CUDA C++, which
+# [`as_step` takes too](../../docs/kernels.md#your-kernel-as-a-step).
+
+# %% [markdown]
+# ## What comes next
+#
+# Your kernel has run only in the emulator.
+# [The first kernel of the ladder](../00_a_working_kernel.ipynb) has the same design, and adds
+# four things:
 #
 # - Each pair loops over many tiles, so the next tile's loads start while this one is written out.
 # - Its MMAs have K = 96, which only a GB300 offers.
