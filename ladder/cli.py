@@ -14,10 +14,7 @@ from collections.abc import Sequence
 
 from common.emulator import KernelFault
 from common.nvfp4.cases import VerificationError
-from ladder.commands.arguments import parse_shape
 from ladder.commands.output import CANNOT_RUN, INTERRUPTED, WRONG, Output, explain
-
-__all__ = ["CANNOT_RUN", "EXAMPLES", "INTERRUPTED", "WRONG", "main", "parse_shape"]
 
 _COMMANDS = (
     "doctor",

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import ladder
-from ladder.regression import figures, mechanisms
+from ladder import regression
 from ladder.running import pins
 
 
@@ -17,14 +17,14 @@ def pytest_collect_file(file_path, parent):
 
 class StepFolder(pytest.File):
     def collect(self):
-        name = self.path.parent.name
+        name, tests = self.path.parent.name, self.path.with_name("test_step.py")
         accepting = self.config.getoption("--accept-figures", False)
         checks = {
             figures_are_accepted: accepting,
             figures_are_as_pinned: pins.file(name).exists() and not accepting,
             # A user's own step may well undo an earlier one, to see what that costs.
             earlier_mechanisms_are_kept: pins.file(name).exists() or accepting,
-            its_mechanism_is_new: (self.path.parent / "mechanism.py").exists(),
+            its_mechanism_is_new: tests.exists() and b"def holds(" in tests.read_bytes(),
         }
         for check in filter(checks.get, checks):
             yield pytest.Function.from_parent(self, name=check.__name__, callobj=check)
@@ -36,24 +36,24 @@ def folder_name(request):
 
 
 def figures_are_accepted(folder_name):
-    figures.accept(ladder.load(folder_name), folder_name)
+    regression.accept(ladder.load(folder_name), folder_name)
 
 
 def figures_are_as_pinned(folder_name):
-    if moved := figures.moved(ladder.load(folder_name), folder_name):
+    if moved := regression.moved(ladder.load(folder_name), folder_name):
         advice = f"If that is deliberate, run: pytest ladder/{folder_name} --accept-figures"
         pytest.fail("\n  ".join([f"{folder_name}'s figures moved:", *moved, advice]), pytrace=False)
 
 
 def earlier_mechanisms_are_kept(folder_name):
-    if lost := mechanisms.lost(ladder.load(folder_name), folder_name):
-        advice = f"If that is deliberate, say why in GIVES_UP in ladder/{folder_name}/mechanism.py"
+    if lost := regression.lost_mechanisms(ladder.load(folder_name), folder_name):
+        advice = f"If that is deliberate, say why in GIVES_UP in ladder/{folder_name}/test_step.py"
         pytest.fail("\n  ".join([f"{folder_name} has lost:", *lost, advice]), pytrace=False)
 
 
 def its_mechanism_is_new(folder_name):
     """The control: a check that the step before also passes would show nothing."""
-    step, mechanism = ladder.load(folder_name), mechanisms.of(folder_name)
+    step, mechanism = ladder.load(folder_name), regression.mechanism_of(folder_name)
     lineage = ladder.catalog.lineage(step)
     before = [rung for rung in lineage[:-1] if rung.name.isidentifier()]
     assert mechanism.holds(step)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from common.device import dsl
 from common.limits.structure import Structure
 from common.nvfp4 import scale_layout
-from common.runtime.launch import Kernel, Launch
+from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import OUTPUT_COLUMNS, Problem
 from common.runtime.targets import Target
 from common.sizes import Shape, round_up
@@ -29,7 +29,8 @@ class Roles(dsl.Fixed):
     @property
     def default_shape(self) -> Shape:
         """What `verify` checks if it is given no shape. It must reach all of the kernel's code."""
-        return DEFAULT_SHAPE
+        shape: Shape = self.geometry.default_shape
+        return shape
 
     @property
     def a_layout(self) -> scale_layout.Layout:
@@ -40,6 +41,15 @@ class Roles(dsl.Fixed):
     def kernels(self) -> Mapping[str, Kernel]:
         """Every kernel that `plan` may launch, made once. One is named `gemm`."""
         raise NotImplementedError
+
+    def gemm_kernel(
+        self: Any, parameters: Mapping[str, Parameter], threads: int, exact_threads: bool = True
+    ) -> Kernel:
+        """The kernel that runs the `skeleton` role, with the `shared` plan of memory."""
+        sizes = threads, self.shared.bytes, self.geometry.cluster, exact_threads
+        return Kernel(
+            "gemm", self.skeleton, self, parameters, *sizes, shared_parts=self.shared.parts
+        )
 
     def columns(self, n: int) -> int:
         """The length of C's rows as the kernels write them."""

@@ -19,7 +19,7 @@ from common.limits.structure import Structure
 from common.nvfp4.cases import Case, exact_case, gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime import cache
-from common.runtime.gpu import Gpu
+from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.launch import Kernel, Launch, Plan
 from common.runtime.operands import Problem, Tiling
 from common.runtime.targets import Target, named
@@ -260,14 +260,13 @@ class Step(Program):
         reference: fusion.Reference | None = None,
         **options: Any,
     ) -> Verification:
-        """Check the result on exact and on Gaussian data, and raise if it is wrong.
+        """Check the result on exact and on Gaussian data, as `Program.verify` describes.
 
-        `on` is "gpu" or "emulator". By default it is the GPU, if that can run this step.
-        The default shape is ragged, and large enough to reach all of the step's code.
         A step with a `reference` of its own, or one given here, is checked on exact data alone.
         """
-        step = dataclasses.replace(self, reference=reference) if reference else self
-        return Program.verify(step, m, n, k, on=on, **options)
+        step = self.for_shape(self._shape(m, n, k), current_gpu())
+        step = dataclasses.replace(step, reference=reference) if reference else step
+        return Program.verify(step, *self._shape(m, n, k), on=on, **options)
 
     def limits(self, m: int, n: int, k: int, gpu: Gpu | str | None = None) -> analysis.Limits:
         """The least time that each of a GPU's resources allows, which one binds, and an estimate.

@@ -13,6 +13,7 @@ from common.paths import ROOT
 from common.progress import progress_bar
 from common.runtime import gpu
 from ladder import catalog, cli, families
+from ladder.commands.arguments import parse_shape
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ from ladder import catalog, cli, families
     ],
 )
 def test_shapes(text, shape):
-    assert cli.parse_shape(text) == shape
+    assert parse_shape(text) == shape
 
 
 @pytest.mark.parametrize("text", ["", "1x2", "big", "1x2x3x4", "1.5k"])

@@ -10,7 +10,7 @@ from common.runtime import diagnosis, toolchain
 from common.runtime.diagnosis import Machine
 from common.runtime.gpu import Gpu
 from ladder import cli
-from ladder.commands import checkup
+from ladder.commands import doctor
 
 WORKING = Machine("Linux", "2.13.0", "13.0", True, True, True, (13, 0), 0, "NVIDIA B200", (10, 0))
 UNSEEN = {"gpu_name": None, "capability": None, "torch_sees_gpu": False}
@@ -96,15 +96,15 @@ def test_another_version_of_the_compiler_is_not_called_absent(monkeypatch):
     pytest.importorskip("cutlass")
     installed = toolchain.PINNED["nvidia-cutlass-dsl"]
     monkeypatch.setitem(toolchain.PINNED, "nvidia-cutlass-dsl", "9.9.9")
-    finding = checkup._compiler()
+    finding = doctor._compiler()
     assert finding.found == f"nvidia-cutlass-dsl is at {installed}, and we need 9.9.9"
     assert "dsl[cu13]==9.9.9" in finding.remedy
 
 
 @pytest.mark.parametrize(("version", "state"), [("13.1.1", "limited"), ("13.8.2", "ok")])
 def test_the_doctor_judges_the_rival(monkeypatch, version, state):
-    monkeypatch.setattr(checkup.runtime, "current_gpu", lambda: Gpu(0, "GB300", (10, 3), 152, 1))
-    monkeypatch.setattr(checkup.baselines, "cublas_version", lambda: version)
-    finding = checkup._cublas()
+    monkeypatch.setattr(doctor.runtime, "current_gpu", lambda: Gpu(0, "GB300", (10, 3), 152, 1))
+    monkeypatch.setattr(doctor.baselines, "cublas_version", lambda: version)
+    finding = doctor._cublas()
     assert (finding.state, version in finding.found) == (state, True)
     assert ("pip install --no-deps nvidia-cublas" in finding.remedy) == (state == "limited")

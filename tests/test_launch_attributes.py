@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import ladder
-from common.runtime import gpu, persisting
+from common.runtime import gpu
 from common.runtime.gpu import Gpu
 from ladder import arms
 from tests.emulator.kernels import run
@@ -65,7 +65,7 @@ def cuda(monkeypatch):
     for name in ("_context", "_load", "current_stream"):
         monkeypatch.setattr(gpu, name, lambda *args: 0)
     monkeypatch.setattr(gpu, "_refused_clusters", set())
-    monkeypatch.setattr(persisting, "_refusers", set())
+    monkeypatch.setattr(arms, "_refusers", set())
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     return fake
@@ -98,7 +98,7 @@ def test_a_launch_that_fails_for_another_reason_still_raises(cuda):
 
 def test_the_set_aside_is_put_back_even_after_an_error(cuda):
     cuda.cuCtxSetLimit.return_value = (OK,)
-    with pytest.raises(KeyError), persisting.set_aside(GPU, 48 << 20):
+    with pytest.raises(KeyError), arms.persisting_l2(GPU, 48 << 20):
         raise KeyError
     assert [call.args[1] for call in cuda.cuCtxSetLimit.call_args_list] == [48 << 20, 7]
 
@@ -107,7 +107,7 @@ def test_the_set_aside_is_put_back_even_after_an_error(cuda):
 def test_a_step_is_timed_with_the_set_aside_of_its_shape(number, mib, monkeypatch):
     asked = []
     monkeypatch.setattr(arms, "current_gpu", lambda: GPU)
-    monkeypatch.setattr(persisting, "set_aside", lambda gpu, size: asked.append(size))
+    monkeypatch.setattr(arms, "persisting_l2", lambda gpu, size: asked.append(size))
     arms.step_arm(ladder.load(number)).while_timed((16384, 16384, 16384))
     assert asked == [mib << 20]
 
@@ -116,6 +116,6 @@ def test_a_refused_set_aside_warns_once_and_changes_nothing(cuda):
     cuda.cuCtxSetLimit.return_value = (REFUSED,)
     with pytest.warns(UserWarning, match="refuses to set 48 MiB") as warned:
         for _ in range(2):
-            with persisting.set_aside(GPU, 48 << 20):
+            with arms.persisting_l2(GPU, 48 << 20):
                 pass
     assert (cuda.cuCtxSetLimit.call_count, len(warned)) == (1, 1)

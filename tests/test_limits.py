@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import statistics
 
 import pytest
 
@@ -11,10 +12,10 @@ from common.bench import published
 from common.bench.records import Result
 from common.limits import model, rates, sass
 from ladder import cli, show
-from ladder.benchmark import estimates, judgement
+from ladder.benchmark import judgement, report
 from ladder.benchmark.judgement import FRESH, HELD_OUT
 from ladder.benchmark.measurements import MEASUREMENTS
-from ladder.limits import counting
+from ladder.limits import work
 from ladder.limits.comparison import Comparison, Measurement
 from ladder.tuning.space import resized
 
@@ -30,17 +31,21 @@ def words(picture):
     return " ".join(text.get_text() for text in picture.findobj(lambda a: hasattr(a, "get_text")))
 
 
+def median_error(judged):
+    return statistics.median(abs(trial.error) for trial in judged)
+
+
 @pytest.mark.parametrize("group", [HELD_OUT, FRESH])
 def test_timings_that_were_not_fitted_are_estimated_well_and_in_order(group):
     trials = judgement.trials(group)
     right, pairs = judgement.right_order(trials)
-    assert len(trials) >= 40 and judgement.median_error(trials) <= 0.1
+    assert len(trials) >= 40 and median_error(trials) <= 0.1
     assert pairs > 100 and right / pairs >= 0.9
 
 
 def test_the_stated_error_and_the_h100s_rates_are_those_of_the_trials():
     unfitted = judgement.trials(HELD_OUT, FRESH)
-    assert round(judgement.median_error(unfitted), 2) == model.ERROR
+    assert round(median_error(unfitted), 2) == model.ERROR
     for name, value in judgement.fit_h100().items():
         assert getattr(rates.known()["H100"], name) == pytest.approx(value, rel=0.01)
 
@@ -119,7 +124,7 @@ def test_counts_at_a_long_k_are_those_of_a_whole_run():
     step, k = ladder.load(8), 3 * 768 + 512
     structure = step.structure(step.blank_problem((256, 256, k), 2))
     scaled, whole = (
-        counting.of_one_tile(step, structure, k)[-1],
+        work.count_one_tile(step, structure, k)[-1],
         step.count(256, 256, k, sm_count=2),
     )
     for name in ("mma_instructions", "tensor_core_cycles", "tma_load_bytes", "tmem_copies"):
@@ -193,6 +198,6 @@ def test_a_reports_table_sets_the_estimate_beside_the_measurement():
     gpu = {"name": "NVIDIA GB300", "target": "sm_103a", "sm_count": 152}
     result = Result("step00", "step", CUBE, (2 * at(0).microseconds,), 2, 12)
     record = dataclasses.replace(MEASUREMENTS["thin"].shipped(), gpu=gpu, results=[result])
-    assert "| -50% | issue |" in estimates.table(record, estimates.of(record))
+    assert "| -50% | issue |" in report.estimates_table(record, report.estimates_of(record))
     record.gpu["name"] = "NVIDIA GB10"
-    assert "no estimates" in estimates.table(record, estimates.of(record))
+    assert "no estimates" in report.estimates_table(record, report.estimates_of(record))

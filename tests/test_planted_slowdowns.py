@@ -7,8 +7,7 @@ import pytest
 
 import ladder
 from common.schedule import RowMajor
-from ladder import dispatch
-from ladder.regression import figures, mechanisms
+from ladder import dispatch, regression
 from ladder.running import pins
 from ladder.step11.schedule import Strips
 from ladder.step26.split import SplitK
@@ -75,25 +74,25 @@ PLANTED = {
 def test_a_planted_slowdown_is_caught(number, plant, figure, lost):
     step = ladder.load(number)
     slower = plant(step)
-    assert any(line.startswith(figure) for line in figures.moved(slower, step.name))
-    missed = [int(line[4:6]) for line in mechanisms.lost(slower, step.name)]
+    assert any(line.startswith(figure) for line in regression.moved(slower, step.name))
+    missed = [int(line[4:6]) for line in regression.lost_mechanisms(slower, step.name)]
     assert missed == lost
 
 
 def test_gemm_choosing_the_first_step_is_caught(monkeypatch):
     monkeypatch.setattr(dispatch, "best_step", lambda shape, gpu: ladder.load(0))
-    (line,) = figures.moved(ladder.load(9), "step09")
+    (line,) = regression.moved(ladder.load(9), "step09")
     assert line.startswith("gemm_runs_it_for: ['8192³ on sm_103a'") and line.endswith("→ []")
 
 
 def test_accepting_a_change_pins_it(monkeypatch, tmp_path):
     monkeypatch.setattr(pins, "file", lambda step: tmp_path / "pinned.toml")
-    assert "rings.operands: none → 6" in figures.moved(ladder.load(1), "step01")
-    figures.accept(ladder.load(1), "step01")
-    assert figures.moved(ladder.load(1), "step01") == []
+    assert "rings.operands: none → 6" in regression.moved(ladder.load(1), "step01")
+    regression.accept(ladder.load(1), "step01")
+    assert regression.moved(ladder.load(1), "step01") == []
     assert pins.read("step02") == {}  # As when a folder is copied to start another step.
 
 
 def test_every_step_of_the_project_is_pinned_and_has_a_mechanism(step):
     if step.name < "step40":
-        assert pins.read(step.name)["rings"] and mechanisms.of(step.name)
+        assert pins.read(step.name)["rings"] and regression.mechanism_of(step.name)

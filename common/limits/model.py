@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from common.limits.rates import Rates
 
 if TYPE_CHECKING:
-    from common.limits.issue import Issue
+    from common.limits.sass import Issue
 
 TENSOR, ISSUE, IN_FLIGHT = "tensor cores", "issue", "bytes in flight"
 SHARED, L2, DRAM, OVERHEAD = "shared memory", "L2", "DRAM", "overhead"

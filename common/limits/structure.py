@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from common.device.shared import SharedPlan
 from common.nvfp4.elements import NVFP4_BYTES
 from common.schedule import RowMajor, Schedule
+
+
+class TileShape(NamedTuple):
+    tile_m: int
+    tile_n: int
+    cluster: int
 
 
 @dataclass(frozen=True)

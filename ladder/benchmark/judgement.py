@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 import json
-import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +15,10 @@ import numpy as np
 from common import files
 from common.bench import records
 from common.limits import model, rates
-from common.limits.issue import Issue
 from common.limits.model import Work
 from common.limits.rates import Rates
 from common.limits.result import Limits
+from common.limits.sass import Issue
 from common.sizes import Shape
 from ladder.limits.analysis import limits
 from ladder.step import Step
@@ -97,10 +96,6 @@ def profiles(group: str) -> list[Profile]:
 def provenance() -> str:
     measured = _shipped()
     return f"Measured on {measured['gpu']['name']}, {measured['created'][:10]}"
-
-
-def median_error(judged: Sequence[Trial]) -> float:
-    return statistics.median(abs(trial.error) for trial in judged)
 
 
 def gains(judged: Sequence[Trial]) -> list[tuple[float, float]]:

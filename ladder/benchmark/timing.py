@@ -9,6 +9,8 @@ import contextlib
 import dataclasses
 import datetime
 import platform
+import statistics
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,8 @@ from common.bench import baselines, memory, sides
 from common.bench.monitor import Monitor, gpu_turn
 from common.bench.protocol import STANDARD, Arm, Protocol, time_arms
 from common.bench.records import Dropped, Record, Result
-from common.nvfp4.cases import gaussian_case
+from common.limits.result import shape_label
+from common.nvfp4.cases import exact_case, gaussian_case
 from common.runtime import gpu as runtime
 from common.runtime.diagnosis import why_no_gpu
 from common.runtime.fingerprint import SOURCE_DIGEST
@@ -30,6 +33,7 @@ from common.sizes import Shape
 from common.version import VERSION
 from ladder import catalog, families
 from ladder.arms import step_arm
+from ladder.running.execution import Options
 from ladder.running.verification import checked_shape
 from ladder.step import Step
 
@@ -215,3 +219,29 @@ def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Reco
             "output": "float16",
         },
     )
+
+
+def _seconds(work: Callable[..., object], *args: object, **options: object) -> float:
+    start = time.perf_counter()
+    work(*args, **options)
+    return time.perf_counter() - start
+
+
+def emulator_speed(steps: Sequence[Step], shapes: Sequence[Shape]) -> Iterator[str]:
+    """Time the emulator beside torch on the same cores, and yield a line for each figure."""
+    yield f"Measured on this CPU, where torch uses {torch.get_num_threads()} threads."
+    for step in steps:
+        step.verify(1, 1, 16, on="emulator")  # Builds and decodes the kernels.
+        verifying = _seconds(step.verify, on="emulator")
+        yield f"{step.name}: verify() with race checks takes {verifying:.1f} s"
+        for shape in shapes or DEFAULT_SHAPES[:1]:
+            step.check_emulation_size(shape, Options(races=False))
+            case, c = exact_case(*shape), torch.empty(shape[:2], dtype=torch.float16)
+            a, b = case.a.dequantize(), case.b.dequantize()
+            native = statistics.median(_seconds(torch.matmul, a, b.T) for _ in range(7))
+            emulated = _seconds(step, case.a, case.b, out=c, races=False)
+            case.check(c)
+            yield (
+                f"{step.name} at {shape_label(shape)} without them takes {emulated:.1f} s: "
+                f"{emulated / native:.0f}× the {native:.3f} s of torch.matmul in FP32"
+            )

@@ -90,9 +90,9 @@ def _probe_the_sides(args: argparse.Namespace, output: Output) -> int:
 
 
 def _time_the_emulator(args: argparse.Namespace, output: Output) -> int:
-    from ladder.benchmark import emulator_speed
+    from ladder.benchmark import timing
 
     steps = arguments.chosen_steps(args) if args.steps else catalog.steps()[:1]
-    for line in emulator_speed.measure(steps, args.shape or emulator_speed.DEFAULT_SHAPES):
+    for line in timing.emulator_speed(steps, args.shape):
         output.result(line, text=line)
     return SUCCESS

@@ -18,7 +18,7 @@ from common.runtime import gpu as runtime
 from common.runtime.targets import UnsupportedGPUError
 from common.sizes import Shape
 from ladder import benchmark, catalog, families
-from ladder.benchmark import estimates, report
+from ladder.benchmark import report
 from ladder.commands import arguments
 from ladder.commands.output import CANNOT_RUN, SUCCESS, WRONG, Output
 from ladder.step import Step
@@ -116,7 +116,7 @@ def _set_beside_estimates(record: Record, output: Output) -> None:
     if not record.arms("step"):
         return
     try:
-        estimated = estimates.of(record)
+        estimated = report.estimates_of(record)
     except (KernelFault, PtxError) as error:  # It ran on the GPU, so its timing stands.
         output.warning(f"there are no estimates, since the emulator stopped: {error}")
         return
@@ -125,7 +125,7 @@ def _set_beside_estimates(record: Record, output: Output) -> None:
         for shapes in estimated.values()
         for limits in shapes.values()
     ]
-    output.summary(f"\n{estimates.table(record, estimated)}", estimates=facts)
+    output.summary(f"\n{report.estimates_table(record, estimated)}", estimates=facts)
 
 
 def _conclude(record: Record, folder: Path, output: Output) -> None:

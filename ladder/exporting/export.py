@@ -8,9 +8,9 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 from common.device import dsl
 from common.listing import definition
@@ -20,11 +20,8 @@ from common.listing.walk import Walk
 from common.nvfp4.reference import reference
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import cache, reach
-from common.runtime.launch import Kernel
-from common.runtime.targets import Target
 from common.runtime.toolchain import PINNED
 from ladder.exporting import rewriting
-from ladder.roles import Roles
 from ladder.running import fusion
 
 _HEADER = """\
@@ -52,25 +49,8 @@ _PLAIN = (int, float, str, tuple, list, dict)
 _STANDALONE = "ladder.exporting.standalone"
 
 
-class Exportable(Protocol):
-    """What an export is made from. A step has it all."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def title(self) -> str: ...
-    @property
-    def targets(self) -> tuple[Target, ...]: ...
-    @property
-    def roles(self) -> Roles: ...
-    @property
-    def kernels(self) -> Mapping[str, Kernel]: ...
-    @property
-    def edited_ptx(self) -> Mapping[str, str]: ...
-    @property
-    def reference(self) -> fusion.Reference | None: ...
-    @property
-    def arguments(self) -> fusion.Arguments: ...
+Exportable: TypeAlias = Any
+"""A step. It imports this module, and so cannot be named here."""
 
 
 @dataclasses.dataclass(frozen=True)

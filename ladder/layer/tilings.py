@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from common.device import dsl, wgmma
 from common.device.shared import Barriers, Buffer, SharedPlan
-from common.limits.structure import Structure, k_in_flight
+from common.limits.structure import Structure, TileShape, k_in_flight
 from common.nvfp4.cases import exact_case
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
 from common.nvfp4.tensor import NVFP4Tensor
@@ -96,12 +96,6 @@ def kernel_of(roles: Roles) -> Kernel:
     )
 
 
-class _Tile(NamedTuple):
-    tile_m: int
-    tile_n: int
-    cluster: int
-
-
 @dataclass(frozen=True)
 class Tiling(Program):
     """A kernel, and the choices that its launch makes. It has a step's `verify` and `count`."""
@@ -129,8 +123,8 @@ class Tiling(Program):
         return torch.bfloat16 if self.roles.output == "bf16" else torch.float16
 
     @property
-    def tiling(self) -> _Tile:
-        return _Tile(self.roles.geometry.tokens, self.roles.geometry.features, self.split)
+    def tiling(self) -> TileShape:
+        return TileShape(self.roles.geometry.tokens, self.roles.geometry.features, self.split)
 
     @property
     def default_shape(self) -> Shape:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeAlias
 
 from common.bench.l2_model import Footprint
 from common.device import thread, wgmma
-from common.limits import issue, sass, traffic
+from common.limits import memo, sass, traffic
 from common.limits.model import Work
 from common.limits.rates import MACS_A_CYCLE, Rates
 from common.limits.structure import Structure
@@ -17,10 +20,13 @@ from common.runtime.launch import Launch
 from common.runtime.operands import count_tiles
 from common.runtime.toolchain import Build
 from common.sizes import Shape, ceil_div, round_up
-from ladder.limits import counting
-from ladder.limits.counting import Counts
+from ladder.running import execution
+from ladder.running.execution import Options
 from ladder.running.program import Program
 
+Counts: TypeAlias = Mapping[str, float]
+
+_SHORTEST_K = 256
 _SHARED_BYTES_A_CYCLE, _SECTOR = 128, 32
 _MOST_TILES = 2**16
 """A larger product is planned as a part of itself, and scaled up."""
@@ -44,7 +50,7 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
     clusters = max(1, min(gemm.ctas, gpu.sm_count) // structure.cluster)
     waves = ceil_div(tiles, clusters)
 
-    counted = counting.of_one_tile(program, structure, tile_k)
+    counted = count_one_tile(program, structure, tile_k)
     counts, tile_values = counted[structure.gemm], structure.tile_m * structure.tile_n
     tensor_cycles = _tensor_cycles(build, counts) / structure.cluster
     a_row, b_row = (k * size for size in structure.value_bytes)
@@ -74,7 +80,7 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
         issue=_issue(build, counts, structure, ceil_div(tile_k, structure.stage_k)),
         shared_cycles=_shared_cycles(build, counts, structure),
         round_trips=walked_k / structure.k_in_flight if structure.k_in_flight else 0,
-        drain_cycles=issue.drain_cycles(build),
+        drain_cycles=sass.drain_cycles(build),
         drain_bytes=stored / structure.cluster,
         exposed_drain=structure.exposed_drain,
         starts=1 if is_persistent else waves,
@@ -84,6 +90,43 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
         dram_bytes=reads * m * n / (part_m * part_n) + 2 * m * n,
         pass_bytes=sum(_pass_bytes(*pair) for pair in passes),
     )
+
+
+def count_one_tile(program: Program, structure: Structure, k: int) -> list[Counts]:
+    """For each launch, its counters and the number of its `ctas`. The GEMM's are for one stretch.
+
+    Every count rises by the same amount with each period of the main loop. So two runs that end
+    on the same tail as `k` give the counts at `k` exactly.
+    """
+    period = round_up(_SHORTEST_K, structure.group_k or structure.stage_k)
+    short = period + k % period
+    if k <= short + period:
+        return _emulated(program, structure, k)
+    first, second = (_emulated(program, structure, each) for each in (short, short + period))
+    periods = (k - short) // period
+    return [
+        {name: n + (later[name] - n) * periods for name, n in counts.items()}
+        for counts, later in zip(first, second, strict=True)
+    ]
+
+
+def _emulated(program: Program, structure: Structure, k: int) -> list[Counts]:
+    m, n = (structure.tile_m, structure.tile_n)[:: -1 if structure.swapped else 1]
+    sm_count = structure.cluster
+    # Some programs split K however few the SMs are, and then each stretch must be `k` long.
+    split = program.structure(program.blank_problem((m, n, k), sm_count)).split
+    plan = program.plan(program.blank_problem((m, n, k * split), sm_count, "cpu"))
+
+    def run() -> list[Counts]:
+        found: list[Counts] = []
+        for launch in plan.launches:
+            alone = replace(plan, launches=[launch])
+            counters = execution.run_in_emulator(alone, Options(sm_count, races=False))
+            parts = split if launch is plan.launches[structure.gemm] else 1
+            found.append({name: n / parts for name, n in {**counters, "ctas": launch.ctas}.items()})
+        return found
+
+    return memo.remembered("counts", (execution.digest(plan), split), run)
 
 
 def _part(m: int, n: int, program: Program) -> tuple[int, int]:
@@ -104,13 +147,13 @@ def _tensor_cycles(build: Build, counts: Counts) -> float:
     return counts["mma_macs"] / MACS_A_CYCLE / (2 if opcode.startswith("QGMMA") else 1)
 
 
-def _issue(build: Build, counts: Counts, structure: Structure, stages: int) -> issue.Issue | None:
+def _issue(build: Build, counts: Counts, structure: Structure, stages: int) -> sass.Issue | None:
     opcode = mma.opcode if (mma := _mma(build)) else ""
     # One MMA is counted for each warp, warpgroup or pair of CTAs that runs it.
     together = thread.WARPGROUP // thread.WARP if "GMMA" in opcode else 2 if "2CTA" in opcode else 1
     issuers = max(1, structure.cluster * structure.mma_warps // together)
     mmas_a_warp = counts["mma_instructions"] / issuers
-    return issue.of_one_tile(build, mmas_a_warp, structure.mma_warps, stages)
+    return sass.issue_cycles(build, mmas_a_warp, structure.mma_warps, stages)
 
 
 def _shared_cycles(build: Build, counts: Counts, structure: Structure) -> float:

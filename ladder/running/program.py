@@ -22,7 +22,7 @@ from common.runtime.launch import Launch, Plan
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, blank, count_tiles
 from common.runtime.targets import Target, UnsupportedGPUError
 from common.sizes import Shape, round_up
-from ladder.running import execution, rehearsal, verification
+from ladder.running import execution, verification
 from ladder.running.execution import Options
 from ladder.running.verification import Trial, Verification, checked_shape
 
@@ -122,11 +122,14 @@ class Program(abc.ABC):
         self, a: Any, b: NVFP4Tensor, c: torch.Tensor, options: Options, **arguments: torch.Tensor
     ) -> tuple[Plan, Counters | None]:
         """Fill `c`, laid out as `Problem` asks. It returns the plan, and any emulated counters."""
-        program, sm_count = self, self.targets[0].sm_count
-        if c.is_cuda:
-            gpu = gpu_at(c.device.index)
-            self.rehearse(target := self.target_on(gpu))
-            program, sm_count = self.variant(target), gpu.sm_count
+        gpu = gpu_at(c.device.index) if c.is_cuda else None
+        program, sm_count = (
+            self.for_shape((len(c), b.shape[0], b.shape[1]), gpu),
+            (gpu or self.targets[0]).sm_count,
+        )
+        if gpu:
+            program.rehearse(target := self.target_on(gpu))
+            program = program.variant(target)
         plan = program.plan(Problem(a, b, c, options.sm_count or sm_count, arguments))
         if not plan.launches:
             c.zero_()  # An empty sum. TMA cannot describe an empty tensor.
@@ -134,7 +137,7 @@ class Program(abc.ABC):
 
     def rehearse(self, target: Target | str | None = None) -> None:
         """Raise if this is edited code that fails in the emulator. Every GPU launch asks."""
-        if self.edited and rehearsal.is_wanted():
+        if self.edited and verification.wants_rehearsal():
             self.variant(target)._rehearsed  # noqa: B018 (It runs once for each variant.)
 
     def verify(
@@ -210,7 +213,7 @@ class Program(abc.ABC):
     @functools.cached_property
     def _rehearsed(self) -> None:
         """Verify in the emulator, unless the build cache remembers that this plan has passed."""
-        with rehearsal.of(self.name):
+        with verification.rehearsal(self.name):
             plan = self.plan(self.blank_problem(self.default_shape, self.targets[0].sm_count))
             passed = cache.cache_folder() / f"passed-{execution.digest(plan)[:32]}"
             if not passed.exists():

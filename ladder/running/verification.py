@@ -1,15 +1,18 @@
-"""The verifier: run a trial into poisoned memory, and hold the result against its check."""
+"""The verifier, which runs a trial into poisoned memory, and the check before a GPU."""
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from common.emulator import Counters
+from common.emulator import Counters, KernelFault, PtxError
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.tensor import NVFP4Tensor
 from common.nvfp4.validation import check_k
@@ -81,3 +84,25 @@ def checked_shape(shape: Sequence[Any]) -> Shape:
         raise ValueError(f"M, N and K must not be negative, but are {shape}")
     check_k(k)
     return m, n, k
+
+
+def wants_rehearsal() -> bool:
+    return os.environ.get("LADDER_REHEARSE") != "0"
+
+
+@contextlib.contextmanager
+def rehearsal(name: str) -> Iterator[None]:
+    """The check before a GPU, where a deadlock would hang. It goes round an emulated run.
+
+    A fault keeps `name` off the GPU, and PTX that the emulator does not know only warns.
+    """
+    try:
+        yield
+    except PtxError as error:
+        warnings.warn(f"the emulator cannot check {name} first: {error}", stacklevel=4)
+    except (KernelFault, VerificationError) as error:
+        error.add_note(
+            f"{name} failed in the emulator, so it was kept off the GPU. "
+            "To run it there regardless, set LADDER_REHEARSE=0"
+        )
+        raise

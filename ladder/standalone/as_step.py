@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -26,7 +26,7 @@ from common.emulator.lanes import Lanes
 from common.emulator.observer import Observer, Probe
 from common.emulator.warp import Warp
 from common.limits import memo, sass
-from common.limits.structure import Structure
+from common.limits.structure import Structure, TileShape
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
 from common.runtime import cache
 from common.runtime.gpu import current_gpu
@@ -57,12 +57,6 @@ _LOOKS = re.compile(
 _MAY_COPY = re.compile("__getitem__|reshape|flatten|contiguous|to")
 
 
-class _Tile(NamedTuple):
-    tile_m: int
-    tile_n: int
-    cluster: int
-
-
 @dataclass(frozen=True)
 class Launcher(Roles):
     """The roles of a step that `as_step` has made."""
@@ -86,7 +80,7 @@ class Launcher(Roles):
         return {**{kernel.name: kernel for kernel in others}, "gemm": gemm}
 
     @cached_property
-    def geometry(self) -> _Tile:
+    def geometry(self) -> TileShape:
         """A tile is the largest part of C that takes no more CTAs than the smallest does."""
         m, n, k = self._allowed(*_SMALL)
         grows = self._ctas(_TILE_SIDES[-1], _TILE_SIDES[-1], k) > self._ctas(m, n, k)
@@ -97,7 +91,7 @@ class Launcher(Roles):
             return max(least, _TILE_SIDES[max(0, index - 1)])
 
         m, n = largest(m, lambda side: work(side, n, k)), largest(n, lambda side: work(m, side, k))
-        return _Tile(m, n, work(m, n, k))
+        return TileShape(m, n, work(m, n, k))
 
     @property
     def default_shape(self) -> Shape:

@@ -22,7 +22,7 @@ from common.runtime.launch import Dimensions, Kernel, Launch, Plan, volume
 from common.runtime.targets import SM103, Target, UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
 from common.runtime.toolchain import Build, BuildError
-from ladder.running import execution, rehearsal
+from ladder.running import execution, verification
 from ladder.running.execution import Options
 from ladder.standalone import signature
 from ladder.standalone.body import Body, CtaGroupError, enter, lines_for_the_dsl
@@ -160,7 +160,11 @@ class StandaloneKernel(abc.ABC):
         """
         maps = (value for value in arguments.values() if isinstance(value, TensorMap))
         key = (target, *((each.box, each.swizzle, each.tensor.itemsize) for each in maps))
-        if key in self._rehearsed or not rehearsal.is_wanted() or execution.INSPECTION.get():
+        if (
+            key in self._rehearsed
+            or not verification.wants_rehearsal()
+            or execution.INSPECTION.get()
+        ):
             return
         deadline = time.monotonic() + _REHEARSAL_SECONDS
 
@@ -172,7 +176,7 @@ class StandaloneKernel(abc.ABC):
         options = Options(sm_count, progress=watch_the_clock)
         try:
             # The GPU will run its printfs.
-            with rehearsal.of(self.name), contextlib.redirect_stdout(io.StringIO()):
+            with verification.rehearsal(self.name), contextlib.redirect_stdout(io.StringIO()):
                 self._emulate(launch(signature.on_cpu(arguments)), target, options)
         except _TimeIsUp:
             warnings.warn(

@@ -16,7 +16,6 @@ from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import TENSOR_SCALES, Problem, code_map, scale_map
 from common.runtime.targets import Target
 from common.schedule import Schedule, Tile
-from common.sizes import Shape
 from ladder import roles
 from ladder.step00.accumulators import BAND, OneAccumulator
 from ladder.step00.geometry import LEADER, LINE_BYTES, PAIR, WARPS, Geometry
@@ -43,10 +42,6 @@ class Roles(roles.Roles):
     output: str = "f16"
 
     @property
-    def default_shape(self) -> Shape:
-        return self.geometry.default_shape
-
-    @property
     def shared(self) -> SharedPlan:
         return self.schedule.shared(self.geometry, WARPS)
 
@@ -63,17 +58,7 @@ class Roles(roles.Roles):
             **dict.fromkeys(("m", "c_columns", "k"), Parameter.INT32),
             **self.schedule.parameters(),
         }
-        gemm = Kernel(
-            "gemm",
-            self.skeleton,
-            self,
-            parameters,
-            threads=WARPS * thread.WARP,
-            shared_bytes=self.shared.bytes,
-            cluster=PAIR,
-            exact_threads=self.exact_threads,
-            shared_parts=self.shared.parts,
-        )
+        gemm = self.gemm_kernel(parameters, WARPS * thread.WARP, self.exact_threads)
         return {**self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:

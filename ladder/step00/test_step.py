@@ -11,9 +11,14 @@ from common.emulator.instructions import tcgen05_mma
 from common.nvfp4.cases import exact_case
 from common.runtime.operands import Problem
 from ladder.step00 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, sass_opcodes
 
 GEOMETRY = STEP.roles.geometry
+
+
+def holds(step):
+    """B's scales are loaded once for both CTAs of a pair."""
+    return any(name.startswith("UTMALDG") and "MULTICAST" in name for name in sass_opcodes(step))
 
 
 def test_launch_and_memory_match_the_article():

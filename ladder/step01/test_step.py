@@ -1,9 +1,14 @@
 """Once ptxas sees that one lane runs a role, it stops looping over the lanes."""
 
 from ladder.step01 import STEP
-from ladder.testing import count_sass, sass_opcodes, tcgen05_main_loop
+from ladder.testing import count_sass, main_loop_opcodes, sass_opcodes, tcgen05_main_loop
 
 BEFORE = STEP.parent
+
+
+def holds(step):
+    """The main loop elects no lane."""
+    return not any(each.startswith("ELECT") for each in main_loop_opcodes(step))
 
 
 def test_the_lane_comes_from_laneid():

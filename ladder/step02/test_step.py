@@ -3,9 +3,15 @@
 import re
 
 from common.emulator.instructions import tcgen05_mma
+from ladder.step00.geometry import LINE_BYTES
 from ladder.step02 import STEP
 
 BEFORE = STEP.parent
+
+
+def holds(step):
+    """A stage fills every line of shared memory that it takes."""
+    return step.roles.geometry.operand_k // 2 == LINE_BYTES
 
 
 def test_a_quarter_fewer_requests_bring_the_same_codes_into_the_same_memory():

@@ -3,10 +3,17 @@
 import pytest
 
 from common.emulator import KernelFault
+from ladder.step00.accumulators import BAND
 from ladder.step03 import STEP
 from ladder.step03.accumulators import TwoAccumulators
 
 GEOMETRY, ACCUMULATORS = STEP.roles.geometry, STEP.roles.accumulators
+
+
+def holds(step):
+    """The next tile may start while most of this one is still to be drained."""
+    bands = step.roles.geometry.tile_n // BAND
+    return step.roles.accumulators.bands_before_release(step.roles.geometry) < bands / 2
 
 
 def test_the_map_of_tmem():

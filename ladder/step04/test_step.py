@@ -1,7 +1,13 @@
 """Half as many stores, and each fills the sectors that it touches."""
 
 from ladder.step04 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, sass_opcodes
+
+
+def holds(step):
+    """Every store to C is 256 bits wide."""
+    stores = [opcode for opcode in sass_opcodes(step) if opcode.startswith("STG")]
+    return any(".256" in each for each in stores) and not any(".128" in each for each in stores)
 
 
 def test_half_the_instructions_and_half_the_sectors():

@@ -1,7 +1,12 @@
 """Both hints reach the PTX and the SASS, and nothing else changes."""
 
 from ladder.step05 import STEP
-from ladder.testing import sass_opcodes
+from ladder.testing import count_sass, sass_opcodes
+
+
+def holds(step):
+    """C bypasses the L1, and is the first to leave the L2."""
+    return count_sass(step, "STG.E.NA.EFL2") > 0
 
 
 def test_every_store_in_the_ptx_has_both_hints():

@@ -6,6 +6,11 @@ from ladder.testing import count_sass
 BEFORE = STEP.parent
 
 
+def holds(step):
+    """ptxas knows the exact size of a CTA."""
+    return ".reqntid" in step.ptx
+
+
 def test_only_the_directive_changes():
     assert ".maxntid 224" in BEFORE.ptx
     assert ".reqntid 224" in STEP.ptx

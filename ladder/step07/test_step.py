@@ -7,6 +7,12 @@ from ladder.step07 import STEP
 from ladder.testing import tcgen05_main_loop
 
 
+def holds(step):
+    """No MMA lies wholly past the end of K."""
+    one, two = (step.count(16, 16, k)["mma_instructions"] for k in (96, 192))
+    return two == 2 * one
+
+
 def test_k_8192_is_padded_to_8256_and_not_8448():
     before, after = (step.count(256, 256, 8192) for step in (STEP.parent, STEP))
     assert (before["mma_k"], after["mma_k"]) == (8448, 8256)

@@ -8,6 +8,12 @@ from ladder.step08 import STEP
 GEOMETRY, PLAN = STEP.roles.geometry, STEP.roles.k_extent
 
 
+def holds(step):
+    """A K of 128 is two short MMAs, with nothing wasted."""
+    counters = step.count(16, 16, 128)
+    return counters["mma_k"] == 64 * counters["mma_instructions"]
+
+
 def least_extent(k):
     """By search. Long MMAs come first, and a short one must start on an atom of scales."""
     ends = set(range(0, k + 96, 96))

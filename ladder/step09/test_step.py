@@ -10,7 +10,7 @@ from common.bench.sides import split_at
 from common.device import dsl
 from common.emulator import emulate
 from common.nvfp4.cases import exact_case
-from common.runtime.operands import Problem
+from common.runtime.operands import Problem, count_tiles
 from ladder.step09 import STEP, orders, routes
 from ladder.step09.orders import Grid
 from ladder.step09.routes import Routed
@@ -18,6 +18,17 @@ from ladder.testing import count_sass, tcgen05_main_loop
 
 SPLITS = [(38, 38), (36, 40), (37, 39)]
 """The article's 76/76, 72/80 and 74/78 SMs, in clusters."""
+
+
+def holds(step):
+    """At 8192³, no row of tiles is computed on both sides of the L2."""
+    rows, columns = count_tiles(8192, 8192, step.roles.geometry)
+    routes = step.roles.schedule.routes(rows, columns, clusters := 76)
+    first, second = (
+        {row for route in side for row, _ in route}
+        for side in (routes[: clusters // 2], routes[clusters // 2 :])
+    )
+    return first.isdisjoint(second)
 
 
 @pytest.mark.parametrize("split", SPLITS, ids=str)

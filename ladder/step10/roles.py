@@ -19,7 +19,6 @@ from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import ATOM_K, TENSOR_SCALES, Problem, code_map, scale_map
 from common.runtime.tensor_map import TensorMap
 from common.schedule import RowMajor, Schedule, Tile
-from common.sizes import Shape
 from ladder import roles
 from ladder.step10.geometry import HELPER_WARPS, Geometry
 
@@ -71,10 +70,6 @@ class Roles(roles.Roles):
         return self.a_scale_layout(self.geometry)
 
     @property
-    def default_shape(self) -> Shape:
-        return self.geometry.default_shape
-
-    @property
     def shared(self) -> SharedPlan:
         return self.schedule.shared(self.geometry, self.geometry.mma_warps + len(self.helpers))
 
@@ -86,15 +81,7 @@ class Roles(roles.Roles):
             "k": Parameter.INT32,
             **self.schedule.parameters(),
         }
-        gemm = Kernel(
-            "gemm",
-            self.skeleton,
-            self,
-            parameters,
-            threads=self.geometry.threads,
-            shared_bytes=self.shared.bytes,
-            shared_parts=self.shared.parts,
-        )
+        gemm = self.gemm_kernel(parameters, self.geometry.threads)
         return {**self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:

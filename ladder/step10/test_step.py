@@ -11,7 +11,12 @@ from common.nvfp4.cases import exact_case
 from common.nvfp4.reference import reference
 from ladder.step10 import STEP, sass
 from ladder.step10.geometry import Geometry
-from ladder.testing import count_sass
+from ladder.testing import count_sass, main_loop_opcodes
+
+
+def holds(step):
+    """In the main loop no MMA warp waits for another."""
+    return not any(each.startswith("BAR") for each in main_loop_opcodes(step))
 
 
 def test_launch_and_registers_match_the_article():

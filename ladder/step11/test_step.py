@@ -4,11 +4,19 @@ import itertools
 
 import pytest
 
+from common.runtime.operands import count_tiles
 from ladder import step10
 from ladder.step11 import STEP, traffic
 from ladder.step11.schedule import Strips
+from ladder.step11.traffic import first_wave_panels
 
 SMS, L2_BYTES = 188, 128 << 20
+
+
+def holds(step):
+    """At 32k, a wave of 188 tiles reads fewer than half as many panels."""
+    tiles = count_tiles(32768, 32768, step.roles.geometry)
+    return sum(first_wave_panels(step.roles.schedule, *tiles, 188)) < 188 / 2
 
 
 def simulated(step, side):

@@ -2,11 +2,18 @@
 
 import pytest
 
+from common.limits import sass
 from ladder import step11
 from ladder.step12 import STEP
 from ladder.step12.waits import DRAIN, WAIT_FOR_STORES, gaps_between_tiles, on_opcode, times_passed
 
 STEPS, TILES = (step11.STEP, STEP), 4
+
+
+def holds(step):
+    """No tile waits for all of its stores."""
+    code = (each for loop in sass.loops(step.build()) for each in loop.instructions)
+    return not any(each.name == "DEPBAR" and each.operands.endswith("0x0") for each in code)
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,17 @@
 
 import pytest
 
+from common.limits.sass import loops
 from ladder import KernelFault, step12
 from ladder.step10 import sass
 from ladder.step13 import STEP
 from ladder.testing import count_sass
+
+
+def holds(step):
+    """The warps that multiply send nothing to C."""
+    multiplying = (loop for loop in loops(step.build()) if loop.mmas)
+    return not any(each.name == "UTMASTG" for loop in multiplying for each in loop.instructions)
 
 
 def test_the_stores_and_their_waits_have_left_the_mma_warps():

@@ -14,6 +14,11 @@ from ladder.step14 import STEP, cost
 EIGHT_K = (8192, 8192, 8192)
 
 
+def holds(step):
+    """No read of shared memory has a bank conflict."""
+    return step.count(16, 16, 64)["excess_shared_wavefronts"] == 0
+
+
 def test_excess_wavefronts_at_8k_are_nsights_before_and_none_after():
     nsight = published.load("sm120")["version_4_excess_wavefronts_at_8192"]
     assert cost.excess_wavefronts(step13.STEP, EIGHT_K) == nsight == 8_388_608

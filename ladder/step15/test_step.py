@@ -13,6 +13,11 @@ from ladder.step15.waves import count_waves, rows_an_sm, useful_share
 SHORT, TALL = step14.STEP.roles.geometry, STEP.roles.geometry
 
 
+def holds(step):
+    """At 2k, the tiles fit in one wave of 188 SMs."""
+    return count_waves(2048, 2048, step.roles.geometry, 188) == 1
+
+
 def test_256_tiles_in_two_waves_become_176_in_one():
     assert [math.prod(count_tiles(2048, 2048, tile)) for tile in (SHORT, TALL)] == [256, 176]
     assert [count_waves(2048, 2048, tile, 188) for tile in (SHORT, TALL)] == [2, 1]

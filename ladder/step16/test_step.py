@@ -8,10 +8,18 @@ from ladder.step16 import STEP, best_step
 from ladder.step16.settings import PUBLISHED, SPACE
 from ladder.testing import build_problems, result_problems
 from ladder.tuning.space import candidates, knobs
+from ladder.tuning.tuned_step import TunedStep
 
 PRO_6000 = Gpu(0, "RTX PRO 6000", (12, 0), 188, 128 << 20)
 RTX_5090 = Gpu(0, "RTX 5090", (12, 0), 170, 96 << 20)
 SPARK = Gpu(0, "GB10", (12, 1), 48, 24 << 20)
+
+
+def holds(step):
+    """The setting depends on the shape."""
+    if not isinstance(step, TunedStep):
+        return False
+    return step.for_shape((4096,) * 3).roles != step.for_shape((32768,) * 3).roles
 
 
 @pytest.mark.parametrize("side", PUBLISHED)

@@ -9,6 +9,11 @@ from ladder.testing import count_sass
 SHAPE, TILES, BOXES = (380, 500, 16), 8, 4
 
 
+def holds(step):
+    """A CTA takes over the tiles of CTAs that have not started."""
+    return "clusterlaunchcontrol.try_cancel" in step.ptx
+
+
 def tiles_by_cta(seed):
     """`count` checks every output, so a tile done twice would show in the number of stores."""
     counters = STEP.count(*SHAPE, sm_count=2, races=True, strict=True, trace=True, seed=seed)

@@ -9,7 +9,6 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import torch
 
-from common import sizes
 from common.device import dsl, thread, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
@@ -96,10 +95,6 @@ class Roles(roles.Roles, Generic[Shape]):
     grid: Persistent = field(default_factory=Persistent)
 
     @property
-    def default_shape(self) -> sizes.Shape:
-        return self.geometry.default_shape
-
-    @property
     def shared(self) -> SharedPlan:
         return self.schedule.shared(self.geometry, self.geometry.threads // thread.WARP)
 
@@ -112,16 +107,7 @@ class Roles(roles.Roles, Generic[Shape]):
             "k": Parameter.INT32,
             **self.schedule.parameters(),
         }
-        gemm = Kernel(
-            "gemm",
-            self.skeleton,
-            self,
-            parameters,
-            threads=self.geometry.threads,
-            shared_bytes=self.shared.bytes,
-            cluster=self.geometry.cluster,
-            shared_parts=self.shared.parts,
-        )
+        gemm = self.gemm_kernel(parameters, self.geometry.threads)
         return {**self.operands.kernels, **self.schedule.kernels(), "gemm": gemm}
 
     def plan(self, problem: Problem) -> list[Launch]:

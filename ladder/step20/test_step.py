@@ -1,7 +1,13 @@
 """step20 reads NVFP4 as it is, and pays for that by decoding every value many times."""
 
 from ladder.step20 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, main_loop_opcodes
+
+
+def holds(step):
+    """The main loop never waits for its newest wgmmas."""
+    waits = [each for each in main_loop_opcodes(step) if each.startswith("WARPGROUP.DEPBAR")]
+    return bool(waits) and not any(each.endswith("0x0") for each in waits)
 
 
 def test_one_kernel_whose_mmas_are_not_serialised():

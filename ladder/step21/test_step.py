@@ -13,6 +13,11 @@ from ladder.step21.schedule import Bands
 from ladder.testing import count_sass, result_problems
 
 
+def holds(step):
+    """A pass decodes B once, and a pair of CTAs shares each copy of it."""
+    return "expand" in step.kernels and count_sass(step, "UTMALDG.2D.MULTICAST") > 0
+
+
 def test_the_gemm_decodes_nothing():
     assert count_sass(STEP, "HGMMA.64x256x16.F32") == 4
     assert count_sass(STEP, "HMUL2") == count_sass(STEP, "LDS") == 0

@@ -1,8 +1,17 @@
 """step22 expands B alone, and A never exists in FP16 outside registers."""
 
+import re
+
 from ladder import step20, step21
 from ladder.step22 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, main_loop_opcodes
+
+
+def holds(step):
+    """A stays packed, and meets the widest MMA in registers."""
+    return any(
+        re.match(r"HGMMA\.64x256x16\S* R\d+, R\d+,", each) for each in main_loop_opcodes(step)
+    )
 
 
 def test_only_b_is_written_out():

@@ -9,7 +9,12 @@ from common.nvfp4.cases import gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
 from ladder import step22
 from ladder.step23 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, main_loop_opcodes
+
+
+def holds(step):
+    """A thread reads only the words of A that it decodes, and not all 16 bytes."""
+    return not any(each.startswith("LDS.128") for each in main_loop_opcodes(step))
 
 
 @pytest.mark.parametrize("k", [64, 48], ids=["whole groups", "half a group"])

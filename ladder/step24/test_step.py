@@ -9,8 +9,15 @@ import ladder
 from common.nvfp4.cases import exact_case
 from common.runtime.operands import Problem
 from ladder.step24 import STEP
+from ladder.testing import launches
 
 SHAPE = (16, 600, 64)  # Three panels, and the last is ragged.
+
+
+def holds(step):
+    """At 8192³, the pass before the GEMM expands less than half of B."""
+    first, *_ = launches(step, (8192, 8192, 8192))
+    return first.kernel.name == "expand" and first.args["first_words"] * 8 < 8192 * 8192 / 2
 
 
 def test_the_pass_covers_only_the_first_wave():

@@ -5,7 +5,13 @@ from dataclasses import replace
 import pytest
 
 from ladder.step25 import STEP
-from ladder.testing import count_sass
+from ladder.testing import count_sass, launches
+
+
+def holds(step):
+    """The weights are the kernel's A, so a few rows of activations set the MMA's width."""
+    *_, gemm = launches(step, (16, 8192, 8192))
+    return len(gemm.args["a"].tensor) == 8192
 
 
 def test_it_is_a_that_is_written_out():

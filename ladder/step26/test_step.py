@@ -7,7 +7,20 @@ import ladder
 from common.nvfp4.cases import gaussian_case
 from ladder.step26 import STEP
 from ladder.step26.split import SplitK
-from ladder.testing import result_problems
+from ladder.testing import launches, result_problems
+
+GIVES_UP = {
+    "step21": "A pass would be a second launch, for a handful of rows.",
+    "step22": "A narrow tile has no use for the widest MMA.",
+    "step23": "With no pass, nothing can reorder B beforehand.",
+    "step24": "There is no pass to hide.",
+}
+
+
+def holds(step):
+    """With 16 rows, nine SMs in ten have work."""
+    *_, gemm = launches(step, (16, 8192, 8192))
+    return gemm.ctas >= 0.9 * step.targets[0].sm_count
 
 
 @pytest.mark.parametrize(

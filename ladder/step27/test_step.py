@@ -5,7 +5,15 @@ from dataclasses import replace
 import pytest
 
 from ladder.step27 import STEP
-from ladder.testing import count_sass, result_problems
+from ladder.testing import count_sass, launches, result_problems
+
+GIVES_UP = {"step20": "Each warp multiplies by itself, with mma.sync and no wgmma."}
+
+
+def holds(step):
+    """The launch overlaps the one before it, and prefetches its weights meanwhile."""
+    *_, gemm = launches(step, (16, 8192, 8192))
+    return gemm.dependent and count_sass(step, "UTMAPF") > 0
 
 
 def test_right_and_clean_in_strict_mode_on_the_rings_third_lap():

@@ -15,6 +15,17 @@ ALONE = 512 * (128 + 12)
 """What a pair on its own reads for one stage of codes and one of scales."""
 
 
+GIVES_UP = {
+    "step09": "The pairs of a team may land apart, so they cannot claim one side's route together."
+}
+
+
+def holds(step):
+    """At 8192³ the launch asks for clusters of 16 CTAs."""
+    (gemm,) = launches(step, (8192, 8192, 8192))
+    return gemm.preferred_cluster == 16
+
+
 def with_patch(rows, columns):
     return STEP.but(schedule=Patches(rows, columns))
 

@@ -16,6 +16,11 @@ from ladder.step31.sweep import Sweep
 PRIORITIES = ["evict_first", "evict_normal", "evict_last"]
 
 
+def holds(step):
+    """A's codes and its scales are loaded with a policy, and one policy is evict_last."""
+    return step.ptx.count(".L2::cache_hint") == 2 and "L2::evict_last" in step.ptx
+
+
 class Policies(Observer):
     def __init__(self):
         self.seen = []

@@ -10,6 +10,11 @@ from ladder.step32.drain import PacedDrain
 GROUPS = timing.K // 768
 
 
+def holds(step):
+    """The drain watches the timer before at least six of its eight bands."""
+    return step.ptx.count("nanosleep") >= 6 and "%globaltimer" in step.ptx
+
+
 @functools.cache
 def trace(pause_ns):
     return timing.trace(STEP.but(drain=PacedDrain(pause_ns)))

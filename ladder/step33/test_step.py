@@ -4,8 +4,14 @@ import pytest
 
 from ladder.exercise import executed
 from ladder.step33 import STEP, order, settings
+from ladder.step33.order import before_the_cluster_barrier, before_the_release
 from ladder.testing import launches
 from ladder.tuning.space import candidates
+
+
+def holds(step):
+    """Operands are prefetched during set-up, and nothing is stored before the release."""
+    return before_the_cluster_barrier(step)["UTMAPF"] > 0 and not before_the_release(step)["STG"]
 
 
 def test_prefetches_are_all_that_tma_does_before_the_cluster_barrier():

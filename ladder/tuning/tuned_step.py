@@ -8,14 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
-from common.emulator import Counters
 from common.limits import rates
-from common.nvfp4.tensor import NVFP4Tensor, product_shape
-from common.runtime.gpu import Gpu, current_gpu, gpu_at
+from common.runtime.gpu import Gpu
 from common.sizes import Shape
-from ladder.running.verification import Verification, checked_shape
 from ladder.step import Step
 from ladder.tuning import winners
 from ladder.tuning.space import Round, Setting, configure
@@ -70,25 +65,3 @@ class TunedStep(Step):
         """Under a name of its own, so that its time does not replace the rival's own winner."""
         assert self.rival
         return dataclasses.replace(self.rival, name=f"{self.rival.name} beside {self.name}")
-
-    def __call__(
-        self, a: NVFP4Tensor, b: NVFP4Tensor, *, out: torch.Tensor | None = None, **options: Any
-    ) -> torch.Tensor:
-        shape = product_shape(a, b)
-        gpu = gpu_at(a.device.index) if a.device.type == "cuda" else None
-        return self.for_shape(shape, gpu)(a, b, out=out, **options)
-
-    def verify(
-        self,
-        m: int | None = None,
-        n: int | None = None,
-        k: int | None = None,
-        *,
-        on: str | None = None,
-        **options: Any,
-    ) -> Verification:
-        shape = self._shape(m, n, k)
-        return self.for_shape(shape, current_gpu()).verify(*shape, on=on, **options)
-
-    def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
-        return self.for_shape(checked_shape((m, n, k))).count(m, n, k, **options)

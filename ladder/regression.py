@@ -1,10 +1,16 @@
-"""Count the figures that decide a step's speed, and hold them against those in its folder."""
+"""How `pytest ladder` notices a slower kernel with no clock: pinned figures, and mechanisms.
+
+A step's `test_step.py` defines `holds(step)`, whose docstring says what its mechanism is. Later
+steps keep that, unless their `GIVES_UP` maps the earlier step's name to a reason.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 from common import files
@@ -13,7 +19,7 @@ from common.limits.sass import Instruction
 from common.runtime.gpu import Gpu
 from common.runtime.operands import count_tiles
 from common.sizes import Shape
-from ladder import dispatch
+from ladder import catalog, dispatch
 from ladder.running import pins
 from ladder.step import Step
 from ladder.testing import launches
@@ -93,6 +99,23 @@ def accept(step: Step, name: str) -> None:
     step.verify(on="emulator")  # A pinned step may reach a GPU with no rehearsal.
     figures = tomli_w.dumps({"step": name, **count(step, name)})
     files.write_text(pins.file(name), _HEADER.format(step=name) + figures)
+
+
+def mechanism_of(name: str) -> ModuleType | None:
+    """The folder's tests, if they define `holds`."""
+    module = f"ladder.{name}.test_step"
+    tests = importlib.import_module(module) if importlib.util.find_spec(module) else None
+    return tests if hasattr(tests, "holds") else None
+
+
+def lost_mechanisms(step: Step, name: str) -> list[str]:
+    """Those that `step` lacks, and ought to have as the kernel of the folder `name`."""
+    due: dict[str, ModuleType] = {}
+    for rung in catalog.lineage(catalog.load(name)):
+        if rung.name.isidentifier() and (mechanism := mechanism_of(rung.name)):
+            given_up = vars(mechanism).get("GIVES_UP", ())
+            due = {**{n: m for n, m in due.items() if n not in given_up}, rung.name: mechanism}
+    return [f"{rung}: {due[rung].holds.__doc__}" for rung in due if not due[rung].holds(step)]
 
 
 def _by_kind(code: Iterable[Instruction]) -> dict[str, str]:

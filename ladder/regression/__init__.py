@@ -1,1 +1,0 @@
-"""How `pytest ladder` notices a slower kernel with no clock: pinned figures, and mechanisms."""
