@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import multiprocessing
 import threading
+import warnings
 from typing import Any
 
 from tqdm import tqdm
 
 from common.places import running_shell
+
+# Hugging Face's libraries ask tqdm for a widget, and get a bar of text that serves as well.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 
 class _OutputOfCell:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from common import files
+from common.display.alt_text import describe
 
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 SKY, RED, YELLOW = "#56B4E9", "#D55E00", "#F0E442"
@@ -55,6 +56,10 @@ class Picture(Figure):
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=100)
         return _with_palette(image)
+
+    def __repr__(self) -> str:
+        """A notebook stores this beside the image, and the site makes it the alt text."""
+        return f"<Picture: {describe(self)}>"
 
 
 def _with_palette(png: io.BytesIO) -> bytes:
