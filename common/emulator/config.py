@@ -42,6 +42,7 @@ class Config:
     dependent: bool = False
     preferred_cluster: Triple | None = None
     placement: Placement = "mixed"
+    load_cycles: float | None = None
 
     @cached_property
     def largest_cluster(self) -> Triple:

@@ -58,6 +58,7 @@ def emulate(
     stream: Stream | None = None,
     preferred_cluster: Shape | None = None,
     placement: Placement = "mixed",
+    load_cycles: float | None = None,
 ) -> Counters:
     """Run a PTX kernel on the CPU, and return what was counted. Results land in the tensors.
 
@@ -77,6 +78,8 @@ def emulate(
         budget: stop after this many warp instructions.
         progress: called now and then with the counters so far, in place of a progress bar.
         names: what faults should call the arguments, and the parts of shared memory.
+        load_cycles: run on a steady clock, on which an asynchronous load takes this long, an
+            instruction takes one cycle and nothing is scattered at random.
         observer: sees instructions, phases and waits as they happen.
         waive: a kind of fault, or several, to list in the result's `waived` and go on from.
         dependent: the launch may start while the one before it still runs.
@@ -110,6 +113,7 @@ def emulate(
         if preferred_cluster
         else None,
         placement=placement,
+        load_cycles=load_cycles,
         dynamic_shared_bytes=shared_bytes,
         sm_count=program.target.sm_count if sm_count is None else sm_count,
         seed=seed,

@@ -125,8 +125,10 @@ class Machine:
         event = (time // self._turn_cycles, cluster.priority, time, next(self._order), action)
         heapq.heappush(self._events, event)
 
-    def latency(self, typical: float) -> float:
-        """Widely scattered, so that copies overtake each other."""
+    def latency(self, typical: float, of_load: bool = False) -> float:
+        """Widely scattered, so that copies overtake each other, unless the clock is steady."""
+        if self.config.load_cycles:
+            return self.config.load_cycles if of_load else typical
         return typical * self.random.uniform(0.5, 2.0)
 
     def record(self, cta: Cta, unit: str, start: float, end: float, site: Site) -> None:

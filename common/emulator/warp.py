@@ -100,6 +100,8 @@ class Warp:
         self.strand = self.strands[0]
         self.time = machine.now + machine.random.uniform(0, 200)
         self._cycles_each = machine.random.uniform(1, 3)
+        if machine.config.load_cycles:
+            self.time, self._cycles_each = machine.now, 1
         self._scheduled = False
 
         self.queues: dict[str, Queue] = {}

@@ -46,6 +46,8 @@ class Options:
     """Kinds of fault to go on from. `count` lists them in its result's `waived`."""
     placement: Placement = "mixed"
     """Which CTAs get a launch's preferred cluster: "preferred" is all, and "fallback" none."""
+    load_cycles: float | None = None
+    """Run on a steady clock, on which an asynchronous load takes this long."""
     budget: int | None = None
     """Stop a launch after this many warp instructions. By default it grows with the product."""
     progress: Callable[[Counters], object] | None = None

@@ -63,7 +63,7 @@ def copy(op: Op) -> Run:
             cells.put(index, np.frombuffer(data, cells.dtype))
 
         queue = queue_of(warp, _COPIES, generic=True)
-        time = warp.time + warp.machine.latency(_LATENCY)
+        time = warp.time + warp.machine.latency(_LATENCY, of_load=True)
         queue.issue(warp, op.site, time, warp.release(lanes.bits), complete)
         for lane in lanes.ids:
             queue.include(lane, queue.issued)

@@ -180,11 +180,11 @@ def _stored_chunks(box: Box, chunks: Chunks) -> Chunks | None:
     return Chunks(places.reshape(1, -1) * CHUNK, swizzle=0) if places.size else None
 
 
-def _transfer(warp: Warp, site: Site, size: int) -> float:
+def _transfer(warp: Warp, site: Site, size: int, is_load: bool = False) -> float:
     """When a copy that starts now will have finished."""
     start, end = warp.cta.occupy("TMA", warp.time, size / _BYTES_A_CYCLE)
     warp.machine.record(warp.cta, "TMA", start, end, site)
-    return end + warp.machine.latency(_LATENCY)
+    return end + warp.machine.latency(_LATENCY, is_load)
 
 
 @instruction("cp.async.bulk", "cp.async.bulk.tensor")
@@ -230,7 +230,7 @@ def _load(
                 signalled = cluster.cta(cta.rank & ~1 | named.rank & 1) if pair else cta
                 targets.append((cta, spaces.mbarrier_at(warp, signalled, barrier_offset)))
             warp.machine.counters.add(op.site, tma_loads=1, tma_load_bytes=box.size)
-            time = _transfer(warp, op.site, box.size)
+            time = _transfer(warp, op.site, box.size, is_load=True)
             deliver(
                 warp, op.site, time, targets, box.chunks(offset), box.read, 1 << lane, box.overlap
             )
