@@ -9,7 +9,7 @@ from common.device import dsl, tcgen05, thread
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_ROWS
 from common.runtime.operands import ATOM_K
-from common.sizes import Shape, round_up
+from common.sizes import Shape, at_least, require, round_up
 
 PAIR = 2
 LEADER = 0
@@ -36,6 +36,17 @@ class Geometry(dsl.Fixed):
 
     operand_stages: int = 6
     scale_stages: int = 7
+
+    def __post_init__(self) -> None:
+        for side in ("tile_m", "tile_n"):
+            require(self, side, [PAIR * ATOM_ROWS], "each CTA loads one atom's rows of scales")
+        require(self, "mma_k", (64, 96))
+        line_k, atoms_k = 2 * LINE_BYTES, math.lcm(self.mma_k, ATOM_K)
+        widths = [*range(self.mma_k, line_k, self.mma_k), line_k]
+        require(self, "operand_k", widths, "whole MMAs, or a whole line of the swizzle")
+        require(self, "scale_k", range(atoms_k, 1345, atoms_k), "whole MMAs and atoms, in TMEM")
+        require(self, "operand_stages", at_least(1))
+        require(self, "scale_stages", at_least(1))
 
     @property
     def cluster(self) -> int:

@@ -16,6 +16,7 @@ from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_COLUMNS, ATOM_ROWS
 from common.runtime.operands import ATOM_K
 from common.schedule import Tile
+from common.sizes import require
 from ladder.step00.geometry import (
     EPILOGUE_WARPS,
     LEADER,
@@ -201,6 +202,7 @@ def multiply(
 ) -> tuple[Cursor, Cursor]:
     """Issue one tile's MMAs into the accumulator at `d`. Nothing here waits for them to finish."""
     geometry, rings = cta.roles.geometry, cta.rings
+    require(geometry, "operand_k", [geometry.scale_k], "this loop takes one stage of each ring")
 
     for k in range(0, cta.roles.k_extent(geometry, cta.args.k), geometry.group_k):
         # These copies overwrite the scales of MMAs that may still be running. That is safe

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from common.device import dsl
-from common.sizes import round_up
+from common.sizes import require, round_up
 from ladder.step00.geometry import Geometry
 from ladder.step02.group import Mma
 from ladder.step07.plan import WholeMmas
@@ -31,6 +31,7 @@ class FoldedTail(WholeMmas):
         return long + (short < long) * (short - long)  # The smaller, on the host or the GPU.
 
     def tail(self, geometry: Geometry, tail_k: int) -> list[Mma]:
+        require(geometry, "scale_k", (64, 128, 192), "a longer stage would need more ENDINGS")
         window = tail_k - tail_k % geometry.scale_k
         edges = pairwise(accumulate(ENDINGS[tail_k - window], initial=window))
         return super().tail(geometry, window) + [Mma(start, end, window) for start, end in edges]

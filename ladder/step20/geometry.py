@@ -10,7 +10,7 @@ from common.device import dsl, thread, wgmma
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_ROWS
-from common.sizes import Shape, round_up
+from common.sizes import Shape, at_least, require, round_up
 from ladder.roles import DEFAULT_SHAPE
 
 GROUP_WARPS = thread.WARPGROUP // thread.WARP
@@ -41,16 +41,35 @@ class Geometry(dsl.Fixed, abc.ABC):
     cluster: int = 1
     default_shape: ClassVar[Shape] = DEFAULT_SHAPE
 
+    def __post_init__(self) -> None:
+        require(self, "cluster", range(1, 9))
+        require(self, "stages", at_least(1))
+        require(self, "store_stages", at_least(1))
+        require(self, "producers", range(1, 7), "a CTA has at most 8 warpgroups")
+        require(self, "producer_registers", range(24, self.launch_registers + 1, 8))
+        self.check_tile()
+
+    def check_tile(self) -> None:
+        """Refuse a tile that the consumers' wgmmas cannot cover."""
+        slab = self.cluster * CONSUMERS * wgmma.M
+        require(self, "tile_m", (slab, 2 * slab), "each consumer takes one or two MMAs' rows")
+        widest = min(256, 2 * (self.consumer_registers - 8) // self.slabs)
+        require(self, "tile_n", range(8, widest + 1, 8), "an MMA's width, with sums in registers")
+
     @property
     def threads(self) -> int:
         return (CONSUMERS + self.producers) * thread.WARPGROUP
 
     @property
+    def launch_registers(self) -> int:
+        """What each thread starts with. Registers come in eights, out of an SM's 65,536."""
+        return 65_536 // self.threads // 8 * 8
+
+    @property
     def consumer_registers(self) -> int:
-        """All that the producers give up. Registers come in eights, out of an SM's 65,536."""
-        at_launch = 65_536 // self.threads // 8 * 8
-        spare = (at_launch - self.producer_registers) * self.producers
-        return at_launch + spare // CONSUMERS // 8 * 8
+        """Those and all that the producers give up."""
+        spare = (self.launch_registers - self.producer_registers) * self.producers
+        return self.launch_registers + spare // CONSUMERS // 8 * 8
 
     @property
     def cta_rows(self) -> int:
@@ -93,6 +112,12 @@ class DecodingGeometry(Geometry):
     producers: int = 2
     producer_registers: int = 48
     store_stages: int = 1
+
+    def __post_init__(self) -> None:
+        require(self, "cluster", [1], "each CTA loads and decodes the whole of its tile")
+        require(self, "stage_k", [128], "the four threads of a row decode 32 values each")
+        require(self, "decoded_stages", at_least(2), "one is held until the next is ready")
+        super().__post_init__()
 
     @property
     def code_row_bytes(self) -> int:

@@ -20,6 +20,7 @@ from common.nvfp4.scale_layout import ATOM_ROWS
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import ATOM_K, Problem, code_map, scale_map
 from common.schedule import Tile
+from common.sizes import at_least, require
 from ladder.step20.geometry import (
     CONSUMER_WARPS,
     GROUP_WARPS,
@@ -156,6 +157,7 @@ def load_and_decode_b(cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32) -> Non
 @dsl.jit
 def run_producers(cta: Cta[Roles[DecodingGeometry]], warp: dsl.Int32, decode: Decode) -> None:
     """Decode B in one warpgroup, and load both operands from one lane of another."""
+    require(cta.roles.geometry, "producers", at_least(2), "one warpgroup decodes, and one loads")
     if warp < GROUP_WARPS:
         decode_b(cta, decode)
     elif warp == GROUP_WARPS and thread.elect():
@@ -202,6 +204,7 @@ def decode_row(
     16-byte chunk of B is one pair from each quarter.
     """
     geometry, row = cta.roles.geometry, thread.index() % thread.WARPGROUP
+    require(geometry, "tile_n", [thread.WARPGROUP], "each thread decodes one row of B")
     codes, scales = cta.shared.b[slot], cta.shared.b_scales[slot]
     quarters = [Quarter(geometry, codes, scales, row, index) for index in range(QUARTERS)]
     for word in range(QUARTER_WORDS):
@@ -293,6 +296,7 @@ def store_tile(
 ) -> None:
     """The epilogue: scale this warp's rows, and send them to C one box at a time."""
     geometry = cta.roles.geometry
+    require(geometry, "tile_n", range(STORE_COLUMNS, 257, STORE_COLUMNS), "whole boxes of C")
     boxes, row = geometry.tile_n // STORE_COLUMNS, first_row(cta, warp, tile)
     if boxes % geometry.store_stages:  # Every slab starts with the first buffer.
         raise ValueError(

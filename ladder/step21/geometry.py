@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from common.device import wgmma
 from common.device.shared import Barriers, Buffer, SharedPlan
+from common.sizes import at_least, require
 from ladder.step20.geometry import CONSUMER_WARPS, LINE_K, Geometry
 
 
@@ -21,6 +22,13 @@ class ExpandedGeometry(Geometry):
     producers: int = 1
     producer_registers: int = 40
     store_stages: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self, "stage_k", [LINE_K], "one line of the swizzle")
+        require(self, "stages", at_least(2), "one is held until the next is ready")
+        shares = range(8 * self.cluster, 257, 8 * self.cluster)
+        require(self, "tile_n", shares, "each CTA of the cluster loads B's rows in eights")
 
     @property
     def b_share(self) -> int:

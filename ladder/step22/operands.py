@@ -16,6 +16,7 @@ from common.runtime.launch import Launch, Parameter
 from common.runtime.operands import ATOM_K, Problem, code_map, scale_map
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Tile
+from common.sizes import require
 from ladder.step20.roles import Roles
 from ladder.step21.expand import ExpandedOperands
 from ladder.step21.geometry import ExpandedGeometry
@@ -27,6 +28,10 @@ class HalfExpandedGeometry(ExpandedGeometry):
     """step21's tile, with A's part of each stage packed."""
 
     stages: int = 5  # A shrinks from 16 KB to 4.5, which makes room for one more.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self, "tile_m", [self.cluster * ATOM_ROWS], "each consumer decodes one MMA's rows")
 
     @property
     def code_row_bytes(self) -> int:

@@ -30,6 +30,7 @@ class ShortGeometry(DecodingGeometry):
     """What `verify` checks: ragged, and long enough for one tile to wrap the ring."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if ATOM_ROWS % self.tile_n:
             raise ValueError(
                 f"tile_n is {self.tile_n}, and must divide {ATOM_ROWS}, or a tile's scales could "

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from common.device import warp_mma
 from common.device.shared import Barriers, SharedPlan
-from common.sizes import Shape
+from common.sizes import Shape, require
 from ladder.step20.geometry import CONSUMER_WARPS
 from ladder.step26.split import ShortGeometry
 
@@ -34,6 +34,10 @@ class StreamingGeometry(ShortGeometry):
             )
         if CONSUMER_WARPS * self.tile_n * 4 > self.stages * self.code_row_bytes:
             raise ValueError("the warps' sums do not fit where A's codes were. Add stages")
+
+    def check_tile(self) -> None:
+        require(self, "tile_m", (16, 32, 64, 128, 256), "whole MMAs, that divide atoms of scales")
+        require(self, "tile_n", (8, 16, 32, 64, 128), "whole MMAs, that divide atoms of scales")
 
     @property
     def blocks(self) -> int:
