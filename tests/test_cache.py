@@ -9,7 +9,6 @@ import sys
 import pytest
 
 import ladder
-from common import _moved
 from common.paths import ROOT
 from common.runtime import cache, fingerprint, reach, toolchain
 from common.runtime.targets import SM90, SM103
@@ -145,7 +144,6 @@ def test_every_function_that_runs_while_compiling_is_in_the_key(number):
         sys.setprofile(None)
 
     modules = {str(file): module for module, file in reach.FILES.items()}
-    del modules[_moved.__file__]  # Python asks it about each module that the DSL imports.
     ran = {c for c in ran if c.co_name != "<module>"}  # The DSL defines each rewritten function so.
     ours = [(modules[c.co_filename], c) for c in ran if c.co_filename in modules]
     covered = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from common.device import dsl
+from common.device import checks, dsl
 
 
 def pause(nanoseconds: dsl.Int32) -> None:
@@ -21,3 +21,6 @@ def pause(nanoseconds: dsl.Int32) -> None:
         }""",
         length=dsl.Int64(nanoseconds),
     )
+
+
+checks.check_calls(globals())

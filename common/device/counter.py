@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from common.device import dsl, memory, thread
+from common.device import checks, dsl, memory, thread
 
 
 @dsl.jit
@@ -36,3 +36,6 @@ def wait(counter: dsl.Int64, count: dsl.Int32) -> None:
         at=counter,
         count=count,
     )
+
+
+checks.check_calls(globals())

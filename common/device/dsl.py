@@ -15,6 +15,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
+from common.device import checks
+
 if TYPE_CHECKING:
     Boolean: TypeAlias = Any
     Float32: TypeAlias = Any
@@ -29,7 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):  # `inspect` and `pickle` probe modules for such names.
         raise AttributeError(name)
-    return getattr(importlib.import_module("cutlass"), name)
+    return checks.select if name == "select_" else getattr(importlib.import_module("cutlass"), name)
 
 
 # The name matters: the DSL looks for the word `jit` among a function's decorators.
@@ -140,3 +142,6 @@ def _caller() -> tuple[str, int]:
     while frame.f_back and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+globals().update(ptx=checks.checked(ptx, checks.ptx_operands))

@@ -7,7 +7,7 @@ most that fits. The product has six significant bits, so it is exact.
 
 from __future__ import annotations
 
-from common.device import dsl, half
+from common.device import checks, dsl, half
 
 WORD_VALUES = 8
 SHORTFALL = 2.0**7
@@ -81,3 +81,6 @@ def decode_rows(word: dsl.Int32, scales: list[dsl.Int32]) -> list[dsl.Int32]:
     even, odd = _with_signs(word << 4, word << 1), _with_signs(word, word >> 3)
     pairs = (even << 8, odd << 8, even, odd)
     return [half.multiply(bits & _CODE_BITS, scales[index % 2]) for index, bits in enumerate(pairs)]
+
+
+checks.check_calls(globals())

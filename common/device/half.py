@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from common.device import dsl
+from common.device import checks, dsl
 
 
 def constant(value: float) -> int:
@@ -71,3 +71,6 @@ def narrow(values: list[dsl.Float32], kind: str) -> list[dsl.Int32]:
 
 def fma(a: dsl.Float32, b: dsl.Float32, c: dsl.Float32) -> dsl.Float32:
     return dsl.ptx("fma.rn.f32 $out, $a, $b, $c;", out=dsl.Float32, a=a, b=b, c=c, pure=True)
+
+
+checks.check_calls(globals())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from common.device import dsl
+from common.device import checks, dsl
 
 ANSWER_BYTES = 16
 
@@ -40,3 +40,6 @@ def read_answer(answer: dsl.Int32) -> tuple[dsl.Boolean, dsl.Int32]:
         answer=answer,
     )
     return cancelled != 0, index
+
+
+checks.check_calls(globals())

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from common.device import dsl, thread
+from typing import Annotated
+
+from common.device import checks, dsl, thread
 
 BYTES = 8
 
 
-def init(barrier: dsl.Int32, arrivals: int) -> None:
+def init(barrier: dsl.Int32, arrivals: Annotated[int, range(1, 2**20)]) -> None:
     dsl.ptx(f"mbarrier.init.shared::cta.b64 [$barrier], {arrivals};", barrier=barrier)
 
 
@@ -26,7 +28,7 @@ def arrive_in_cluster(barrier: dsl.Int32, when: dsl.Boolean = True) -> None:
     dsl.ptx("@$when mbarrier.arrive.shared::cluster.b64 _, [$barrier];", barrier=barrier, when=when)
 
 
-def arrive_expecting(barrier: dsl.Int32, byte_count: int) -> None:
+def arrive_expecting(barrier: dsl.Int32, byte_count: Annotated[int, range(2**20)]) -> None:
     """Arrive, and hold the phase open until TMA has delivered `byte_count` more bytes."""
     dsl.ptx(
         f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], {byte_count};", barrier=barrier
@@ -92,3 +94,6 @@ def init_counted(barrier: dsl.Int32, arrivals: dsl.Int32) -> None:
     dsl.ptx(
         "mbarrier.init.shared::cta.b64 [$barrier], $arrivals;", barrier=barrier, arrivals=arrivals
     )
+
+
+checks.check_calls(globals())

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
-from common.device import dsl
+from common.device import checks, dsl
+
+Word: TypeAlias = "dsl.Int32 | dsl.Float32"
+"""Any 32 bits, which are stored as they are."""
 
 
 def shared_base() -> dsl.Int32:
@@ -41,11 +44,11 @@ def load_shared_16_bytes(address: dsl.Int32) -> list[dsl.Int32]:
     return words
 
 
-def store_shared_word(address: dsl.Int32, word: dsl.Int32) -> None:
+def store_shared_word(address: dsl.Int32, word: Word) -> None:
     dsl.ptx("st.shared.b32 [$at], $word;", at=address, word=word)
 
 
-def store_shared_16_bytes(address: dsl.Int32, words: list[dsl.Int32]) -> None:
+def store_shared_16_bytes(address: dsl.Int32, words: Annotated[list[Word], 4]) -> None:
     dsl.ptx("st.shared.v4.b32 [$at], $words;", at=address, words=words)
 
 
@@ -64,7 +67,9 @@ def load_cluster_floats(address: dsl.Int32) -> list[dsl.Float32]:
     return values
 
 
-def store_transposed_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]) -> None:
+def store_transposed_matrices(
+    row_address: dsl.Int32, fragments: Annotated[list[dsl.Int32], (2, 4)]
+) -> None:
     """As `store_matrices`, for two or four, but lane 8i + r places column r of the ith."""
     dsl.ptx(
         f"stmatrix.sync.aligned.m8n8.x{len(fragments)}.trans.shared.b16 [$at], $fragments;",
@@ -73,7 +78,7 @@ def store_transposed_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]
     )
 
 
-def store_matrices(row_address: dsl.Int32, fragments: list[dsl.Int32]) -> None:
+def store_matrices(row_address: dsl.Int32, fragments: Annotated[list[dsl.Int32], 4]) -> None:
     """Store four 8×8 matrices of halves from MMA fragments. Lane 8i + r places row r of the ith."""
     dsl.ptx(
         "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$at], $fragments;",
@@ -104,7 +109,7 @@ def load_global_float(address: dsl.Int64) -> dsl.Float32:
     return dsl.ptx("ld.global.f32 $out, [$at];", out=dsl.Float32, at=address)
 
 
-def store_global_word(address: dsl.Int64, word: dsl.Int32) -> None:
+def store_global_word(address: dsl.Int64, word: Word) -> None:
     dsl.ptx("st.relaxed.gpu.global.b32 [$at], $word;", at=address, word=word)
 
 
@@ -123,11 +128,13 @@ def fence_global_for_async_readers() -> None:
     dsl.ptx("fence.proxy.async.global;")
 
 
-def store_global_16_bytes(address: dsl.Int64, words: list[dsl.Int32]) -> None:
+def store_global_16_bytes(address: dsl.Int64, words: Annotated[list[Word], 4]) -> None:
     dsl.ptx("st.global.v4.b32 [$at], $words;", at=address, words=words)
 
 
-def store_global_32_bytes(address: dsl.Int64, words: list[dsl.Int32], hints: str = "") -> None:
+def store_global_32_bytes(
+    address: dsl.Int64, words: Annotated[list[Word], 8], hints: str = ""
+) -> None:
     """Blackwell alone has this width. `hints` are cache modifiers, such as ".L2::evict_first"."""
     dsl.ptx(f"st.global{hints}.v8.b32 [$at], $words;", at=address, words=words)
 
@@ -138,7 +145,7 @@ def fence_for_async_readers() -> None:
 
 
 def store_global_float(address: dsl.Int64, value: dsl.Float32) -> None:
-    dsl.ptx("st.global.f32 [$at], $value;", at=address, value=value)
+    dsl.ptx("st.global.f32 [$at], $value;", at=address, value=dsl.Float32(value))
 
 
 def load_global_if(when: dsl.Boolean, address: dsl.Int64, kind: str) -> dsl.Int32:
@@ -170,3 +177,6 @@ def load_shared_8_bytes(address: dsl.Int32) -> list[dsl.Int32]:
         "ld.shared.v2.b32 $out, [$at];", out=[dsl.Int32] * 2, at=address
     )
     return words
+
+
+checks.check_calls(globals())

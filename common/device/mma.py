@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-from common.device import dsl, fp4, thread, warp_mma
+from common.device import checks, dsl, fp4, thread, warp_mma
 
 M, N, K = 16, 8, 64
 QUAD = 4
@@ -87,3 +87,6 @@ def _decode(words: list[dsl.Int32], scales: dsl.Int32, supplier: int) -> list[ds
     )
     scaled = zip(words, fp4.decode_scales(two_scales), strict=True)
     return [pair for word, scale in scaled for pair in fp4.decode(word, scale)]
+
+
+checks.check_calls(globals())

@@ -7,13 +7,18 @@ both CTAs carry it out. With `cta_group=1` a CTA works alone. A kernel keeps to 
 
 from __future__ import annotations
 
-from common.device import descriptor, dsl
+from typing import Annotated, TypeAlias
+
+from common.device import checks, descriptor, dsl
 
 TMEM_LANES = 128
 TMEM_COLUMNS = 512
 BOTH_CTAS = 0b11
 COPY_COLUMNS = 4
 """The columns that one copy of 512 bytes of scales fills."""
+
+Allocation: TypeAlias = Annotated[int, (32, 64, 128, 256, 512)]
+_WIDTHS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 _DESCRIPTOR_VERSION = 1 << 46
 _ABSOLUTE = 1 << 52
@@ -76,7 +81,7 @@ def _group(ctas: int) -> str:
     return f"cta_group::{ctas}"
 
 
-def allocate(result: dsl.Int32, columns: int, *, cta_group: int = 2) -> None:
+def allocate(result: dsl.Int32, columns: Allocation, *, cta_group: int = 2) -> None:
     """One whole warp in each CTA allocates, and finds the address in shared memory at `result`."""
     dsl.ptx(
         f"tcgen05.alloc.{_group(cta_group)}.sync.aligned.shared::cta.b32 [$result], {columns};",
@@ -85,7 +90,7 @@ def allocate(result: dsl.Int32, columns: int, *, cta_group: int = 2) -> None:
     dsl.ptx(f"tcgen05.relinquish_alloc_permit.{_group(cta_group)}.sync.aligned;")
 
 
-def free(tmem: dsl.Int32, columns: int, *, cta_group: int = 2) -> None:
+def free(tmem: dsl.Int32, columns: Allocation, *, cta_group: int = 2) -> None:
     """One whole warp in each CTA gives the columns back, before the CTA exits."""
     dsl.ptx(f"tcgen05.dealloc.{_group(cta_group)}.sync.aligned.b32 $tmem, {columns};", tmem=tmem)
 
@@ -123,7 +128,9 @@ def mma(
     )
 
 
-def commit(barrier: dsl.Int32, ctas: dsl.Int32 = BOTH_CTAS, *, cta_group: int = 2) -> None:
+def commit(
+    barrier: dsl.Int32, ctas: dsl.Int32 | dsl.Int16 = BOTH_CTAS, *, cta_group: int = 2
+) -> None:
     """Arrive on `barrier` once this thread's copies and MMAs so far are done.
 
     A pair arrives in each of `ctas`, which is a mask of ranks in the cluster.
@@ -139,7 +146,7 @@ def commit(barrier: dsl.Int32, ctas: dsl.Int32 = BOTH_CTAS, *, cta_group: int = 
         )
 
 
-def load(tmem: dsl.Int32, columns: int) -> list[dsl.Float32]:
+def load(tmem: dsl.Int32, columns: Annotated[int, _WIDTHS]) -> list[dsl.Float32]:
     """Start reading one lane of TMEM in each thread. Warp w may read lanes 32w to 32w + 31."""
     values: list[dsl.Float32] = dsl.ptx(
         f"tcgen05.ld.sync.aligned.32x32b.x{columns}.b32 $out, [$tmem];",
@@ -153,7 +160,7 @@ def wait_for_loads() -> None:
     dsl.ptx("tcgen05.wait::ld.sync.aligned;")
 
 
-def store(tmem: dsl.Int32, values: list[dsl.Float32] | list[dsl.Int32]) -> None:
+def store(tmem: dsl.Int32, values: Annotated[list[dsl.Float32 | dsl.Int32], _WIDTHS]) -> None:
     """Start writing a column for each value, in the lane of TMEM that `load` would read."""
     dsl.ptx(
         f"tcgen05.st.sync.aligned.32x32b.x{len(values)}.b32 [$tmem], $values;",
@@ -174,3 +181,6 @@ def fence_before_signal() -> None:
 def fence_after_wait() -> None:
     """Order this thread's next tcgen05 work after the barrier that it has just passed."""
     dsl.ptx("tcgen05.fence::after_thread_sync;")
+
+
+checks.check_calls(globals())

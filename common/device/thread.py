@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from common.device import dsl
+from typing import Annotated, TypeAlias
+
+from common.device import checks, dsl
 
 WARP = 32
 WARPGROUP = 4 * WARP
+
+Registers: TypeAlias = Annotated[int, range(24, 257, 8)]
 
 
 def index() -> dsl.Int32:
@@ -78,12 +82,12 @@ def sync_cluster() -> None:
     dsl.ptx("barrier.cluster.wait;")
 
 
-def release_registers(keep: int) -> None:
+def release_registers(keep: Registers) -> None:
     """Shrink a whole warpgroup to `keep` registers a thread."""
     dsl.ptx(f"setmaxnreg.dec.sync.aligned.u32 {keep};")
 
 
-def claim_registers(total: int) -> None:
+def claim_registers(total: Registers) -> None:
     """Grow a whole warpgroup to `total` registers a thread, once others have released them."""
     dsl.ptx(f"setmaxnreg.inc.sync.aligned.u32 {total};")
 
@@ -96,3 +100,6 @@ def allow_dependent_launch() -> None:
 def wait_for_previous_launch() -> None:
     """Wait until the kernel before this one has finished and its writes are visible."""
     dsl.ptx("griddepcontrol.wait;")
+
+
+checks.check_calls(globals())

@@ -7,14 +7,18 @@ zeros and a store writes nothing. A load always counts its whole box towards the
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Annotated, TypeAlias
 
-from common.device import dsl
+from common.device import checks, dsl
+
+Map: TypeAlias = "Annotated[dsl.Int64, checks.TENSOR_MAP]"
+Coordinates: TypeAlias = "Annotated[Sequence[dsl.Int32], range(1, 6)]"
 
 
 def load(
     destination: dsl.Int32,
-    tensor_map: dsl.Int64,
-    at: Sequence[dsl.Int32],
+    tensor_map: Map,
+    at: Coordinates,
     barrier: dsl.Int32,
     *,
     multicast: int = 0,
@@ -41,7 +45,7 @@ def load(
     )
 
 
-def prefetch(tensor_map: dsl.Int64, at: Sequence[dsl.Int32]) -> None:
+def prefetch(tensor_map: Map, at: Coordinates) -> None:
     """Start bringing a box into the L2. Nothing waits for it."""
     dsl.ptx(
         f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global [$tensor_map, $at];",
@@ -50,12 +54,12 @@ def prefetch(tensor_map: dsl.Int64, at: Sequence[dsl.Int32]) -> None:
     )
 
 
-def prefetch_map(tensor_map: dsl.Int64) -> None:
+def prefetch_map(tensor_map: Map) -> None:
     """Fetch the map itself, which a first copy would otherwise wait for."""
     dsl.ptx("prefetch.tensormap [$tensor_map];", tensor_map=tensor_map)
 
 
-def store(tensor_map: dsl.Int64, at: Sequence[dsl.Int32], source: dsl.Int32) -> None:
+def store(tensor_map: Map, at: Coordinates, source: dsl.Int32) -> None:
     dsl.ptx(
         f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group "
         "[$tensor_map, $at], [$source];",
@@ -82,11 +86,11 @@ def eviction_policy(priority: str) -> dsl.Int64:
 
 def load_with(
     destination: dsl.Int32,
-    tensor_map: dsl.Int64,
-    at: Sequence[dsl.Int32],
+    tensor_map: Map,
+    at: Coordinates,
     barrier: dsl.Int32,
     *,
-    ctas: dsl.Int32 | None = None,
+    ctas: dsl.Int32 | dsl.Int16 | None = None,
     policy: dsl.Int64 | None = None,
     pair: bool = False,
 ) -> None:
@@ -109,3 +113,6 @@ def load_with(
         barrier=barrier,
         **extras,
     )
+
+
+checks.check_calls(globals())

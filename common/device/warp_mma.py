@@ -5,7 +5,9 @@ Lane 4g + t holds rows g and g + 8 of A and of the result, and row g of B.
 
 from __future__ import annotations
 
-from common.device import dsl
+from typing import Annotated
+
+from common.device import checks, dsl
 
 M = 16
 N = 8
@@ -16,7 +18,11 @@ def zeros() -> list[dsl.Float32]:
     return [dsl.Float32(0)] * 4
 
 
-def mma(d: list[dsl.Float32], a: list[dsl.Int32], b: list[dsl.Int32]) -> list[dsl.Float32]:
+def mma(
+    d: Annotated[list[dsl.Float32], 4],
+    a: Annotated[list[dsl.Int32], 4],
+    b: Annotated[list[dsl.Int32], 2],
+) -> list[dsl.Float32]:
     """`a @ b.T + d`, for four and two registers of FP16 pairs."""
     updated: list[dsl.Float32] = dsl.ptx(
         f"mma.sync.aligned.m{M}n{N}k{K}.row.col.f32.f16.f16.f32 $inout, $a, $b, $inout;",
@@ -25,3 +31,6 @@ def mma(d: list[dsl.Float32], a: list[dsl.Int32], b: list[dsl.Int32]) -> list[ds
         b=b,
     )
     return updated
+
+
+checks.check_calls(globals())

@@ -6,9 +6,9 @@ Thread (warp w, lane 4g + t) holds rows 16w + g and 16w + g + 8. Of each 8 colum
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
-from common.device import descriptor, dsl
+from common.device import checks, descriptor, dsl
 
 M = 64
 K = 16
@@ -20,7 +20,7 @@ Accumulator: TypeAlias = "list[dsl.Float32]"
 _SWIZZLE_128B = 1 << 62
 
 
-def operand_descriptor(address: dsl.Int32, offset: int = 0) -> dsl.Int64:
+def operand_descriptor(address: dsl.Int32, offset: dsl.Int32 = 0) -> dsl.Int64:
     return descriptor.matrix(address, offset, ROW_BYTES, _SWIZZLE_128B)
 
 
@@ -34,7 +34,10 @@ def fence() -> None:
 
 
 def mma(
-    d: Accumulator, a: dsl.Int64 | list[dsl.Int32], b: dsl.Int64, accumulate: dsl.Boolean = True
+    d: Accumulator,
+    a: dsl.Int64 | Annotated[list[dsl.Int32], 4],
+    b: dsl.Int64,
+    accumulate: dsl.Boolean = True,
 ) -> Accumulator:
     """Start `d = a @ b.T + (d if accumulate else 0)`. `a` is a descriptor or four registers."""
     k_major = "0" if isinstance(a, list) else "0, 0"
@@ -65,7 +68,9 @@ def result(d: Accumulator) -> Accumulator:
     return settled
 
 
-def mma_from_registers(d: Accumulator, a: list[dsl.Int32], b: dsl.Int64, kind: str) -> Accumulator:
+def mma_from_registers(
+    d: Accumulator, a: Annotated[list[dsl.Int32], 4], b: dsl.Int64, kind: str
+) -> Accumulator:
     """Start `d += a @ b.T` in f16, bf16 or e4m3. Each takes 32 bytes of a row."""
     k, k_major = (2 * K, "") if kind == "e4m3" else (K, ", 0")
     updated: Accumulator = dsl.ptx(
@@ -77,3 +82,6 @@ def mma_from_registers(d: Accumulator, a: list[dsl.Int32], b: dsl.Int64, kind: s
         accumulate=True,
     )
     return updated
+
+
+checks.check_calls(globals())

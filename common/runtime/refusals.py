@@ -29,10 +29,6 @@ _ADVICE = {
     ),
 }
 """By the DSL's code for an error, where its own advice names things that our kernels do not use."""
-_NEEDS_A_CONSTANT = (
-    "a wrapper is given a run-time value for an argument that must be a constant, such as an "
-    "offset or a count. If it comes from a loop, use `dsl.range_constexpr` in place of `range`"
-)
 
 
 def explained(error: Exception, kernel: Kernel) -> Exception:
@@ -53,9 +49,6 @@ def explained(error: Exception, kernel: Kernel) -> Exception:
     named = [Place.of(each) for each in functions if f"{each.__name__}(" in str(error)]
     shown = own[:_MOST_PLACES] or [*(named or map(Place.of, functions)), *in_steps[-1:]]
     where = "\n".join([*filter(None, [spelling_hint(error)]), *map(str, shown)])
-    in_wrapper = places and places[-1].name.startswith("common/device/")
-    if in_wrapper and getattr(error, "code", "") in _ADVICE:
-        return BuildError(f"{_NEEDS_A_CONSTANT}\n{where}".strip())
     if from_dsl:
         return BuildError(f"{_complaint(error)}\n{where}".strip())
     if isinstance(error, KeyError) and _is_from_a_template(error):
