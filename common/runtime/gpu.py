@@ -13,11 +13,12 @@ import torch
 
 from common.runtime import cache, torch_private
 from common.runtime.launch import Argument, Dimensions, Launch, volume
-from common.runtime.targets import Target, UnsupportedGPUError, target_for
+from common.runtime.targets import ARCHITECTURES, Target, UnsupportedGPUError, target_for
 from common.runtime.tensor_map import PROMOTIONS, SWIZZLES, TensorMap
 from common.sizes import round_up
 
 _MAP_BYTES = 128
+_EMPTY = b".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n\0"
 _PORTABLE_CLUSTER = 8
 """A larger cluster must be asked for by name, and not every GPU has room for one."""
 
@@ -34,7 +35,13 @@ class Gpu:
 
     @property
     def target(self) -> Target | None:
+        """That of its ladder, if it has one."""
         return target_for(self.capability)
+
+    @property
+    def architecture(self) -> Target | None:
+        """What a kernel is built for to run here, with or without a ladder."""
+        return target_for(self.capability, ARCHITECTURES)
 
     @property
     def device(self) -> torch.device:
@@ -173,9 +180,21 @@ class Call:
         self._config.numAttrs = len(attributes)
 
 
+@functools.cache
+def clusters_that_fit(gpu: Gpu, cluster: int, shared_bytes: int) -> int:
+    """How many clusters the driver runs at once, of CTAs that only their shared memory limits.
+
+    A cluster must sit in one GPC, and GPCs differ in size even between GPUs of one model. An empty
+    kernel stands in for the real one, so that nothing is compiled just to be asked about.
+    """
+    sizes: dict[str, Any] = {"grid": cluster, "cluster": cluster, "shared_bytes": shared_bytes}
+    with torch.cuda.device(gpu.index):
+        return Call(_EMPTY, "empty", gpu, block=32, args=(), **sizes).resident_clusters()
+
+
 def encode(launch: Launch, gpu: Gpu) -> Call:
-    assert gpu.target
-    build = cache.build(launch.kernel, gpu.target)
+    assert gpu.architecture
+    build = cache.build(launch.kernel, gpu.architecture)
     return Call(build.cubin, build.entry, gpu, **launch.settings())
 
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from common.runtime import cache
 from common.runtime.cache import cache_folder
 from common.runtime.launch import Kernel
-from common.runtime.targets import TARGETS, Target
+from common.runtime.targets import ARCHITECTURES, TARGETS, Target
 from ladder import dispatch
 from ladder.commands import arguments, notebooks, workers
 from ladder.commands.output import SUCCESS, Output
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--layer",
         action="store_true",
-        help="also build the hundred kernels that ladder.linear and ladder.quantize choose from",
+        help="also build the 300 kernels that ladder.linear and ladder.quantize choose from",
     )
     parser.add_argument(
         "--notebooks",
@@ -80,15 +80,18 @@ def run(args: argparse.Namespace, output: Output) -> int:
 
 def layer_kernels() -> list[tuple[Kernel, Target]]:
     """All that `quantize` and `linear` may ask for."""
-    from ladder.layer import choice  # It imports steps, which other commands may not need.
+    from ladder.layer import choice, portable_tilings  # They import steps.
 
     x = functools.partial(torch.empty, (1, 16), device="meta")
     plans = [
-        quantizer.plan(x(dtype=kind), None, on)[0] for on in TARGETS for kind in quantizer.KINDS
+        quantizer.plan(x(dtype=kind), None, on)[0]
+        for on in ARCHITECTURES
+        for kind in quantizer.KINDS
     ]
     steps = [step for target in TARGETS for step in dispatch.steps_on(target)]
     plans += [eager.quantize_for(step, x(dtype=step.dtype), None)[0] for step in steps]
-    for tiling in (*choice.candidates(), *choice.candidates(fp8=True)):
+    portable = [each.variant(on) for each in portable_tilings.candidates() for on in ARCHITECTURES]
+    for tiling in (*choice.candidates(), *choice.candidates(fp8=True), *portable):
         for variant in (tiling.variant(dtype=dtype) for dtype in OUTPUTS):
             plans.append(variant.plan(variant.blank_problem((1, 1, 16), 1)))
     return [*dict.fromkeys((each.kernel, plan.target) for plan in plans for each in plan.launches)]

@@ -8,19 +8,26 @@ import torch
 
 from common.nvfp4.validation import describe
 from common.runtime import gpu as runtime
-from common.runtime.targets import SM90, TARGETS, UnsupportedGPUError
+from common.runtime.targets import ARCHITECTURES, SM90, TARGETS, UnsupportedGPUError
 
 Activations: TypeAlias = Literal["nvfp4", "fp8"] | None
 DTYPES = (torch.float16, torch.bfloat16)
 
 
-def check_activations(activations: Any, has_input_scale: bool = False) -> None:
+def check_activations(
+    activations: Any, has_input_scale: bool = False, portable: bool = False
+) -> None:
     if activations not in (None, "nvfp4", "fp8"):
         raise ValueError(
             f'activations is {activations!r}. Pass None to keep their 16 bits, "fp8" or "nvfp4"'
         )
     if has_input_scale and activations != "nvfp4":
         raise ValueError('an input_scale is for rounding to NVFP4. Pass activations="nvfp4" too')
+    if portable and activations:
+        raise ValueError(
+            f"the portable kernel keeps the 16 bits of x, and activations is {activations!r}. Drop "
+            "one of the two"
+        )
 
 
 def check_operands(x: Any, shape: tuple[int, ...], device: torch.device, bias: Any) -> None:
@@ -59,16 +66,17 @@ def gpu_for(device: torch.device, activations: Activations) -> runtime.Gpu | Non
     if device.type != "cuda":
         raise ValueError(f'a layer cannot run on {device}. Move it and x to "cpu" or "cuda"')
     gpu = runtime.gpu_at(device.index)
-    if gpu.target is None:
+    if gpu.architecture is None:
         raise UnsupportedGPUError(
             f"{gpu} has no kernel for any kind of activation. The kernels are for "
-            f"{', '.join(target.gpus for target in TARGETS)}. The emulator runs them on any CPU: "
-            'pass tensors moved with .to("cpu")'
+            f"{', '.join(target.name for target in ARCHITECTURES)}. The emulator runs them on any "
+            'CPU: pass tensors moved with .to("cpu")'
         )
-    if gpu.target != SM90 and activations != "nvfp4":
-        kind = "FP8" if activations else "16-bit"
+    able = {None: ARCHITECTURES, "fp8": (SM90,), "nvfp4": TARGETS}[activations]
+    if gpu.architecture not in able:
         raise UnsupportedGPUError(
-            f"the kernel for {kind} activations needs an {SM90.gpus}, and this GPU is {gpu}. It "
-            'can run activations="nvfp4"'
+            f"the kernels for {str(activations).upper()} activations are for "
+            f"{', '.join(target.gpus for target in able)}, and this GPU is {gpu}. It can run "
+            "activations=None"
         )
     return gpu

@@ -52,16 +52,27 @@ class Bf16(Fp16):
     def scale_pair(self, four: dsl.Int32, odd: int) -> dsl.Int32:
         """The scales × 2¹¹⁹. Their bits are 2⁻²³⁹ of that, which no one factor can make up."""
         bits = (four >> 4 if odd else four << 4) & 0x07F007F0
-        return half.multiply_bf16(half.multiply_bf16(bits, _two_to(120)), _two_to(119))
+        return _multiply(_multiply(bits, _two_to(120)), _two_to(119))
 
     def decode(self, word: dsl.Int32, scale_pair: dsl.Int32) -> list[dsl.Int32]:
         # Each half gets two codes: one with its sign in bit 15 and the rest in 8–6, one 4 below.
         low = fp4.select_bits(0x88008800, word << 8, word << 2)
         high = fp4.select_bits(0x88008800, word, word >> 6)
         return [
-            half.multiply_bf16(bits & _BF16_CODE_BITS, half.twice(scale_pair, index % 2))
+            _multiply(bits & _BF16_CODE_BITS, half.twice(scale_pair, index % 2))
             for index, bits in enumerate((low << 4, low, high << 4, high))
         ]
+
+
+def _multiply(a: dsl.Int32, b: dsl.Int32) -> dsl.Int32:
+    """Of BF16 pairs. sm_80 has no `mul` for them, and adding −0 changes nothing."""
+    return dsl.ptx(
+        "{ .reg .b32 zero; mov.b32 zero, 0x80008000; fma.rn.bf16x2 $out, $a, $b, zero; }",
+        out=dsl.Int32,
+        a=a,
+        b=b,
+        pure=True,
+    )
 
 
 def _two_to(power: int) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from common.nvfp4 import scale_layout
@@ -22,33 +24,43 @@ _FAST = execution.Options(races=False)
 
 
 def packed_linear(
-    x: torch.Tensor, weight: PackedWeight, bias: torch.Tensor | None, fp8: bool
+    x: torch.Tensor,
+    weight: PackedWeight,
+    bias: torch.Tensor | None,
+    fp8: bool,
+    portable: bool = False,
 ) -> torch.Tensor:
     """The layer with 16-bit or FP8 activations. The operands have been checked."""
     x, n = dense(x), weight.exponents.shape[0]
     bias = None if bias is None else bias.contiguous()
     inputs = (x, *weight[:3]) if bias is None else (x, *weight[:3], bias)
-    key = (x.shape, x.dtype, n, bias is None, fp8)
+    key = (x.shape, x.dtype, n, bias is None, fp8, portable)
     if kept := replay.find(key, x.get_device()):
         return _trimmed(kept(inputs), n)
 
     gpu = checks.gpu_for(x.device, "fp8" if fp8 else None)
     if not x.numel() or not n:
         return _empty_sum(x, n, bias)
-    from ladder.layer import choice  # It imports steps, which `import ladder` must not depend on.
+    # These import steps, which `import ladder` must not depend on.
+    from ladder.layer import choice, portable_tilings
 
     y, rows = _result_for(x, n), x.view(-1, weight.k)
     sm_count = (gpu or SM90).sm_count
     shape, c = (len(rows), n, weight.k), y.view(len(rows), -1)
-    parts = choice.best_parts(shape, sm_count, fp8)
+    target = (gpu and gpu.architecture) or SM90
+    if portable or target != SM90:
+        best = portable_tilings.best_tiling(shape, sm_count).variant(target)
+        parts: Any = ((best, slice(None)),)
+    else:
+        parts = choice.best_parts(shape, sm_count, fp8)
     if not gpu:
-        parts[0].tiling.check_emulation_size(shape, _FAST)
+        parts[0][0].check_emulation_size(shape, _FAST)
     launches = [
         launch
         for tiling, tokens in parts
         for launch in tiling.packed_launches(rows[tokens], weight, bias, c[tokens], sm_count)
     ]
-    plan = Plan("ladder.linear", SM90, x.device, launches, inputs, y, shape[0] * n * weight.k)
+    plan = Plan("ladder.linear", target, x.device, launches, inputs, y, shape[0] * n * weight.k)
     execution.run(plan, _FAST)
     replay.keep(key, plan)
     return _trimmed(y, n)

@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from ladder.layer.tilings import Roles
 
 
-def load_scale(cta: Cta[Roles]) -> dsl.Float32:
+def load_scale(cta: Cta[Any]) -> dsl.Float32:
     return memory.load_global_float(cta.args.tensor_scale) * fp4.SHORTFALL
 
 
-def load_bias(cta: Cta[Roles], feature: dsl.Int32) -> dsl.Int32:
+def load_bias(cta: Cta[Any], feature: dsl.Int32) -> dsl.Int32:
     """Its bits, or 0 past the end. A layer with no bias has a `bias_count` of 0."""
     args = cta.args
     return memory.load_global_if(

@@ -24,6 +24,7 @@ def linear(
     activations: Activations = None,
     *,
     input_scale: float | torch.Tensor | None = None,
+    portable: bool = False,
 ) -> torch.Tensor:
     """`x @ weight.T + bias`, for FP16 or BF16 `x` of shape [..., K], in the type of `x`.
 
@@ -33,24 +34,25 @@ def linear(
     Args:
         activations: None multiplies `x` as it is. "fp8" and "nvfp4" round it first.
         input_scale: the calibrated tensor scale for "nvfp4". By default each call fits one.
+        portable: use the `mma.sync` kernel even on a Hopper. Every other GPU uses it anyway.
     """
     if not isinstance(weight, NVFP4Tensor):
         raise TypeError(
             f"weight must be an NVFP4Tensor, not {describe(weight)}. Call ladder.quantize(weight) "
             "once, and keep the result"
         )
-    checks.check_activations(activations, input_scale is not None)
+    checks.check_activations(activations, input_scale is not None, portable)
     checks.check_operands(x, weight.shape, weight.device, bias)
     if torch.compiler.is_compiling() and isinstance(input_scale, int | float):
         input_scale = x.new_full((), input_scale, dtype=torch.float32)
     scale = None if input_scale is None else _scale_on(x.device, input_scale, wait=False)
 
     if _needs_operator(x, bias):
-        y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, activations)
+        y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, activations, portable)
         return y
     if activations == "nvfp4":
         return eager.nvfp4_linear(x, weight, bias, scale)
-    return eager.packed_linear(x, packing.kept_with(weight), bias, activations == "fp8")
+    return eager.packed_linear(x, packing.kept_with(weight), bias, activations == "fp8", portable)
 
 
 def packed_linear(
@@ -81,15 +83,15 @@ def quantize(x: torch.Tensor, tensor_scale: float | torch.Tensor | None = None) 
 
     By default the tensor scale maps the largest magnitude to 6 × 448, the format's largest.
     With `tensor_scale=1.0` there is one level of scales, and values saturate at ±2688.
-    On a GPU that a ladder covers, a kernel does the work, and gives the same bytes.
+    On a GPU from sm_80 on, a kernel does the work, and gives the same bytes.
     """
     recipe.check_matrix(x)
     gpu = gpu_at(x.device.index) if x.is_cuda else None
-    if not (gpu and gpu.target and x.numel() and x.dtype in quantizer.KINDS):
+    if not (gpu and gpu.architecture and x.numel() and x.dtype in quantizer.KINDS):
         return recipe.quantize(x, tensor_scale)
     given = None if tensor_scale is None else _scale_on(x.device, tensor_scale, wait=True)
     with torch.inference_mode(False):
-        plan, made = quantizer.plan(eager.dense(x.detach()), given, gpu.target)
+        plan, made = quantizer.plan(eager.dense(x.detach()), given, gpu.architecture)
     try:
         execution.run(plan)
     except BuildError:  # A machine with no compiler, whose cache was made without this kernel.

@@ -20,12 +20,13 @@ def linear(
     bias: Tensor | None,
     input_scale: Tensor | None,
     activations: str | None,
+    portable: bool = False,
 ) -> Tensor:
     """The weights are `NVFP4Tensor.parts()`."""
     weight = NVFP4Tensor.of_parts(codes, scales, tensor_scale)
     if activations == "nvfp4":
         return eager.nvfp4_linear(x, weight, bias, input_scale)
-    return eager.packed_linear(x, packing.kept_with(weight), bias, activations == "fp8")
+    return eager.packed_linear(x, packing.kept_with(weight), bias, activations == "fp8", portable)
 
 
 @torch.library.custom_op("ladder::packed_linear", mutates_args=())
@@ -70,7 +71,8 @@ def _note_sizes(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _refuse(ctx: Any, of_output: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = zip(ctx.sizes, ctx.needs_input_grad, strict=True)
+    # Torch asks nothing about a last argument that was left at its default.
+    wanted = zip(ctx.sizes, ctx.needs_input_grad, strict=False)
     return tuple(_no_gradient(of_output, size) if needed else None for size, needed in wanted)
 
 

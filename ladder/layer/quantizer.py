@@ -15,7 +15,7 @@ from common.device import dsl, half, memory, thread
 from common.nvfp4.elements import BLOCK, E2M1_MAX, E2M1_SIGN, E4M3_MAX, E4M3_MIN, E4M3_NAN
 from common.nvfp4.scale_layout import ATOM_COLUMNS, CUBLAS, Layout
 from common.runtime.launch import Kernel, Launch, Parameter, Plan
-from common.runtime.targets import SM90, Target
+from common.runtime.targets import Target
 from common.sizes import ceil_div, round_up
 
 KINDS = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
@@ -37,6 +37,14 @@ class Source(dsl.Fixed):
 
     kind: str
     threads: int
+    overlaps: bool = True
+    """Take part in programmatic dependent launch (PDL), which came with sm_90."""
+
+    def wait(self) -> None:
+        """Wait for the launch that wrote x, and let the next one start."""
+        if self.overlaps:
+            thread.wait_for_previous_launch()
+            thread.allow_dependent_launch()
 
     @property
     def shared_bytes(self) -> int:
@@ -73,6 +81,8 @@ class Quantizer(dsl.Fixed):
     """Of the scales that the GEMM reads. They are also written row-major."""
     native: bool
     """Convert with Blackwell's own instruction."""
+    has_fp8: bool = True
+    """The GPU converts to and from E4M3, as all do from sm_89 on."""
 
 
 @functools.cache
@@ -92,12 +102,11 @@ def quantize_kernel(roles: Quantizer) -> Kernel:
 @dsl.jit
 def find_peaks(source: Source, args: Any) -> None:
     """Store each CTA's largest magnitude. With one word each, nothing must be cleared first."""
-    thread.wait_for_previous_launch()
-    thread.allow_dependent_launch()
+    source.wait()
     block, peak = dsl.Int64(thread.cta_index() * THREADS + thread.index()), dsl.Float32(0)
     while block < args.blocks:
         peak = largest([peak, *source.load(args.x, block)])
-        block += dsl.Int64(thread.cluster_count() * THREADS)
+        block += dsl.Int64(dsl.cute.arch.grid_dim()[0] * THREADS)
     at = args.peaks + 4 * dsl.Int64(thread.cta_index())
     memory.store_global_if(thread.index() == 0, at, source.largest_in_cta(peak), "f32")
 
@@ -109,8 +118,7 @@ def quantize(roles: Quantizer, args: Any) -> None:
     row, column = index // dsl.Uint32(args.padded_columns), index % dsl.Uint32(args.padded_columns)
     inside = (dsl.Int32(row) < args.rows) & (dsl.Int32(column) < args.columns)
     block = dsl.Int64(row) * dsl.Int64(args.columns) + dsl.Int64(column)
-    thread.wait_for_previous_launch()
-    thread.allow_dependent_launch()
+    roles.source.wait()
 
     values = roles.source.load(args.x, block, inside)
     tensor_scale = memory.load_global_float(args.given)
@@ -121,9 +129,8 @@ def quantize(roles: Quantizer, args: Any) -> None:
     scale = dsl.Int32(0)  # The layout's padding must be zeros.
     if inside:
         peak = largest(values)
-        scale = block_scale(peak, tensor_scale)
-        step = half.widen(half.from_e4m3(scale), "f16") * tensor_scale
-        words = encode(roles, divide_all(values, step, peak))
+        scale, value = block_scale(roles, peak, tensor_scale)
+        words = encode(roles, divide_all(values, value * tensor_scale, peak))
         memory.store_global_if(True, args.codes + 8 * block, words, "v2.b32")
         memory.store_global_if(True, args.scales + block, scale, "u8")
     place = dsl.Int64(roles.layout.offset(row, column, dsl.Uint32(args.padded_columns)))
@@ -142,14 +149,30 @@ def fit_tensor_scale(source: Source, args: Any) -> dsl.Float32:
     return _choose((peak > 0) & (peak <= _LARGEST_FLOAT), fitted, dsl.Float32(1))
 
 
-def block_scale(peak: dsl.Float32, tensor_scale: dsl.Float32) -> dsl.Int32:
-    """The block's UE4M3 scale. It is NaN if the block holds no number, as C's row then is."""
+def block_scale(
+    roles: Quantizer, peak: dsl.Float32, tensor_scale: dsl.Float32
+) -> tuple[dsl.Int32, dsl.Float32]:
+    """The block's UE4M3 scale and its value. It is NaN if the block holds no number."""
     wanted = divide(peak, tensor_scale * E2M1_MAX)
     wanted = _float("max", _choose(wanted == 0, dsl.Float32(1), wanted), E4M3_MIN)
+    scale, value = to_e4m3_natively(wanted) if roles.has_fp8 else to_e4m3_by_arithmetic(wanted)
+    return _choose(peak <= _LARGEST_FLOAT, scale, dsl.Int32(E4M3_NAN)), value
+
+
+def to_e4m3_natively(value: dsl.Float32) -> tuple[dsl.Int32, dsl.Float32]:
     pair = dsl.ptx(
-        "cvt.rn.satfinite.e4m3x2.f32 $out, $value, $value;", out=dsl.Int16, value=wanted, pure=True
+        "cvt.rn.satfinite.e4m3x2.f32 $out, $value, $value;", out=dsl.Int16, value=value, pure=True
     )
-    return _choose(peak <= _LARGEST_FLOAT, dsl.Int32(pair) & 0xFF, dsl.Int32(E4M3_NAN))
+    return dsl.Int32(pair) & 0xFF, half.widen(half.from_e4m3(pair), "f16")
+
+
+def to_e4m3_by_arithmetic(value: dsl.Float32) -> tuple[dsl.Int32, dsl.Float32]:
+    """Adding 2²⁰ times the value's power of two leaves it three bits after its first."""
+    value = _float("min", value, E4M3_MAX)
+    exponent = as_bits(_float("max", value, 2.0**-6)) >> 23  # Subnormals have the same spacing.
+    large = as_float(exponent + 20 << 23)
+    total = _float("add.rn", value, large)
+    return (exponent - (127 - 6)) * 8 + (as_bits(total) & 31), _float("sub.rn", total, large)
 
 
 @dsl.jit
@@ -276,13 +299,13 @@ def plan(
         laid_out=x.new_empty(atoms, dtype=torch.uint8),
         tensor_scale=x.new_empty((), dtype=torch.float32),
     )
-    source, before, peak_count = Source(KINDS[x.dtype], THREADS), [], 0
+    source, before, peak_count = Source(KINDS[x.dtype], THREADS, target.has_pdl), [], 0
     if tensor_scale is None:
         peak_count = min(PEAKS, ceil_div(rows * columns, THREADS))
         tensor_scale = x.new_empty(peak_count, dtype=torch.float32)
         peaks = {"x": x, "peaks": tensor_scale, "blocks": rows * columns}
         kernel = peak_kernel(source)
-        before = [Launch(kernel, peak_count, peaks, dependent=True, scratch=(tensor_scale,))]
+        before = [Launch(kernel, peak_count, peaks, source.overlaps, scratch=(tensor_scale,))]
 
     args = {
         "x": x,
@@ -295,6 +318,7 @@ def plan(
         "padded_columns": padded_columns,
     }
     ctas = ceil_div(padded_rows * padded_columns, THREADS)
-    kernel = quantize_kernel(Quantizer(source, layout, native=target != SM90))
-    launches = [*before, Launch(kernel, ctas, args, dependent=True, scratch=made)]
+    native, has_fp8 = target.capability >= (10, 0), target.capability >= (8, 9)
+    kernel = quantize_kernel(Quantizer(source, layout, native, has_fp8))
+    launches = [*before, Launch(kernel, ctas, args, source.overlaps, scratch=made)]
     return Plan("ladder.quantize", target, x.device, launches), made

@@ -110,7 +110,7 @@ def read_sums(
 
 
 def store(
-    cta: Cta[Roles],
+    cta: Cta[Any],
     token: dsl.Int32,
     feature: dsl.Int32,
     parts: list[list[dsl.Float32]],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,28 +12,22 @@ import torch
 from common.device import dsl, wgmma
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.limits.structure import Structure, TileShape, k_in_flight
-from common.nvfp4.cases import exact_case
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
-from common.nvfp4.tensor import NVFP4Tensor
-from common.runtime.gpu import Gpu
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import Problem
 from common.runtime.targets import SM90, Target
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Schedule
 from common.sizes import Shape, ceil_div, round_up
-from ladder.layer import main_loop, packing, reference
+from ladder.layer import main_loop
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.epilogue import Staged
 from ladder.layer.fp8 import Fp8, rounding_kernel
 from ladder.layer.kernel import PANEL_PIECES, PIECE_BYTES, Geometry, linear
 from ladder.layer.packing import PackedWeight
+from ladder.layer.program import LayerProgram, output_arguments
 from ladder.layer.quantizer import KINDS
 from ladder.layer.reduction import Reduced
-from ladder.limits import analysis
-from ladder.running.execution import Options
-from ladder.running.program import Program
-from ladder.running.verification import Trial
 from ladder.step21.schedule import Bands
 
 WHOLE_SM = SM90.shared_bytes
@@ -97,8 +91,8 @@ def kernel_of(roles: Roles) -> Kernel:
 
 
 @dataclass(frozen=True)
-class Tiling(Program):
-    """A kernel, and the choices that its launch makes. It has a step's `verify` and `count`."""
+class Tiling(LayerProgram):
+    """The Hopper kernel, and the choices that its launch makes."""
 
     roles: Roles
     split: int = 1
@@ -117,10 +111,6 @@ class Tiling(Program):
     @property
     def is_fp8(self) -> bool:
         return isinstance(self.roles.decoder, Fp8)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return torch.bfloat16 if self.roles.output == "bf16" else torch.float16
 
     @property
     def tiling(self) -> TileShape:
@@ -143,42 +133,9 @@ class Tiling(Program):
         )
         return replace(self, roles=replace(self.roles, decoder=decoder, output=KINDS[dtype]))
 
-    def tiles(self, m: int, n: int) -> tuple[int, int]:
-        """How many tiles there are along the features, and along the tokens."""
-        geometry = self.roles.geometry
-        return ceil_div(n, geometry.features), ceil_div(m, geometry.tokens)
-
     def stretch(self, k: int) -> int:
         """One CTA's share of K, in whole stages."""
         return round_up(ceil_div(k, self.split), self.roles.geometry.stage_k)
-
-    def __call__(
-        self, x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor | None = None, **options: Any
-    ) -> torch.Tensor:
-        """`x @ weight.T + bias` by this tiling, for a contiguous matrix x."""
-        n, arguments = weight.shape[0], {} if bias is None else {"bias": bias}
-        y = x.new_full((len(x), self.columns(n)), torch.nan)
-        self.variant(dtype=x.dtype).run(x, weight, y, Options(**options), **arguments)
-        return y[:, :n]
-
-    def limits(self, m: int, n: int, k: int, gpu: Gpu | str | None = None) -> analysis.Limits:
-        """The least time that each of a GPU's resources allows, as `Step.limits` gives it."""
-        return analysis.limits(self, (m, n, k), gpu)
-
-    def problem(self, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, sm_count: int) -> Problem:
-        x = c.new_empty(a.shape) if c.is_meta else a.dequantize(self.dtype)
-        return Problem(x, b, c, sm_count)
-
-    def trials(self, shape: Shape, seed: int, device: torch.device) -> Iterator[Trial]:
-        """Whole numbers for x and the bias, whose sums are exact in FP32 in any order."""
-        (m, n, k), generator = shape, torch.Generator().manual_seed(seed)
-        x, bias = (
-            torch.randint(-8, 9, size, generator=generator).to(device, self.dtype)
-            for size in ((m, k), (n,))
-        )
-        weight = exact_case(0, n, k, seed, device).b
-        check = functools.partial(reference.check, x, weight, bias, self.is_fp8)
-        yield Trial(x, weight, check, {"bias": bias})
 
     def structure(self, problem: Problem) -> Structure:
         roles, geometry = self.roles, self.roles.geometry
@@ -196,10 +153,6 @@ class Tiling(Program):
             value_bytes=(NVFP4_BYTES, roles.decoder.value_bytes),
         )
 
-    def launches(self, problem: Problem) -> list[Launch]:
-        weight, bias = packing.kept_with(problem.b), problem.arguments.get("bias")
-        return self.packed_launches(problem.a, weight, bias, problem.c, problem.sm_count)
-
     def packed_launches(
         self,
         x: torch.Tensor,
@@ -208,7 +161,6 @@ class Tiling(Program):
         y: torch.Tensor,
         sm_count: int,
     ) -> list[Launch]:
-        """The launches that fill y. x and y are contiguous, with rows at multiples of 16 bytes."""
         roles = self.variant(dtype=x.dtype).roles
         geometry, (m, k), n = roles.geometry, x.shape, len(weight.exponents)
         if not 1 <= self.split <= roles.epilogue.most_split:
@@ -233,14 +185,10 @@ class Tiling(Program):
             "x": TensorMap(x, (geometry.tokens, roles.line_k), wgmma.ROW_BYTES),
             "weights": TensorMap(pieces, box),
             "y": roles.epilogue.argument(geometry, y),
-            "tensor_scale": weight.tensor_scale,
-            "bias": weight.tensor_scale if bias is None else bias,  # With none, it is not read.
+            **output_arguments(weight, bias, y),
             **extra,
-            "m": m,
             "n": n,
             "k": stretch,
-            "y_columns": y.shape[1],
-            "bias_count": 0 if bias is None else n,
             "prefetch_k": min(self.prefetch_k, stretch),
             **roles.schedule.arguments(rows, columns),
         }

@@ -243,4 +243,6 @@ class Program(abc.ABC):
 
 
 def _target_of(gpu: Gpu | str | None) -> Target | None:
-    return targets.named(gpu) if isinstance(gpu, str) else gpu.target if gpu else None
+    if isinstance(gpu, str):
+        return targets.named(gpu, targets.ARCHITECTURES)
+    return gpu.architecture if gpu else None

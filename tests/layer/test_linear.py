@@ -102,6 +102,7 @@ def test_edits_to_the_weights_are_seen(operands):
         ({"bias": torch.ones(N)}, TypeError, "bias must be a torch.float16"),
         ({"bias": torch.ones(1, N).half()}, ValueError, r"bias must have shape \[20\]"),
         ({"activations": "int8"}, ValueError, "activations is 'int8'"),
+        ({"activations": "fp8", "portable": True}, ValueError, "portable kernel keeps the 16 bits"),
         ({"input_scale": 1.0}, ValueError, 'Pass activations="nvfp4"'),
         ({"input_scale": -1.0, "activations": "nvfp4"}, ValueError, "neither negative nor NaN"),
     ],
@@ -114,9 +115,9 @@ def test_bad_input(change, error, message):
 @pytest.mark.parametrize(
     ("capability", "activations", "message"),
     [
-        ((12, 0), None, 'for 16-bit activations needs an H100.*can run activations="nvfp4"'),
-        ((10, 3), "fp8", 'for FP8 activations needs an H100.*can run activations="nvfp4"'),
-        ((8, 0), "nvfp4", "no kernel for any kind of activation"),
+        ((10, 3), "fp8", "for FP8 activations are for H100 or H200, and.*can run activations=None"),
+        ((8, 0), "nvfp4", "for NVFP4 activations are for H100.*B200.*can run activations=None"),
+        ((7, 5), None, "no kernel for any kind of activation.*The emulator runs them"),
     ],
 )
 def test_a_gpu_says_which_kind_it_can_run(monkeypatch, capability, activations, message):

@@ -7,7 +7,7 @@ import ladder
 from common.nvfp4 import quantizer as recipe
 from common.nvfp4.elements import E4M3_NAN
 from common.nvfp4.scale_layout import CUBLAS, Layout
-from common.runtime.targets import SM90, SM103, SM120
+from common.runtime.targets import SM80, SM89, SM90, SM103, SM120
 from ladder.layer import quantizer
 from ladder.running import execution
 from ladder.running.execution import Options
@@ -41,8 +41,10 @@ def assert_same(made, expected):
         (SM90, torch.float32, CUBLAS),
         (SM103, torch.bfloat16, CUBLAS),
         (SM120, torch.float16, Layout(rows=64, run=64)),
+        (SM80, torch.float32, CUBLAS),
+        (SM89, torch.bfloat16, CUBLAS),
     ],
-    ids=["Hopper", "GB300", "SM120"],
+    ids=["Hopper", "GB300", "SM120", "A100", "RTX 40"],
 )
 def test_the_bytes_are_the_recipes(target, dtype, layout):
     x = awkward(dtype)
@@ -50,6 +52,14 @@ def test_the_bytes_are_the_recipes(target, dtype, layout):
         made, expected = emulated(x, scale, target, layout), recipe.quantize(x, scale)
         assert_same(made, expected)
         assert torch.equal(made.laid_out, layout(expected.scales))
+
+
+def test_arithmetic_rounds_every_scale_and_every_tie_as_the_instruction_does():
+    scales = torch.arange(E4M3_NAN, dtype=torch.uint8).view(torch.float8_e4m3fn).float()
+    ties = (scales[1:] + scales[:-1]) / 2
+    peaks = 6 * torch.cat([scales, ties, ties * 0.999, ties * 1.001, torch.tensor([470, 1e20])])
+    x = peaks[:, None] * torch.linspace(-1, 1, 16)
+    assert_same(emulated(x, 1.0, SM80), recipe.quantize(x, 1.0))
 
 
 @pytest.mark.parametrize("size", [0.0, 1e-42, 1e34])
