@@ -59,7 +59,13 @@ def _source_pages(app: Sphinx) -> Iterator[tuple[str, dict[str, str], str]]:
         yield path, {"title": title, "body": f"<h1>{title}</h1>{code}"}, "page.html"
 
 
+def _fill_in_address(app: Sphinx, page: str, source: list[str]) -> None:
+    if address := github_address():
+        source[0] = re.sub(r"git clone ADDRESS (.*?) *#.*", rf"git clone {address} \1", source[0])
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("source-read", _fill_in_address)
     app.connect("doctree-read", _name_headings)
     app.connect("doctree-resolved", _resolve)
     app.connect("html-collect-pages", _source_pages)
