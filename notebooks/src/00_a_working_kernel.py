@@ -11,8 +11,9 @@
 # - CTAs that stay on their SMs, and work through many tiles.
 #
 # We still want `C = A @ B.T`, with A and B in NVFP4 and C in FP16, on a GB300. Its tensor cores
-# read 4-bit codes and their block scales directly, so there is nothing to decode. The whole problem
-# is supply: one MMA consumes 24 KB of codes in 128 cycles, and the next 24 KB must be waiting.
+# read the 4-bit E2M1 *codes* and their UE4M3 block scales (SFA and SFB, in CUTLASS) directly, so
+# there is nothing to dequantise. The whole problem is supply: one MMA consumes 24 KB of codes in
+# 128 cycles, and the next 24 KB must be waiting.
 #
 # The result is the kernel that steps 01 to 09 improve. Its design is the starting point of Pranjal
 # Shankhdhar's article [Outperforming cuBLAS on
@@ -173,9 +174,9 @@ stretches.draw(
 # %% [markdown]
 # ## The two memories
 #
-# A load from DRAM takes around a thousand cycles, and a stage is used up in 256. So several stages
-# must be on their way at once, and we fill shared memory with them. They form two *rings*, whose
-# slots are reused in turn.
+# A stage is used up in 256 cycles, and the round trip that refills it from memory takes [many times
+# as long](../docs/limits.md#rates). So several stages must be on their way at once, and we fill
+# shared memory with them. They form two *rings*, whose slots are reused in turn.
 #
 # A row of a stage is 192 codes, or 96 bytes. But the layout that the tensor cores read gives each
 # row a line of 128 bytes. So a quarter of the ring of codes is air, hatched below, which [step
@@ -252,13 +253,20 @@ source_of(step.roles.load_operands)
 source_of(step.roles.multiply)
 
 # %% [markdown]
+# TMEM holds the scales of just one stage, so each `tcgen05.cp` overwrites those of MMAs that may
+# still be running, and nothing waits in between. That is safe because one thread issues both, and
+# the tensor cores carry out its copies and MMAs in the order of issue. The PTX ISA promises that
+# order from a copy to a later MMA. From an MMA to a later copy it is practice: the article's kernel
+# relies on it, as do others that run on real GPUs.
+#
 # ### The drain
 #
 # After a tile's last MMA, one more commit wakes warps 0 to 3, which *drain* the accumulator. This
 # part of a kernel is also called the *epilogue*. A warp can reach only its own 32 lanes of TMEM,
-# which is why there are four of them, and each thread gets one row of the tile. It reads a *band*
-# of 32 columns into registers, multiplies by the two tensors' overall scales, rounds to FP16 and
-# stores. Once the eighth band is in registers, `release` lets the next tile begin.
+# which is why there are four of them, and each thread gets one row of the tile. It reads 32 columns
+# into registers, which are an *epilogue subtile* or, in the article and here, a *band*. Then it
+# multiplies them by the two tensors' overall scales, rounds to FP16 and stores. Once the eighth
+# band is in registers, `release` lets the next tile begin.
 
 # %%
 source_of(step.roles.drain)

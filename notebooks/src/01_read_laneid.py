@@ -110,8 +110,8 @@ Table(
 # does not make one. All that we can say from outside is that it *recognises* some ways of choosing
 # one lane, and that a remainder of the thread's index is not among them.
 #
-# That makes the gain easy to lose again. We joined the test to another, as
-# `(lane == 0) & (cluster == 0)`, and every `ELECT` came back. So our kernel tests the lane in a
+# That makes the gain easy to lose again. Join the test to another, as
+# `(lane == 0) & (cluster == 0)`, and every `ELECT` comes back. So our kernel tests the lane in a
 # branch of its own, and our tests look for `ELECT` in the main loop. Do the same in your kernels.
 
 # %%
@@ -139,8 +139,9 @@ show.throughput(step)
 
 # %% [markdown]
 # The article tells the story a little differently, because its compiler behaved differently. There
-# the change removed 848 lines of SASS, among them 135 `R2UR`s, and the article blames those moves.
-# Our table shows a much smaller cut in both. Only a GB300 can say how much our kernel gains.
+# the change removed 848 lines of SASS, among them 135 `R2UR`s, and the article blames those moves
+# together with the instructions that track which lanes are active. Our table shows a much smaller
+# cut in lines and in moves. Only a GB300 can say how much our kernel gains.
 #
 # ## Exercise: a third way
 #

@@ -107,6 +107,12 @@ diagrams.grid(
 # but the next scales are copied *first*. The article found that order to matter. It keeps the copy
 # directly behind the MMA, with no commit between them.
 #
+# Why not give the copies a warp of their own, as the loads have? Only one thread's copies and MMAs
+# keep their order for free. A second warp would need two more mbarriers, to say that the scales are
+# in TMEM and that they may be overwritten, and at 128 cycles an MMA even a barrier has a cost. The
+# article adds that a kernel with [cluster launch control](17_cluster_launch_control.ipynb) often
+# has no warp to spare.
+#
 # Nobody has to write that table by hand. Which stage begins or ends in which MMA is plain
 # arithmetic on K, done in Python while the kernel is compiled, and none of it reaches the GPU:
 
@@ -143,10 +149,10 @@ Table(
 # fallen by a quarter.
 #
 # So there are two possible causes for a gain. The article credits the loads, whose rows are now
-# whole lines. We credited the depth of the ring. One of the article's own experiments bears on
-# that. It took away one of the six wide stages, which keeps the whole lines and brings the ring
-# down to K=1280, not far above step01's 1152. That cost **12%**, nearly all of this step's gain of
-# 15%. So depth is enough to explain most of it, though we cannot rule out that the lines help too.
+# whole lines. We credit the depth of the ring. One of the article's own experiments bears on that.
+# It took away one of the six wide stages, which keeps the whole lines and brings the ring down to
+# K=1280, not far above step01's 1152. That cost **12%**, nearly all of this step's gain of 15%. So
+# depth is enough to explain most of it, though we cannot rule out that the lines help too.
 
 # %%
 show.bounds(before, step)

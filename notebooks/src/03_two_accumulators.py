@@ -61,6 +61,11 @@ rows = {
 stretches.draw("The 512 columns of TMEM", rows, "column", [0, 220, 256, 476, 512], key=key)
 
 # %% [markdown]
+# Reading one band at a time also keeps the drain small. A band takes 32 registers a thread, and the
+# article found that wider loads gain nothing. A Hopper thread holds 128 sums or more for the whole
+# main loop, so other warps must hand it their registers with `setmaxnreg`. Here the sums stay in
+# TMEM, and no registers are reallocated.
+#
 # ## The change
 #
 # The drain and the MMA warp already ask the `accumulators` role where a tile lies, which band comes

@@ -10,8 +10,8 @@
 # So far they have taken the tiles in plain order, one line of C after another, and a wave reads 3
 # panels of one matrix and all 32 of the other.
 #
-# The textbook move is to run compact *pockets* of tiles together, since a block of 8 × 8 needs only
-# 16 panels.
+# That order is called the *rasterisation*. The textbook move is to run compact *pockets* of tiles
+# together, since a block of 8 × 8 needs only 16 panels.
 #
 # **Predict.** The author of [the
 # article](https://cudaforfun.substack.com/p/outperforming-cublas-on-nvfp4)
@@ -227,6 +227,16 @@ show.throughput(step)
 # GB300**. If you have one, the plot above is news to us, and `ladder report` makes a record that
 # you can send.
 #
+# ## What changes on Rubin
+#
+# CuTe DSL 4.9 already describes Blackwell's successor, Rubin (`sm_107a`), and three of its numbers
+# bear on this ladder. Its NVFP4 MMA also comes with K=128, which is half a stage of codes and two
+# whole atoms of scales, so the straddles of step 02 would go. Its TMEM has 576 columns, which hold
+# two whole accumulators beside the scales, so they need not overlap as in step 03. And a CTA may
+# have 327 KB of shared memory in place of 227, for deeper rings. An MMA can also keep B in a
+# *collector* buffer for the next one, and take scales in a wider E5M3 format. We have no build for
+# Rubin, and the emulator models none of this.
+#
 # ## Exercise: a wide product
 #
 # In a language model, A is a few thousand tokens and B is a large matrix of weights. Take 8 rows of
@@ -268,5 +278,7 @@ check(order)
 #
 # ---
 #
-# ← [08 Fold the tail](08_fold_the_tail.ipynb) · [The map](README.md) · [30 Wider
-# clusters](30_wider_clusters.ipynb) →
+# ← [08 Fold the tail](08_fold_the_tail.ipynb) · [The map](README.md) · [10 A working SM120
+# kernel](10_a_working_sm120_kernel.ipynb) →
+#
+# Or stay with this GPU, and go past the article: [30 Wider clusters](30_wider_clusters.ipynb).

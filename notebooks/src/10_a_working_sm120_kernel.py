@@ -103,20 +103,21 @@ diagrams.grid(
 # ## One tile
 #
 # A CTA computes a *tile* of 128 × 128 values of C at a time. Its eight MMA warps stand four down
-# and two across, so together they cover a *band* of 64 rows and a *stripe* of 32 columns. That
-# pattern repeats until the tile is full. Each warp ends up with 2 × 8 MMAs for every 64 values of
-# K, so it uses a fragment of A eight times and one of B twice. This reuse is the point. Shared
-# memory could not keep four tensor cores busy if every MMA needed fresh fragments.
+# and two across, so together they cover 64 rows and 32 columns. CUTLASS calls that pattern the
+# *tiled MMA*, and our code calls its two sides `band_rows` and `STRIPE`. It repeats until the tile
+# is full. Each warp ends up with 2 × 8 MMAs for every 64 values of K, so it uses a fragment of A
+# eight times and one of B twice. This reuse is the point. Shared memory could not keep four tensor
+# cores busy if every MMA needed fresh fragments.
 
 # %%
 down, across = np.indices((8, 8))
 warp = down % 4 * 2 + across % 2
 diagrams.grid(
-    "The warp that owns each 16 × 16 patch of the tile",
+    "The warp that owns each 16 × 16 piece of the tile",
     np.where(warp == 0, 0, -1),
     warp,
-    across="patch across: two to a stripe",
-    down="patch down: four to a band",
+    across="piece across: two to a tiled MMA",
+    down="piece down: four to a tiled MMA",
     height=4,
     key={"warp 0's sums: 64 registers in each lane": UNITS["tensor cores"]},
     square=True,
@@ -226,10 +227,15 @@ step.limits(8192, 8192, 8192)
 # shapes. The peak here is 2,015 TFLOP/s. Their first version reaches 1,476 at 8192³, or 73%, and
 # their seventh 83% at 16384³. We write 8k and 16k for such cubes.
 #
-# The rival is cuBLAS, and it matters which one. Colfax timed two releases. Version 13.5 ran CUTLASS
-# kernels at every shape, while 13.6 changed to NVIDIA's `nvjet` kernels at 2k and 32k, and to
-# another CUTLASS kernel at 16k. Against 13.6, their first version averages about 93% over the five
-# shapes. Whenever you read "faster than cuBLAS", ask for the version.
+# Each of their figures is the mean of 20 launches after 3 warm-ups, with a cold L2. On large shapes
+# their GPU does not hold its top clock of 2.43 GHz, and falls to about 2.15. That lowers the peak
+# to about 1,782 TFLOP/s, so their best kernel is within 7% of what the tensor cores can then do. A
+# share of the nominal peak understates a kernel: read the clock too.
+#
+# The baseline is cuBLAS, and it matters which one. Colfax timed two releases. Version 13.5 ran
+# CUTLASS kernels at every shape, while 13.6 changed to NVIDIA's `nvjet` kernels at 2k and 32k, and
+# to another CUTLASS kernel at 16k. Against 13.6, their first version averages about 93% over the
+# five shapes. Whenever you read "faster than cuBLAS", ask for the version.
 #
 # With an SM120 GPU, the next cell measures our kernel beside cuBLASLt. Without one it draws our
 # estimate beside the few figures that Colfax printed.
@@ -294,5 +300,5 @@ check(a_codes)
 #
 # ---
 #
-# ← [33 Start sooner](33_start_sooner.ipynb) · [The map](README.md) · [11 Tile
+# ← [09 L2 ownership](09_l2_ownership.ipynb) · [The map](README.md) · [11 Tile
 # swizzle](11_tile_swizzle.ipynb) →

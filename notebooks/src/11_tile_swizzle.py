@@ -36,9 +36,9 @@ show.waves(before.roles.schedule, rows=64, columns=64, clusters=188)
 #
 # A wave's work is its area, and its cost is its height plus its width. Of all rectangles with a
 # given area, the square has the least of that. So cut C into vertical strips, and go all the way
-# down one before starting the next. This reordering is called a *tile swizzle*, and has nothing to
-# do with the swizzle of bytes in shared memory. Here C is only 24 tiles high, to show the turn into
-# the second strip.
+# down one before starting the next. The order of the tiles is their *rasterisation*, and this one
+# is called a *tile swizzle* or *threadblock swizzle*. It has nothing to do with the swizzle of
+# bytes in shared memory. Here C is only 24 tiles high, to show the turn into the second strip.
 
 # %%
 show.waves(step.roles.schedule, rows=24, columns=64, clusters=188)

@@ -11,8 +11,8 @@
 # ## How a tile leaves
 #
 # A lane holds scattered pairs of C, which would make poor stores. So the warps assemble the tile in
-# shared memory, as four *boxes* of 64 × 64, and TMA writes each box to C in whole lines. There are
-# three buffers, used in turn. For each box:
+# shared memory, as four *boxes* of 64 × 64 (epilogue subtiles), and TMA writes each box to C in
+# whole lines. There are three buffers, used in turn. For each box:
 #
 # 1. All eight warps write their part of it into the next buffer.
 # 2. They meet at a barrier, so that the box is known to be complete.

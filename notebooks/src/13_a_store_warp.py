@@ -175,8 +175,9 @@ check(load_and_store)
 #
 # <details><summary>Hint 3</summary>
 #
-# It works, and it is slower. While the warp serves the epilogue it loads nothing, so every tile
-# starts with an empty ring. Ours is [solutions/13.py](solutions/13.py).
+# It works, but while the warp serves the epilogue it loads nothing, so every tile starts with an
+# empty ring. The checker's count of idle cycles shows that. Its estimate does not, since the model
+# cannot see waits. Ours is [solutions/13.py](solutions/13.py).
 #
 # </details>
 # </details>

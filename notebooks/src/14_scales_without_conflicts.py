@@ -103,6 +103,12 @@ for each in (before, step):
 # Shared memory had time to spare before, and has a little more now. Colfax found no gain to speak
 # of. A profiler's warning tells you that something is wasted, and not that it is what you are
 # waiting for.
+#
+# Colfax also tried two ways to load fewer scales. One loads them only in the lanes that the MMA
+# reads, since it ignores the others. The other puts those idle lanes to use: an MMA's *thread
+# selector* says which lanes of a quad supply its scales, so one load can serve two MMAs. Neither
+# gained anything, and the count above suggests why. They too save work in a unit that has time to
+# spare.
 
 # %%
 show.bounds(before, step)
@@ -143,10 +149,10 @@ for side in (2048, 8192):
 # ## Exercise: keep cuBLASLt's layout
 #
 # The conflict can also be dodged with no repack. A warp needs the scales of rows `row` to
-# `row + 15` for its first band, and of those 64 further on for its second. Lane `4 * g` must end up
-# with the word of row `g` of each band, and lane `4 * g + 1` with that of row `g + 8`.
+# `row + 15` for the tile's upper half, and of those 64 further on for its lower half. Lane `4 * g`
+# must end up with the word of row `g` of each half, and lane `4 * g + 1` with that of row `g + 8`.
 #
-# The starter reads one band with each load. Rearrange the two loads so that neither has a conflict.
+# The starter reads one half with each load. Rearrange the two loads so that neither has a conflict.
 # `scale_layout.offset(r, k // 16, 8)` is the byte at which row `r`'s word lies, and
 # `dsl.select_(condition, x, y)` chooses between two registers.
 
@@ -156,7 +162,7 @@ from common.nvfp4 import scale_layout
 from ladder.step14.exercise import check
 
 
-def both_bands(cta, slot, row, k):
+def both_halves(cta, slot, row, k):
     g, odd = thread.lane() // 4, thread.lane() % 2
 
     def word(r):
@@ -165,19 +171,19 @@ def both_bands(cta, slot, row, k):
     return [word(row + g + 8 * odd), word(row + g + 8 * odd + 64)]
 
 
-check(both_bands)
+check(both_halves)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# Print `scale_layout.offset(r, 0, 8) // 4 % 32` for rows 0, 8, 64 and 72. The second band lies in
+# Print `scale_layout.offset(r, 0, 8) // 4 % 32` for rows 0, 8, 64 and 72. The lower half lies in
 # banks that the first picture leaves empty.
 #
 # <details><summary>Hint 2</summary>
 #
-# A load need not serve just one band. Let the even lanes read the first band while the odd lanes
-# read the second, and then the other way round. The odd lanes then hold their two words in the
-# wrong order.
+# A load need not serve just one half. Let the even lanes read the upper half while the odd lanes
+# read the lower, and then the other way round. The odd lanes then hold their two words in the wrong
+# order.
 #
 # <details><summary>Hint 3</summary>
 #

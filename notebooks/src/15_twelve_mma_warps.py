@@ -142,14 +142,14 @@ check(Geometry(tile_m=256, mma_warps=8, stages=4, store_columns=64, store_stages
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# A stage is `(256 + 128) * 128` values at 4.5 bits each. A buffer for C is one band of rows by
-# `store_columns`, in FP16. How much is left for buffers after three stages?
+# A stage is `(256 + 128) * 128` values at 4.5 bits each. A buffer for C is the rows of one tiled
+# MMA by `store_columns`, in FP16. How much is left for buffers after three stages?
 #
 # <details><summary>Hint 2</summary>
 #
-# Adding warps is not the way, since twelve make bands of 96 rows, which do not divide 256. With
-# eight, each lane holds 128 sums. Here at last `setmaxnreg` is needed: with an equal share of 168
-# registers, this kernel spills.
+# Adding warps is not the way, since twelve make a tiled MMA of 96 rows, which do not divide 256.
+# With eight, each lane holds 128 sums. Here at last `setmaxnreg` is needed: with an equal share of
+# 168 registers, this kernel spills.
 #
 # <details><summary>Hint 3</summary>
 #

@@ -38,7 +38,7 @@ step.diff()
 #
 # Each setting is a kernel of its own, and takes a few seconds to compile, so trying every
 # combination would take over an hour for each shape. But most knobs do not affect one another: the
-# best width of a strip has little to do with the helpers' registers. So the tuner works in
+# best width of the tile swizzle has little to do with the helpers' registers. So the tuner works in
 # *rounds*. A round tries every combination of a few knobs that compete for the same thing, holds
 # the others at the best values so far, and passes its winner on. The price is that it can miss a
 # setting which wins only if knobs of two rounds move together.
@@ -137,7 +137,7 @@ show.throughput(step)
 # at 32k. On other GPUs expect tuning to matter more, since the tile is among our knobs and [the
 # last notebook](15_twelve_mma_warps.ipynb) showed what the wrong one costs.
 #
-# The tuner knows nothing of this ladder. `ladder tune 21` searches the stages and the band height
+# The tuner knows nothing of this ladder. `ladder tune 21` searches the stages and the raster group
 # of a Hopper step in the same way.
 #
 # ## Exercise: add a round

@@ -8,7 +8,8 @@
 #
 # An H100 has no FP4 tensor cores. It can still multiply NVFP4 matrices without losing a bit,
 # because a code times its block scale has only six significant bits, and FP16 has eleven. Someone
-# just has to turn the one into the other.
+# just has to turn the one into the other, which is to *dequantise* it. We say *decode* where a
+# kernel does that for its own use, and *expand* where a whole matrix is written out.
 #
 # The usual way is to expand both matrices to FP16 in memory and then call cuBLAS. This step never
 # writes them out. It loads 4.5 bits a value, and decodes them on their way to the tensor cores.
@@ -142,7 +143,7 @@ step.source("multiply")
 # %% [markdown]
 # It is easy to lose that overlap without noticing. If ptxas cannot prove that the registers of an
 # MMA in flight are left alone, it waits after every MMA, and says so only in a remark. A branch
-# between two groups is enough: with `if k > 0:` around the release of the previous slot, we counted
+# between two groups is enough: with `if k > 0:` around the release of the previous slot, there are
 # 16 waits for 16 MMAs. That is why the release is a predicated instruction, `when=k > 0`. In the
 # SASS, the machine code, we want one wait for each group of four MMAs and one at the end of the
 # tile:
@@ -170,9 +171,9 @@ show.throughput(step)
 
 # %% [markdown]
 # It wins on small products and loses on large ones. The baseline's expansion grows with the square
-# of the side and the product with its cube, so the expansion fades from nearly a third of its time
-# at 2048³ to a twenty-fifth at 16384³. Our decoding never fades. The emulator counts the
-# instructions that accompany each MMA, and the answer is the same at every size:
+# of the side and the product with its cube, so the gap between the two baselines fades from 22% of
+# the time at 2048³ to 3% at 16384³. Our decoding never fades. The emulator counts the instructions
+# that accompany each MMA, and the answer is the same at every size:
 
 # %%
 for n in (128, 256, 512):

@@ -35,8 +35,9 @@ list(step.kernels)
 source_of(expand.expand_words)
 
 # %% [markdown]
-# The GEMM is launched as a *dependent* kernel. It may start, and set up its barriers, while the
-# last blocks of the pass are still running. It waits for their results only before its first load.
+# The GEMM uses *programmatic dependent launch* (PDL). It may start, and set up its barriers, while
+# the last blocks of the pass are still running. It waits for their results only before its first
+# load.
 #
 # ## A main loop with nothing in it
 #
@@ -82,10 +83,11 @@ for each in (before, step):
 step.source("load_stage")
 
 # %% [markdown]
-# **Tile order.** The tiles that run at the same time are a *wave*: 66 of them, on 132 SMs. Each
-# reads a *panel* of A and a panel of B, which is its rows over the whole of K. A panel that several
-# tiles of a wave share need come from DRAM only once. In row-major order a wave is a thin line that
-# reads all of B. In *bands* it is nearly a square.
+# **Rasterisation**, or the order of the tiles. The tiles that run at the same time are a *wave*: 66
+# of them, on 132 SMs. Each reads a *panel* of A and a panel of B, which is its rows over the whole
+# of K. A panel that several tiles of a wave share need come from DRAM only once. In row-major order
+# a wave is a thin line that reads all of B. If the tiles are taken in *raster groups* of a few
+# rows, a column at a time, it is nearly a square. That order is `Bands` in the code.
 
 # %%
 show.waves(RowMajor(), rows=32, columns=32, clusters=66)
@@ -98,6 +100,7 @@ step.diff("schedule")
 
 # %% [markdown]
 # Because a step is only a set of roles, we can take each measure out again and time what is left.
+# "No bands" is row-major order.
 #
 # **Predict.** The L2 holds 50 MB. Expanded, the two operands take 17 MB at 2048³ and 268 MB at
 # 8192³. At which size will the measures matter?
@@ -136,10 +139,10 @@ show.bounds(before, step)
 # %% [markdown]
 # ## Exercise: a schedule that snakes
 #
-# At the end of a band, `Bands` jumps from the right edge of C back to the left, away from the
-# panels of B that it has just read. Make every second band run from right to left instead. `place`
-# is called both with Python's integers and with the kernel's, so use arithmetic and no `if`. A band
-# is `self.height` rows of tiles.
+# At the end of a raster group, `Bands` jumps from the right edge of C back to the left, away from
+# the panels of B that it has just read. Make every second group run from right to left instead.
+# `place` is called both with Python's integers and with the kernel's, so use arithmetic and no
+# `if`. A group is `self.height` rows of tiles.
 
 # %%
 import dataclasses
@@ -160,7 +163,7 @@ check(Snake())
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# The row is right already. `row // self.height` is the number of its band.
+# The row is right already. `row // self.height` is the number of its group.
 #
 # <details><summary>Hint 2</summary>
 #

@@ -107,8 +107,9 @@ for each in steps:
 # only once they take longer than those do.
 #
 # Half the pass is gone, and so is half the workspace. A stage has shrunk enough for a fifth to fit.
-# A panel of A now takes less than a third of the room in the L2 that one of B does, so the bands
-# are twice as tall. In the bounds, issue grows again, and the L2 and the overhead both shrink.
+# A panel of A now takes less than a third of the room in the L2 that one of B does, so the raster
+# groups are twice as tall. In the bounds, issue grows again, and the L2 and the overhead both
+# shrink.
 
 # %%
 show.bounds(before, step)

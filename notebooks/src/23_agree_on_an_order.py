@@ -87,23 +87,9 @@ figures.bars("narrow", marked="step23 256×128")
 # It does: step 23 is now 17% faster than step 22. [Step 25](25_swap_the_operands.ipynb) will need
 # such narrow tiles, which is why this step stays in the ladder.
 #
-# ## Two of the GB300's tricks, tried here
-#
-# The GB300 ladder gains by telling ptxas what is the same in every lane ([01](01_read_laneid.ipynb)
-# and [06](06_exact_block_size.ipynb)), and by keeping C out of the L2 ([05](05_cache_hints.ipynb)).
-# Every Hopper step has had the first from the start, so one variant below takes it away. The other
-# adds the second. Both are one-line edits of this step's PTX.
-
-# %%
-figures.bars("small-steps", marked="step23")
-
-# %% [markdown]
-# Neither moves the time by one per cent. An idea that pays on one GPU has to be measured again on
-# the next.
-#
-# Nor is much left for a cleverer epilogue, whose TMA stores already drain during the next tile. At
-# 8192³ Nsight Compute finds the tensor cores busy for 94% of the launch, where the partly filled
-# last wave allows 97%.
+# Little else is left inside the GEMM, even for a cleverer epilogue, whose TMA stores already drain
+# during the next tile. At 8192³ Nsight Compute finds the tensor cores busy for 94% of the launch,
+# where the partly filled last wave allows 97%.
 #
 # ## Exercise: be the pass
 #

@@ -12,7 +12,6 @@ from common.display import diagrams
 from common.display.diagrams import Box
 from common.display.source import source_of
 from ladder import show
-from ladder.hopper import figures
 from ladder.step24 import operands, producers
 
 before, step = ladder.load("step23"), ladder.load("step24")
@@ -85,8 +84,8 @@ step.verify()
 # %% [markdown]
 # ## How much is hidden
 #
-# **Predict.** A wave is 66 tiles of 256 × 256, in bands 16 tiles high. How much of B must the GEMM
-# wait for at 2048³, and how much at 8192³?
+# **Predict.** A wave is 66 tiles of 256 × 256, in raster groups 16 tiles high. How much of B must
+# the GEMM wait for at 2048³, and how much at 8192³?
 
 # %%
 for side in (2048, 4096, 8192, 16384):
@@ -116,25 +115,9 @@ show.throughput(step)
 # gains 4%. From 8192³ on, this is as fast as cuBLAS on operands that someone else has already
 # expanded.
 #
-# ## Does the L2 have to be owned?
-#
-# Hiding the pass ties us to the bands, so first we checked that no other order is better. An H100's
-# L2 has [two sides](guides/l2_sides.ipynb), as a GB300's has, and step 23 can run on the probe and
-# route table of [step 09](09_l2_ownership.ipynb) unchanged. *Pockets* are blocks of 8 × 8 tiles,
-# *hilbert* follows a Hilbert curve, and *owned* gives each side of the L2 its own rows of tiles.
-# Step 23's own order, in the first bar, is bands.
-
-# %%
-figures.bars("tile-orders")
-
-# %%
-figures.dram_reads(8192)
-
-# %% [markdown]
-# Leaving row-major matters, and after that little does. At 8192³ row-major reads 2.8 times as much
-# from DRAM as the others, and even that costs only 4% of the time. The other orders are within
-# about 1% of each other, so the bands stay. [The page on Hopper](../docs/hopper.md) has the
-# simulation's error at each size.
+# Hiding the pass ties the kernel to its raster groups, since the panels of B must be wanted in the
+# order in which they are expanded. That costs little:
+# [the guide to the L2's sides](guides/l2_sides.ipynb) times other orders, among them step 09's.
 #
 # ## Exercise: fewer claims
 #

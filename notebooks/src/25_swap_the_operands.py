@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 25 · Swap the operands
 #
-# Cubes are for benchmarks. In a language model, B is a layer's weights, and A has one row for each
-# token that has turned up: 512 of them, or 1025. That hurts [step 24](24_hide_the_pass.ipynb)
-# twice.
+# Square products are for benchmarks. In a language model, B is a layer's weights, and A has one row
+# for each token that has turned up: 512 of them, or 1025. That hurts [step
+# 24](24_hide_the_pass.ipynb) twice.
 #
 # - It expands the large operand, and keeps the small one packed.
 # - It cuts M into tiles of 256, so 1025 rows cost as much as 1280. Against 4096 rows of weights

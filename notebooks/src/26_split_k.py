@@ -1,10 +1,11 @@
 # %% [markdown]
 # # 26 · Split K
 #
-# Steps 26 and 27 are a second, short ladder, for *thin* products: those with at most a hundred or
-# so tokens. They are not faster versions of [step 25](25_swap_the_operands.ipynb). On cubes they
-# are much slower, and `ladder.gemm` picks them only where they win. This step replaces eight roles,
-# four for its idea and four to go back to [step 20](20_decode_in_the_main_loop.ipynb)'s main loop.
+# Steps 26 and 27 are a second, short ladder, for *thin* products, also called skinny or small-M:
+# those with at most a hundred or so tokens. They are not faster versions of [step
+# 25](25_swap_the_operands.ipynb). On cubes they are much slower, and `ladder.gemm` picks them only
+# where they win. This step replaces eight roles, four for its idea and four to go back to [step
+# 20](20_decode_in_the_main_loop.ipynb)'s main loop.
 #
 # Take 128 tokens and a layer of 8192 × 8192. However we cut C there are too few tiles: at 128 × 128
 # there are 64, for 132 SMs. Smaller tiles would decode each value more often. The only dimension

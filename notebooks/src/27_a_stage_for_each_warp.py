@@ -99,10 +99,10 @@ show.throughput(step)
 #
 # ## Between two launches
 #
-# A kernel this short spends a good part of its life starting and stopping. So it is launched as
-# *dependent*: its CTAs may start while the kernel before is still ending. They must not read what
-# that kernel might be writing. But a *prefetch* only brings lines into the L2, where a later write
-# will find them, so it is always safe.
+# A kernel this short spends a good part of its life starting and stopping. So it uses programmatic
+# dependent launch (PDL): its CTAs may start while the kernel before is still ending. They must not
+# read what that kernel might be writing. But a *prefetch* only brings lines into the L2, where a
+# later write will find them, so it is always safe.
 
 # %%
 step.diff("skeleton")
@@ -111,11 +111,7 @@ step.diff("skeleton")
 figures.bars("launches", marked="step27")
 
 # %% [markdown]
-# The early start is worth 1% alone, and 7% once it has a prefetch to do.
-#
-# One more idea seemed to pay: an evict-first hint on the loads took our H100 from 16.7 µs to 15.6.
-# But the benchmark was rotating through three copies of the weights, and the hint can let part of
-# each outlive its turn in the L2. With thirty copies the gain was gone, so we left it out.
+# PDL is worth 1% alone, and 7% once it has a prefetch to do.
 #
 # ## The whole ladder in one call
 #

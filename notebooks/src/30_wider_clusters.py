@@ -14,7 +14,6 @@ from common.display.source import source_of
 from common.display.style import UNITS
 from common.display.tables import Table
 from ladder import show
-from ladder.hopper import figures as hopper
 from ladder.step30 import cluster, placement
 from ladder.step30.patches import Patches
 
@@ -30,7 +29,7 @@ Table(
 # GEMM³ has our tile, our seven warps and our rings, and four more ideas. Steps 30 to 33 add them
 # one at a time, in kernels that we wrote from its description. Its author publishes a time for the
 # whole kernel and none for a single idea, so **nobody knows what each step is worth**, and ours
-# have never run on a Blackwell. We can count what each one changes, and try it on a Hopper.
+# have never run on a Blackwell. But we can count what each one changes.
 #
 # ## Neighbours read the same bytes
 #
@@ -42,7 +41,7 @@ Table(
 # same panel of B. TMA can *multicast*: read a box from the L2 once, and write it into the shared
 # memory of several CTAs. We have done that with B's scales since step 00. It only works inside a
 # *cluster*, a group of CTAs that start together on neighbouring SMs, and so far a cluster has been
-# one pair. So make it eight pairs, on a *patch* of 4×2 tiles.
+# one pair. So make it eight pairs, with a *cluster shape* of 4×2 tiles, which we call a *patch*.
 
 # %%
 groups = [[0, 1], [2, -1], [2, -1], [2, -1]]
@@ -132,9 +131,9 @@ Table(
 )
 
 # %% [markdown]
-# Eight SMs stay idle even so, since 152 is nine *teams* of 16 and half a team more. At 8192³
-# the 1,024 tiles then take 15 waves on 72 pairs, where step 09 took 14 on 76. The saving in loads
-# has to pay for that first.
+# Eight SMs stay idle even so, since 152 is nine preferred clusters of 16, or *teams*, and half of
+# one more. At 8192³ the 1,024 tiles then take 15 waves on 72 pairs, where step 09 took 14 on 76.
+# The saving in loads has to pay for that first.
 #
 # The kernel cannot know in advance which it will get. So a CTA takes its tiles from its index in
 # the grid, which is the same either way, and asks for the size of its cluster only to decide whom
@@ -174,20 +173,6 @@ show.throughput(step)
 # Our model expects no gain. It sees the L2's traffic fall, but the rings cover only so much of a
 # load's round trip, and eight SMs are idle. It therefore cannot explain GEMM³'s published lead,
 # and may be missing something. Power is one candidate, since fewer reads should draw less of it.
-#
-# ## Does it pay on a Hopper?
-#
-# Our Hopper kernel, [step 24](24_hide_the_pass.ipynb), shares B between two CTAs. We tried one and
-# four. Hopper has no fallback, so clusters of four fit on only 120 SMs, and the fair control is
-# clusters of two on 120 as well.
-
-# %%
-hopper.bars("multicast")
-
-# %% [markdown]
-# Sharing between two gains about 1%, and four gain nothing over two. The idle SMs cost 10% or more,
-# so Hopper keeps its pairs. That says little about a GB300. This Hopper kernel already keeps its
-# tensor cores busy, and FP4 tensor cores use up bytes much faster.
 #
 # ## Exercise: who must be told?
 #

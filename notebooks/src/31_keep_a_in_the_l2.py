@@ -9,11 +9,12 @@
 # that does no harm, since A takes 36 MiB and stays in the L2. At 16384³ A takes 144 MiB and the L2
 # holds 128. By the time the kernel comes back to a panel, the cache has dropped it.
 #
-# ## A band that sweeps
+# ## A raster group that sweeps
 #
-# If all of A will not stay, choose a part that will. Take a *band* of 16 rows of tiles, and finish
-# it from left to right before starting the next. The band's panels of A are used in every wave. A
-# panel of B is used by one or two waves, and is then not wanted until the next band.
+# If all of A will not stay, choose a part that will. Take a *raster group* of 16 rows of tiles
+# (`band_rows` in the code), and finish it from left to right before starting the next. The group's
+# panels of A are used in every wave. A panel of B is used by one or two waves, and is then not
+# wanted until the next group.
 
 # %%
 import numpy as np
@@ -23,7 +24,6 @@ from common.display import diagrams
 from common.display.style import UNITS
 from common.display.tables import Table
 from ladder import evidence, show
-from ladder.hopper import figures as hopper
 from ladder.step31 import traffic
 from ladder.step31.sweep import Sweep
 
@@ -54,19 +54,19 @@ picture.axes[0].set_xticks([0, 10, 19, 24, 34, 43], ["0", "10", "19"] * 2)
 picture
 
 # %% [markdown]
-# **Predict.** A and B take 144 MiB each, and there are four bands. If a band of A never leaves the
-# L2 while it is needed, and B never lasts from one band to the next, how much is read from DRAM?
+# **Predict.** A and B take 144 MiB each, and there are four groups. If a group of A never leaves
+# the L2 while it is needed, and B never lasts from one group to the next, how much is read from
+# DRAM?
 #
 # ## Tell the cache
 #
-# A cache that drops what was used longest ago would keep the band by itself, as long as there is
+# A cache that drops what was used longest ago would keep the group by itself, as long as there is
 # room. A real L2's policy is not published, and B and C stream through it all the while. So we also
-# say what we want. A TMA load may carry a *policy*, which ranks the lines that it brings in.
-# [Step 05](05_cache_hints.ipynb) marked C `evict_first`. Now A and its scales are marked
-# `evict_last`.
+# say what we want. A TMA load may carry a *policy*, which ranks the lines that it brings in. [Step
+# 05](05_cache_hints.ipynb) marked C `evict_first`. Now A and its scales are marked `evict_last`.
 #
-# A band that has been finished is dead weight with the highest rank. So in the last few columns of
-# a sweep, `last_columns`, its loads can switch to `evict_first` and make way for the next band.
+# A group that has been finished is dead weight with the highest rank. So in the last few columns of
+# a sweep, `last_columns`, its loads can switch to `evict_first` and make way for the next group.
 
 # %%
 step.diff()
@@ -101,7 +101,7 @@ evidence.sass_around(step, "UTMALDG.2D", after=5)
 #
 # Our model of the L2, from [notebook 09](09_l2_ownership.ipynb), has two sides and drops the least
 # recently used data. C leaves it first, as step 05 asks. It knows nothing of the hints on A, so it
-# shows what the *order* does. The last column is your prediction: what would be read if the band
+# shows what the *order* does. The last column is your prediction: what would be read if the group
 # were kept perfectly, and nothing else were.
 
 # %%
@@ -111,7 +111,7 @@ for side, band in [(4096, 16), (8192, 16), (16384, 16), (32768, 8)]:
     sizes = [*(traffic.dram_bytes(s, side) for s in schedules), traffic.with_band_kept(band, side)]
     rows.append([f"{side}³", band, *(round(size / 2**20) for size in sizes)])
 Table(
-    ["", "rows in a band", "step09", "step30", "step31", "with the band kept"],
+    ["", "rows in a group", "step09", "step30", "step31", "with the group kept"],
     rows,
     "MiB of A and B that are read from DRAM, counted in the simulation.",
 )
@@ -122,7 +122,7 @@ Table(
 # still. The sweep only wins back what step 30 gave up, and at 8192³, where step 30 lost nothing, it
 # reads a third more than either.
 #
-# At 32768³ the sweep is a fifth ahead of step 09, and yet it reads twice what it might. The band
+# At 32768³ the sweep is a fifth ahead of step 09, and yet it reads twice what it might. The group
 # takes 36 MiB and one wave's panels of B take 45 more, while a side holds 64. That gap between the
 # last two columns is the room that the hints have to work in. Only a GB300 can say how much of it
 # they win.
@@ -138,24 +138,12 @@ show.bounds(before, step, (16384, 16384, 16384))
 show.throughput(step)
 
 # %% [markdown]
-# ## Does it pay on a Hopper?
+# ## Exercise: the tallest group that fits
 #
-# [Step 23](23_agree_on_an_order.ipynb) already sweeps bands of A along N. We added the hint, and
-# then a set-aside as well.
-
-# %%
-hopper.bars("kept-operand")
-
-# %% [markdown]
-# The hint changes nothing that we can measure, and the set-aside costs about 2%. Hopper's kernel
-# takes ten times as long over a product as a GB300's, so DRAM has plenty of time. We leave both out
-# there.
-#
-# ## Exercise: the tallest band that fits
-#
-# A taller band means fewer passes over B, until the band itself no longer fits. Write the function
-# that chooses. Given K, return the most rows of tiles whose part of A fits in the 48 MiB that are
-# set aside. A tile has 256 rows, and a band must be one or more whole patches of four tiles.
+# A taller group means fewer passes over B, until the group itself no longer fits. Write the
+# function that chooses. Given K, return the most rows of tiles whose part of A fits in the 48 MiB
+# that are set aside. A tile has 256 rows, and a group must be one or more whole patches of four
+# tiles.
 
 # %%
 from ladder.step31.exercise import check

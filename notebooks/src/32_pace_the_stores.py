@@ -4,10 +4,10 @@
 # Every step so far has made something faster. This one makes the drain *slower*, on purpose. It is
 # the third idea of [GEMM³](https://github.com/vincentzed/gemm3).
 #
-# The *drain* takes a finished tile from TMEM to C, in eight bands of 32 columns. Since
-# [step 03](03_two_accumulators.ipynb) it runs while the next tile is being multiplied, and it runs
-# as fast as it can. Each CTA sends its 64 KB of C in one burst, and then has nothing to store for
-# the rest of the tile. All the CTAs finish their tiles at about the same time, so the whole GPU
+# The *drain* takes a finished tile from TMEM to C, in eight subtiles, or *bands*, of 32 columns.
+# Since [step 03](03_two_accumulators.ipynb) it runs while the next tile is being multiplied, and it
+# runs as fast as it can. Each CTA sends its 64 KB of C in one burst, and then has nothing to store
+# for the rest of the tile. All the CTAs finish their tiles at about the same time, so the whole GPU
 # sends some 9 MB at once.
 #
 # Those stores share their way to the L2 with the next tile's loads. The rings hold only about a
@@ -113,19 +113,17 @@ show.bounds(before, step)
 show.throughput(step)
 
 # %% [markdown]
-# ## Does it pay on a Hopper?
+# ## It takes a drain that runs beside the MMAs
 #
-# It should not. Hopper has no TMEM: the warps that store a tile are the ones that multiply the
-# next, so their tensor cores stand still during a pause. We put three pauses in each tile of
-# [step 24](24_hide_the_pass.ipynb), to see whether calmer traffic would make up for that.
+# The pauses are free only because TMEM lets the drain and the MMAs run at once. On a Hopper, the
+# warps that store a tile are the ones that multiply the next, so the tensor cores stand still
+# during a pause. Here is [step 24](24_hide_the_pass.ipynb) with three pauses in each tile.
 
 # %%
 hopper.bars("paced-stores")
 
 # %% [markdown]
-# It does not. Every pause loses, and the most where K is short and tiles are many. With 500 ns at
-# K=1024 the loss is 12 µs, and three pauses in each of 15 tiles come to 22. This idea needs a drain
-# that runs beside the MMAs.
+# Every pause loses, and the most where K is short and tiles are many.
 #
 # ## Exercise: find the limit
 #

@@ -23,7 +23,6 @@ from common.display.stretches import Stretch
 from common.display.style import UNITS
 from common.display.tables import Table
 from ladder import show
-from ladder.hopper import figures as hopper
 from ladder.step33 import order, settings, start
 
 before, step = ladder.load("step32"), ladder.load("step33")
@@ -102,7 +101,8 @@ Table(
 # ## Settings for each shape
 #
 # Steps 30 to 33 have brought eight numbers with them, and no one choice is best for every product.
-# These are GEMM³'s, for the four cubes that its author tuned. `rows` and `columns` are the patch.
+# These are GEMM³'s, for the four cubes that its author tuned. `rows` and `columns` are the cluster
+# shape, or patch.
 
 # %%
 chosen = {side: settings.published((side, side, side)) for side in (4096, 8192, 16384, 32768)}
@@ -139,25 +139,11 @@ show.bounds(before, step, (4096, 4096, 4096))
 show.throughput(step)
 
 # %% [markdown]
-# ## Does it pay on a Hopper?
+# All four ideas together put a B300 5% to 13% past the article's kernel. If you have a Blackwell,
+# `ladder report` times all of these steps, and would be the first measurement of what each is
+# worth.
 #
-# We gave [step 24](24_hide_the_pass.ipynb) the same prefetch of its first tile of A.
-
-# %%
-hopper.bars("early-prefetch")
-
-# %% [markdown]
-# It loses 1 to 2 µs at each size. We have not found out why. That kernel starts while the pass that
-# expands B is still running, so its set-up may already be hidden, and the prefetch may only get in
-# the pass's way. A prefetch of this kind does pay in [step 27](27_a_stage_for_each_warp.ipynb),
-# whose whole time is spent waiting for DRAM.
-#
-# So none of the four ideas helps our Hopper kernel, and all four together put a B300 5% to 13% past
-# the article's. An optimisation belongs to the limit that it lifts, and the two GPUs have different
-# limits. If you have a Blackwell, `ladder report` times all of these steps, and would be the first
-# measurement of what each idea is worth.
-#
-# ## Exercise: choose a patch without a GPU
+# ## Exercise: choose a cluster shape without a GPU
 #
 # A larger patch reads less from the L2, but it can cost a whole wave. Patches may hang over the
 # edge of C, and a GB300's 76 pairs make only nine teams of eight. Write a rule for any M and N:

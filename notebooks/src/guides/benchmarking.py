@@ -8,9 +8,11 @@
 # Three precautions come first, and every protocol of `ladder bench` takes them.
 #
 # 1. **Real data.** Quantised Gaussian values, never constants.
-# 2. **No help from the last launch.** Its operands must not still be in the L2.
-# 3. **The rival in the same run**, taking turns to go first, with both results verified. Both read
-#    the same copies of A and B and write the same copies of C, so the L2 favours neither.
+# 2. **No help from the last launch.** Its operands must not still be in the L2, so the launches
+#    rotate through copies of them. A cache hint can let part of a copy outlive its turn, so confirm
+#    any gain from a hint with ten times as many copies.
+# 3. **The baseline in the same run**, taking turns to go first, with both results verified. Both
+#    read the same copies of A and B and write the same copies of C, so the L2 favours neither.
 #
 # After that there is a choice. The GB300 article makes it in four ways:
 
@@ -29,10 +31,10 @@ def sequence(*parts):
     return row
 
 
-ours, rival, clear = (4, "25 of ours", BLUE), (4, "25 of cuBLAS", ORANGE), (1, "clear", PINK)
+ours, baseline, clear = (4, "25 of ours", BLUE), (4, "25 of cuBLAS", ORANGE), (1, "clear", PINK)
 rest, warm_up = (4, "rest 8 s", GREY), (2, "8 untimed", GREEN)
 rows = {
-    "cooled": sequence(rest, warm_up, ours, rest, warm_up, rival),
+    "cooled": sequence(rest, warm_up, ours, rest, warm_up, baseline),
     "cleared": sequence(
         *[(2, "warm up", GREEN), *[clear, (1, "ours", BLUE)] * 4],
         *[(2, "warm up", GREEN), *[clear, (1, "cuB.", ORANGE)] * 4],
@@ -144,7 +146,7 @@ ratios.by_shape(runs["quick"], "step24")
 #
 # On a Blackwell, run `ladder doctor` first. The cuBLAS that comes with torch is older than the
 # article's, and a later one is about 5% faster on a GB300, which is the whole lead. The doctor
-# gives the command that installs a fair rival.
+# gives the command that installs a newer one.
 #
 # Trust a difference only if it is larger than the spread that the table prints beside it, and
 # compare figures only within one run. [The manual](../../docs/benchmarking.md) has the details.

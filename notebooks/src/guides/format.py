@@ -1,8 +1,9 @@
 # %% [markdown]
 # # The NVFP4 format
 #
-# Every kernel in these notebooks computes `C = A @ B.T`, where A is M × K, B is N × K, and both
-# are in NVFP4. This guide says what that format is, and what it costs in accuracy. It needs no GPU.
+# Every kernel in these notebooks computes `C = A @ B.T`, where A is M × K, B is N × K, and both are
+# in NVFP4. In a model that is called W4A4, for four-bit weights and activations. This guide says
+# what the format is, and what it costs in accuracy. It needs no GPU.
 #
 # NVFP4 stores a matrix in 4.5 bits a value. Four bits alone can tell only fifteen numbers apart,
 # so the format adds two levels of scale:
@@ -12,11 +13,13 @@
 # | Part | Type | One for every | Its job |
 # |---|---|---|---|
 # | code | E2M1, 4 bits | value | where the value lies within its block's range |
-# | block scale | E4M3, 8 bits | 16 values along K | that range |
+# | block scale | UE4M3, 8 bits | 16 values along K | that range |
 # | tensor scale | FP32 | matrix | to bring the block scales within E4M3's reach |
 #
 # A name like E2M1 counts the bits of a small float: after the sign come two of exponent and one of
-# mantissa. Here are all sixteen codes.
+# mantissa. The U means that a scale has no sign, so it is stored as an E4M3 that is never negative.
+# The block scales are also called *scale factors*, and those of A and B SFA and SFB. Here are all
+# sixteen codes.
 
 # %%
 import numpy as np

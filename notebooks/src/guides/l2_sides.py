@@ -83,7 +83,7 @@ l2.homes(survey)
 # aligned 8 KB one half is on each side. Higher bits stop a regular stride, such as a matrix's rows,
 # from landing on one side every time. We see only virtual addresses, which agree with physical ones
 # within a 2 MB page. All that lies above is folded into `phase`, so a slab has either this pattern
-# or its negative. Our four happened to agree.
+# or its negative. The four in the picture happen to agree.
 #
 # The mask can be read off by flipping one bit of the address at a time, and then tested on every
 # segment. That is the last line of the survey above. The article credits its own mask to Aroun
@@ -135,10 +135,11 @@ Markdown(tables.dram())
 # once the slowest cluster takes about 1% longer than the fastest, which we fitted to launches
 # like these. So distrust it where sharing within a wave is all that an order has.
 #
-# ## Does it pay on Hopper?
+# ## From bytes to time
 #
 # **Predict.** At 8192³, row-major reads 2.8 times as much from DRAM as the other orders. How much
-# slower will it be? And will ownership beat the other compact orders?
+# slower will it be? And will ownership beat the other compact orders? The first bar is step23's own
+# order, in raster groups.
 
 # %%
 hopper.bars("tile-orders")
