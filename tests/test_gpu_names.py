@@ -16,6 +16,7 @@ from common.runtime import targets
         ("h200", "H200", "sm_90a"),
         ("NVIDIA GeForce RTX 5090", "RTX 5090", "sm_120a"),
         ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "RTX PRO 6000", "sm_120a"),
+        ("NVIDIA GB10", "DGX Spark", "sm_121a"),
         ("sm_103a", "GB300", "sm_103a"),
         ("sm_90", "H100", "sm_90a"),
     ],
@@ -46,6 +47,11 @@ def with_table(tmp_path, monkeypatch):
         return rates.known.__wrapped__()["Mine"]
 
     return read
+
+
+def test_a_borrowed_sustained_rate_stays_below_a_lower_peak(with_table):
+    mine = with_table('like = "H100"\ntop_dram_tb_s = 2.0')
+    assert mine.dram_tb_s == pytest.approx(2.0 * 2.9 / 3.352)
 
 
 def test_a_plain_number_is_used(with_table):

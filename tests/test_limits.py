@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import statistics
 
 import pytest
@@ -124,7 +125,7 @@ def test_counts_at_a_long_k_are_those_of_a_whole_run():
     step, k = ladder.load(8), 3 * 768 + 512
     structure = step.structure(step.blank_problem((256, 256, k), 2))
     scaled, whole = (
-        work.count_one_tile(step, structure, k)[-1],
+        work.count_one_tile(step, structure, k, rates.named("GB300"))[-1],
         step.count(256, 256, k, sm_count=2),
     )
     for name in ("mma_instructions", "tensor_core_cycles", "tma_load_bytes", "tmem_copies"):
@@ -199,5 +200,80 @@ def test_a_reports_table_sets_the_estimate_beside_the_measurement():
     result = Result("step00", "step", CUBE, (2 * at(0).microseconds,), 2, 12)
     record = dataclasses.replace(MEASUREMENTS["thin"].shipped(), gpu=gpu, results=[result])
     assert "| -50% | issue |" in report.estimates_table(record, report.estimates_of(record))
-    record.gpu["name"] = "NVIDIA GB10"
+    record.gpu["name"] = "NVIDIA GeForce RTX 5070"
     assert "no estimates" in report.estimates_table(record, report.estimates_of(record))
+
+
+def test_the_stated_error_on_a_blackwell_is_that_of_published_b200_timings():
+    trials = judgement.on_a_b200()
+    assert len(trials) >= 15 and round(median_error(trials), 2) == model.B200_ERROR
+    beaten = {
+        (trial.limits.step, name)
+        for trial in trials
+        for name in model.RESOURCES
+        if trial.limits.bounds[name] > trial.microseconds
+    }
+    assert beaten == {("v3", model.IN_FLIGHT)}  # By 3%, as docs/limits.md says.
+    called = [real for ours, real in judgement.gains(trials) if ours > 1 + model.B200_CLOSE]
+    assert len(called) > 30 and min(called) > 1
+    for gpu in ("GB300", "B200", "DGX Spark"):
+        step = ladder.load(10 if gpu == "DGX Spark" else 0)
+        assert f"{model.B200_ERROR:.0%} on published B200" in " ".join(
+            repr(step.limits(512, 512, 768, gpu)).split()
+        )
+
+
+def edited_ptx(number, pattern, replacement):
+    step = ladder.load(number)
+    ptx, found = re.subn(pattern, replacement, step.ptx)
+    assert found
+    return step, step.with_ptx(ptx)
+
+
+def test_a_wrong_kernel_gets_no_verdict():
+    with pytest.raises(ladder.VerificationError):
+        ladder.compare(*edited_ptx(6, r"st\.global.*;", ""), CUBE, "GB300")
+
+
+SPIN = """{ .reg .b32 i; .reg .pred p; mov.u32 i, 0;
+SPIN: .pragma "nounroll"; add.u32 i, i, 1; setp.lt.u32 p, i, 1500; @p bra SPIN; }"""
+
+
+def load_and_wait(cta, tile, k, cursor):
+    ladder.load(21).roles.load_stage(cta, tile, k, cursor)
+    cta.rings.operands.wait_ready(cursor)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: edited_ptx(6, r"tcgen05\.wait::ld\S*;", rf"\g<0> {SPIN}"),
+        lambda: (step := ladder.load(32), resized_drain(step)),
+        lambda: (step := ladder.load(21), step.but(load_stage=load_and_wait)),
+    ],
+    ids=["a loop in the epilogue", "a sleep between tiles", "a loader that waits for each load"],
+)
+def test_what_holds_a_warp_up_is_seen_on_the_critical_path(pair):
+    before, after = pair()
+    found = ladder.compare(before, after, CUBE, before.targets[0].name)
+    assert (found.outcome, found.after.binding) == ("slower", model.CRITICAL_PATH)
+    assert model.CRITICAL_PATH not in found.before.bounds
+    assert "critical path" in words(found.picture())
+
+
+def resized_drain(step):
+    return step.but(drain=dataclasses.replace(step.roles.drain, pause_ns=100_000))
+
+
+@pytest.mark.parametrize(
+    ("pair", "reason"),
+    [
+        (lambda: (ladder.load(4), ladder.load(5)), "cache hints"),
+        (lambda: edited_ptx(6, r"tcgen05\.wait::ld\S*;", r"\g<0> fence.sc.sys;"), "fences"),
+        (lambda: edited_ptx(21, r"(wgmma\.wait_group\S*) 1;", r"\1 0;"), "waits"),
+    ],
+)
+def test_a_change_outside_the_model_gets_no_verdict_but_its_reason(pair, reason):
+    before, after = pair()
+    found = ladder.compare(before, after, CUBE, before.targets[0].name)
+    assert found.outcome == "cannot tell" and reason in found.verdict

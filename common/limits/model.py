@@ -14,11 +14,15 @@ if TYPE_CHECKING:
 TENSOR, ISSUE, IN_FLIGHT = "tensor cores", "issue", "bytes in flight"
 SHARED, L2, DRAM, OVERHEAD = "shared memory", "L2", "DRAM", "overhead"
 RESOURCES = (TENSOR, ISSUE, IN_FLIGHT, SHARED, L2, DRAM, OVERHEAD)
+CRITICAL_PATH = "critical path"
+"""It is listed among the bounds only where it is clearly longer than the resources explain."""
 
 ERROR = 0.04
 """The estimate's median error, on the H100 trials that its rates were not fitted to."""
 CLOSE = 0.05
 """A smaller estimated gain says little. docs/limits.md has how often its sign was right."""
+B200_ERROR, B200_CLOSE = 0.18, 0.1
+"""The same two for a Blackwell, from published B200 timings to which nothing was fitted."""
 
 _DECOUPLED = 10
 """Rings stand between the SMs and memory, so the slower of the two all but hides the other."""
@@ -55,10 +59,27 @@ class Work:
     dram_bytes: float
     pass_bytes: float
     """What earlier launches read and write."""
+    critical_cycles: float = 0
+    """All of one SM's tiles, if an instruction took one cycle and no other SM wanted the memory."""
 
 
 def bounds(work: Work, gpu: Rates) -> dict[str, float]:
     """In µs, at the GPU's top clock and top DRAM rate."""
+    found, path = _of_resources(work, gpu), _critical_path(work, gpu)
+    return found | {CRITICAL_PATH: path} if path > (1 + CLOSE) * _blended(work, gpu) else found
+
+
+def estimate(work: Work, gpu: Rates) -> float:
+    """In µs: what the resources allow together, or else the critical path."""
+    return bounds(work, gpu).get(CRITICAL_PATH) or _blended(work, gpu)
+
+
+def _critical_path(work: Work, gpu: Rates) -> float:
+    before = work.launches * gpu.launch_us + work.pass_bytes / gpu.top_dram_tb_s / 1e6
+    return before + work.critical_cycles / gpu.top_mhz
+
+
+def _of_resources(work: Work, gpu: Rates) -> dict[str, float]:
     a_cycle = work.waves / gpu.top_mhz
     found = {
         TENSOR: work.tensor_cycles * a_cycle,
@@ -75,9 +96,9 @@ def bounds(work: Work, gpu: Rates) -> dict[str, float]:
     return found
 
 
-def estimate(work: Work, gpu: Rates) -> float:
-    """In µs. An SM's own units overlap in part, and the SMs overlap with memory almost wholly."""
-    least = bounds(work, gpu)
+def _blended(work: Work, gpu: Rates) -> float:
+    """An SM's own units overlap in part, and the SMs overlap with memory almost wholly."""
+    least = _of_resources(work, gpu)
     tensor = least[TENSOR] * gpu.top_mhz / gpu.loaded_mhz
     issue = 0.0
     if work.issue:

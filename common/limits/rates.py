@@ -40,13 +40,13 @@ WORDS = {
     "overlap": "the overlap of issue and MMAs",
 }
 """Each rate, as a reader is told of it."""
-_KINDS = ("published", "measured", "fitted", "borrowed")
+_KINDS = ("published", "measured", "fitted", "borrowed", "assumed")
 _TRIMMINGS = r"nvidia|geforce|blackwell|server|workstation|edition|\d+gb|hbm\d?e?|sxm\d?"
 
 
 class Source(NamedTuple):
     kind: str
-    """It is "published", "measured", "fitted", "borrowed", or "given" for a plain value."""
+    """One of `_KINDS`, or "given" for a plain value."""
     text: str
 
 
@@ -134,7 +134,7 @@ def as_gpu(name: Gpu | Target | str) -> Gpu:
     if own and (own.name == name or (rates and rates is named(own))):
         return own
     target = rates.target if rates else targets.named(name)
-    if not rates and not re.search(r"spark|gb10|sm_?\d", str(name).lower()):
+    if not rates and not re.search(r"sm_?\d", str(name).lower()):
         raise ValueError(
             f"the number of SMs of {name!r} is not known. Add it to {FILE}, or choose from "
             f"{', '.join(known())}"
@@ -145,7 +145,7 @@ def as_gpu(name: Gpu | Target | str) -> Gpu:
 
 def _model(name: str) -> str:
     """A name without case, spaces, or the words that the driver adds to every such GPU's."""
-    words = re.split(r"[\W_]+", name.lower())
+    words = re.split(r"[\W_]+", name.lower().replace("gb10", "dgx spark"))
     return "".join(word for word in words if not re.fullmatch(_TRIMMINGS, word))
 
 
@@ -174,6 +174,11 @@ def _read(name: str, tables: dict[str, Any], borrowers: tuple[str, ...] = ()) ->
             raise ValueError(f"[{name}] {key}: {error}") from None
     if missing := [key for key in ("target", *WORDS) if key not in values]:
         raise ValueError(f"[{name}] lacks {', '.join(missing)}. Give each, or say `like = ...`")
+    for sustained, peak in (("dram_tb_s", "top_dram_tb_s"), ("loaded_mhz", "top_mhz")):
+        if values[sustained] > values[peak]:
+            if sustained in table:
+                raise ValueError(f"[{name}] {sustained} is above {peak}, which is {values[peak]}")
+            values[sustained] *= values[peak] / getattr(lender, peak)  # The lender's share of it.
     return Rates(name, **values, sources=sources)
 
 

@@ -11,6 +11,7 @@ from common.bench.l2_model import NVFP4_BYTES
 from common.limits import model
 from common.limits.model import Work
 from common.limits.rates import WORDS, Rates
+from common.runtime.targets import SM90
 from common.sizes import Shape
 
 _FULL_WAVES = 0.9
@@ -23,6 +24,7 @@ _REMEDIES = {
     model.L2: "A larger tile or a multicast would read fewer bytes for each MMA.",
     model.DRAM: "An order of tiles that finds more in the L2 would loosen that.",
     model.OVERHEAD: "Overlapping the epilogue, the pass or the launch with MMAs would loosen that.",
+    model.CRITICAL_PATH: "Look for a long loop, a sleep, or a wait that empties the pipeline.",
 }
 
 
@@ -49,6 +51,8 @@ class Limits:
     shape: Shape
     rates: Rates
     work: Work
+    unseen: frozenset[tuple[str, str]] = frozenset()
+    """What the kernel does that the model cannot put a time to: each kind, with its detail."""
 
     @property
     def gpu(self) -> str:
@@ -66,8 +70,13 @@ class Limits:
 
     @cached_property
     def microseconds(self) -> float:
-        """The estimate. It is above every bound, since no resource hides the others wholly."""
+        """The estimate. It is above every bound, since no resource wholly hides the others."""
         return model.estimate(self.work, self.rates)
+
+    @property
+    def margin(self) -> float:
+        """An estimated gain on this GPU says little if it is smaller than this."""
+        return model.CLOSE if self.rates.target is SM90 else model.B200_CLOSE
 
     @property
     def teraflops(self) -> float:
@@ -120,15 +129,19 @@ class Limits:
 
 def provenance(gpu: Rates) -> str:
     """How far to trust an estimate for this GPU."""
-    judged = f"Estimated by our model, whose median error is {model.ERROR:.0%} on an H100."
+    judged = f"Estimated by our model, whose median error is {model.ERROR:.0%} on an H100"
     if gpu.name == "H100":
-        return judged
+        return f"{judged}."
+    if gpu.target is not SM90:
+        judged += f" and {model.B200_ERROR:.0%} on published B200 timings"
     fitted = ", ".join(WORDS[rate] for rate in gpu.fitted)
     fit = f" Fitted to published figures: {fitted}." if fitted else ""
-    return f"{judged} We have never timed a kernel on the {gpu.name}.{fit}"
+    return f"{judged}. We have never timed a kernel on the {gpu.name}.{fit}"
 
 
 def _spoken(resource: str) -> str:
     spoken = {model.ISSUE: "instruction issue", model.OVERHEAD: "work that nothing overlaps"}
-    article = "the " if resource in (model.TENSOR, model.IN_FLIGHT, model.L2) else ""
+    article = (
+        "the " if resource in (model.TENSOR, model.IN_FLIGHT, model.L2, model.CRITICAL_PATH) else ""
+    )
     return spoken.get(resource, article + resource)

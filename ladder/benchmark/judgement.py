@@ -1,4 +1,4 @@
-"""How good the model of limits is: its estimates beside our H100's timings and profiles."""
+"""How good the model of limits is: its estimates beside our H100's timings, and a B200's."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from common import files
-from common.bench import records
+from common.bench import published, records
 from common.limits import model, rates
 from common.limits.model import Work
 from common.limits.rates import Rates
@@ -25,6 +26,7 @@ from ladder.step import Step
 
 SHIPPED = records.SHIPPED / "limits" / "h100-trials.json"
 FITTED, HELD_OUT, FRESH = "fitted", "held out", "fresh"
+PUBLISHED = "published, on a B200"
 CLEAR_GAP = 0.15
 """Two timings that differ by more should be estimated in the right order."""
 
@@ -82,6 +84,14 @@ def trials(*groups: str) -> list[Trial]:
     """Those of some groups, or all."""
     rows = (row for row in _shipped()["timings"] if not groups or row["group"] in groups)
     return [Trial(_limits(row), row["group"], row["us"]) for row in rows]
+
+
+def on_a_b200() -> list[Trial]:
+    """Published timings of someone else's kernels, to which nothing was fitted."""
+    return [
+        Trial(_limits(row, "B200"), PUBLISHED, 2 * math.prod(row["shape"]) / row["teraflops"] / 1e6)
+        for row in published.load("b200")["timings"]
+    ]
 
 
 def profiles(group: str) -> list[Profile]:
@@ -150,11 +160,11 @@ def _shipped() -> dict[str, Any]:
     return measured
 
 
-def _limits(row: dict[str, Any]) -> Limits:
+def _limits(row: dict[str, Any], gpu: str = "H100") -> Limits:
     work = Work(*row["work"])
     shape: Shape = tuple(row["shape"])
     work = dataclasses.replace(work, issue=work.issue and Issue(*work.issue))
-    return Limits(row["step"], shape, rates.known()["H100"], work)
+    return Limits(row["step"], shape, rates.known()[gpu], work)
 
 
 def _rounded(work: Work) -> list[Any]:

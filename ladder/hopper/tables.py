@@ -133,6 +133,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "layer-decoder": lambda: _layer_times("decoder", "Tokens"),
     "scores": lambda: judgement.scores()._repr_markdown_(),
     "signs": lambda: judgement.signs()._repr_markdown_(),
+    "b200": lambda: judgement.on_a_b200()._repr_markdown_(),
     "profiles": lambda: judgement.profiles()._repr_markdown_(),
     "traffic": lambda: judgement.traffic()._repr_markdown_(),
     "rates": lambda: judgement.rates("H100", "GB300", "RTX PRO 6000")._repr_markdown_(),

@@ -58,4 +58,6 @@ def _analysed(step: Program, shape: Shape, gpu: Rates) -> Limits:
     from ladder.limits import work  # It is slow to import, and `import ladder` should not be.
 
     settled = step.for_shape(shape).variant(gpu.target)
-    return Limits(step.name, shape, gpu, work.of(settled, shape, gpu))
+    return Limits(
+        step.name, shape, gpu, work.of(settled, shape, gpu), work.unseen(settled, shape, gpu)
+    )

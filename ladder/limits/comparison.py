@@ -17,15 +17,20 @@ from common.limits.result import duration, provenance, shape_label
 from common.nvfp4.cases import gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime.gpu import Gpu, current_gpu
+from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder.limits.analysis import Limits, choose_gpu, limits
 from ladder.running.execution import Options
 from ladder.running.program import Program
+from ladder.running.verification import checked_shape
 
 if TYPE_CHECKING:
     from common.display.style import Picture
 
 _LEAST_NOISE = 0.005
+_LONGER_PATH = 1.25
+_COSTLY = ("fences", "atomics", "spills")
+"""Of all that the model cannot see, these may cost any time, and are not on the critical path."""
 _MOVED = 0.01
 """A bound that changes by less has not moved."""
 
@@ -66,24 +71,43 @@ class Comparison:
     def error(self) -> float:
         """Of `speedup`, as a share. If measured, it is half the range of the rounds' own ratios."""
         if not self.measured:
-            return model.CLOSE
+            return self.after.margin
         ratios = [b / a for b, a in zip(self.measured.before, self.measured.after, strict=True)]
         return max(_LEAST_NOISE, (max(ratios) - min(ratios)) / 2 / self.speedup)
 
     @property
-    def unmodelled(self) -> list[str]:
-        """Why an estimate cannot rank the two, if it cannot."""
-        sides = () if self.measured else (self.before, self.after)
-        return [f"in {side.step}, {why}" for side in sides for why in side.missing.values()]
+    def doubts(self) -> list[str]:
+        """Why the estimate cannot rank the two, if it cannot."""
+        if self.measured:
+            return []
+        sides = (self.before, self.after)
+        if missing := [f"in {s.step}, {why}" for s in sides for why in s.missing.values()]:
+            return missing
+        # A clear verdict stands, unless the faster one alone does something that may be costly.
+        faster, slower = sides[::-1] if self.speedup > 1 else sides
+        changed = faster.unseen ^ slower.unseen
+        if self._is_clear:
+            changed = frozenset(e for e in faster.unseen - slower.unseen if e[0] in _COSTLY)
+        kinds = ", ".join(sorted({kind for kind, _ in changed}))
+        doubts = [f"they differ in what the model cannot time ({kinds})"] if kinds else []
+        paths = sorted(side.work.critical_cycles for side in sides)
+        if not self._is_clear and paths[1] > _LONGER_PATH * paths[0] > 0:
+            longer = paths[1] / paths[0] - 1
+            doubts.append(f"one's critical path is {longer:.0%} longer, which may not stay hidden")
+        return doubts
 
     @property
     def outcome(self) -> str:
         """It is "faster", "slower", "too close to call" or "cannot tell"."""
-        if self.unmodelled:
+        if self.doubts:
             return "cannot tell"
-        if max(self.speedup, 1 / self.speedup) - 1 <= self.error:
+        if not self._is_clear:
             return "too close to call"
         return "faster" if self.speedup > 1 else "slower"
+
+    @property
+    def _is_clear(self) -> bool:
+        return max(self.speedup, 1 / self.speedup) - 1 > self.error
 
     @property
     def moved(self) -> dict[str, float]:
@@ -94,15 +118,19 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        if self.unmodelled:
-            return f"Cannot tell without a GPU: {self.unmodelled[0]}."
+        if self.doubts:
+            reasons = ", and ".join(self.doubts)
+            return f"Cannot tell without timing them on the {self.after.gpu}: {reasons}."
         before, after = map(duration, self.microseconds)
-        gpu = self.measured.gpu if self.measured else self.after.gpu
-        return (
+        change = (
             f"{self.outcome.capitalize()}: {before} becomes {after}, which is "
-            f"{self.speedup - 1:+.1%} in throughput, give or take {self.error:.1%}. "
-            f"{self.kind.capitalize()} at {shape_label(self.after.shape)} on the {gpu}."
+            f"{self.speedup - 1:+.1%} in throughput"
         )
+        gpu = self.measured.gpu if self.measured else self.after.gpu
+        where = f"{self.kind.capitalize()} at {shape_label(self.after.shape)} on the {gpu}"
+        if self.measured or self.after.rates.target is SM90:
+            return f"{change}, give or take {self.error:.1%}. {where}."
+        return f"{change}. {where}, with a median error of {model.B200_ERROR:.0%} on a B200."
 
     def picture(self) -> Picture:
         from common.display import bounds
@@ -129,13 +157,15 @@ def compare(
 ) -> Comparison:
     """Whether `after` is faster than `before` at (M, N, K), and which bounds moved.
 
-    It is measured if this machine's GPU runs both. Otherwise, or if `gpu` names one, it is
-    estimated.
+    Both are verified first. It is measured if this machine's GPU runs both. Otherwise, or if `gpu`
+    names one, it is estimated.
     """
     for name, step in (("before", before), ("after", after)):
         if not isinstance(step, Program):
             raise TypeError(f"{name} must be a step, such as ladder.load(4), and not {step!r}")
     chosen, device = choose_gpu(gpu, before, after).name, current_gpu()
+    for step in (before, after):
+        step.for_shape(checked_shape(shape)).variant(choose_gpu(chosen, step).target).check()
     old, new = limits(before, shape, chosen), limits(after, shape, chosen)
     if gpu is None and device and before.runs_on(device) and after.runs_on(device):
         return Comparison(old, new, _measure(before, after, new.shape, device))

@@ -18,6 +18,7 @@ from common.nvfp4.scale_layout import ATOM_BYTES
 from common.runtime import cache
 from common.runtime.launch import Launch
 from common.runtime.operands import count_tiles
+from common.runtime.tensor_map import TensorMap
 from common.runtime.toolchain import Build
 from common.sizes import Shape, ceil_div, round_up
 from ladder.running import execution
@@ -28,6 +29,20 @@ Counts: TypeAlias = Mapping[str, float]
 
 _SHORTEST_K = 256
 _SHARED_BYTES_A_CYCLE, _SECTOR = 128, 32
+_TCGEN05_BYTES = {"UTCOMMA": 0.5, "UTCQMMA": 1, "UTCHMMA": 2}
+"""Of one value of an MMA's operands."""
+_UNSEEN = {
+    kind: re.compile(opcodes)
+    for kind, opcodes in {
+        "sleeps": r"NANOSLEEP$",
+        "fences": r"MEMBAR|CCTL\.IV",
+        "atomics": r"ATOM|RED\b",
+        "spills": r"STL|LDL",
+        "waits and barriers": r"BAR|UCGABAR|(WARPGROUP\.)?DEPBAR",
+        "cache hints": r"(LDG|STG)\..*\b(NA|EF|EL|EFL2|ELL2)\b",
+        "prefetches": r"UTMAPF|UBLKPF|UTMACCTL|CCTL\..*PF",
+    }.items()
+}
 _MOST_TILES = 2**16
 """A larger product is planned as a part of itself, and scaled up."""
 
@@ -50,7 +65,7 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
     clusters = max(1, min(gemm.ctas, gpu.sm_count) // structure.cluster)
     waves = ceil_div(tiles, clusters)
 
-    counted = count_one_tile(program, structure, tile_k)
+    counted = count_one_tile(program, structure, tile_k, gpu)
     counts, tile_values = counted[structure.gemm], structure.tile_m * structure.tile_n
     tensor_cycles = _tensor_cycles(build, counts) / structure.cluster
     a_row, b_row = (k * size for size in structure.value_bytes)
@@ -89,20 +104,20 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
         stored_bytes=stored * m * n / tile_values,
         dram_bytes=reads * m * n / (part_m * part_n) + 2 * m * n,
         pass_bytes=sum(_pass_bytes(*pair) for pair in passes),
+        critical_cycles=_critical_cycles(program, structure, tile_k, waves, gpu),
     )
 
 
-def count_one_tile(program: Program, structure: Structure, k: int) -> list[Counts]:
-    """For each launch, its counters and the number of its `ctas`. The GEMM's are for one stretch.
+def count_one_tile(program: Program, structure: Structure, k: int, gpu: Rates) -> list[Counts]:
+    """For each launch, its counters, `ctas` and `cycles`. The GEMM's are for one stretch of K.
 
     Every count rises by the same amount with each period of the main loop. So two runs that end
     on the same tail as `k` give the counts at `k` exactly.
     """
-    period = round_up(_SHORTEST_K, structure.group_k or structure.stage_k)
-    short = period + k % period
+    short, period = _short_k(structure, k)
     if k <= short + period:
-        return _emulated(program, structure, k)
-    first, second = (_emulated(program, structure, each) for each in (short, short + period))
+        return _emulated(program, structure, k, gpu)
+    first, second = (_emulated(program, structure, each, gpu) for each in (short, short + period))
     periods = (k - short) // period
     return [
         {name: n + (later[name] - n) * periods for name, n in counts.items()}
@@ -110,23 +125,52 @@ def count_one_tile(program: Program, structure: Structure, k: int) -> list[Count
     ]
 
 
-def _emulated(program: Program, structure: Structure, k: int) -> list[Counts]:
-    m, n = (structure.tile_m, structure.tile_n)[:: -1 if structure.swapped else 1]
-    sm_count = structure.cluster
+def _short_k(structure: Structure, k: int) -> tuple[int, int]:
+    """The shortest K that is worth counting and has the same tail, and the main loop's period."""
+    period = round_up(_SHORTEST_K, structure.group_k or structure.stage_k)
+    return min(k, period + k % period), period
+
+
+def _critical_cycles(
+    program: Program, structure: Structure, k: int, waves: int, gpu: Rates
+) -> float:
+    """One SM's tiles on the emulator's steady clock, which sees every loop, sleep and wait.
+
+    A further tile takes at least as long as its main loop, and as a second short tile does.
+    """
+    short, _ = _short_k(structure, k)
+    whole, brief = (count_one_tile(program, structure, each, gpu) for each in (k, short))
+    whole_cycles, brief_cycles = (each[structure.gemm]["cycles"] for each in (whole, brief))
+    if whole[structure.gemm]["ctas"] > structure.cluster:
+        return 0  # A fixed grid's idle CTAs have run one after another, as they would not on a GPU.
+    if waves == 1:
+        return whole_cycles
+    two = _emulated(program, structure, short, gpu, tiles=2)[structure.gemm]["cycles"]
+    return whole_cycles + (waves - 1) * max(whole_cycles - brief_cycles, two - brief_cycles)
+
+
+def _emulated(
+    program: Program, structure: Structure, k: int, gpu: Rates, tiles: int = 1
+) -> list[Counts]:
+    m, n = (structure.tile_m * tiles, structure.tile_n)[:: -1 if structure.swapped else 1]
     # Some programs split K however few the SMs are, and then each stretch must be `k` long.
-    split = program.structure(program.blank_problem((m, n, k), sm_count)).split
-    plan = program.plan(program.blank_problem((m, n, k * split), sm_count, "cpu"))
+    split = program.structure(program.blank_problem((m, n, k), structure.cluster)).split
+    plan = program.plan(program.blank_problem((m, n, k * split), structure.cluster, "cpu"))
+    load_cycles = round(gpu.least_round_trip_us * gpu.top_mhz)
 
     def run() -> list[Counts]:
         found: list[Counts] = []
         for launch in plan.launches:
-            alone = replace(plan, launches=[launch])
-            counters = execution.run_in_emulator(alone, Options(sm_count, races=False))
             parts = split if launch is plan.launches[structure.gemm] else 1
-            found.append({name: n / parts for name, n in {**counters, "ctas": launch.ctas}.items()})
+            options = Options(structure.cluster * parts, races=False, load_cycles=load_cycles)
+            counters = execution.run_in_emulator(replace(plan, launches=[launch]), options)
+            totals = {**counters, "ctas": launch.ctas}
+            found.append(
+                {name: n / parts for name, n in totals.items()} | {"cycles": counters.cycles}
+            )
         return found
 
-    return memo.remembered("counts", (execution.digest(plan), split), run)
+    return memo.remembered("counts", (execution.digest(plan), split, load_cycles), run)
 
 
 def _part(m: int, n: int, program: Program) -> tuple[int, int]:
@@ -159,9 +203,10 @@ def _issue(build: Build, counts: Counts, structure: Structure, stages: int) -> s
 def _shared_cycles(build: Build, counts: Counts, structure: Structure) -> float:
     """Threads' loads and stores, and the tensor cores' reads. TMA's writes take another port."""
     operand_bytes = 2 * ATOM_BYTES * counts["tmem_copies"]
-    if counts["tmem_copies"]:  # Each row of A and of B is read once, at half a byte a value.
-        operand_bytes += counts["mma_k"] * (structure.tile_m + structure.tile_n) / 2
-    elif (mma := _mma(build)) and "GMMA" in mma.name:
+    if (mma := _mma(build)) and mma.name in _TCGEN05_BYTES:  # It reads each row of A and B once.
+        rows = structure.tile_m + structure.tile_n
+        operand_bytes += counts["mma_k"] * rows * _TCGEN05_BYTES[mma.name]
+    elif mma and "GMMA" in mma.name:
         size, a_in_registers = (
             1 if mma.name == "QGMMA" else 2,
             re.match(r"R\d+, R\d+", mma.operands),
@@ -175,3 +220,23 @@ def _shared_cycles(build: Build, counts: Counts, structure: Structure) -> float:
 def _pass_bytes(launch: Launch, counts: Counts) -> float:
     sectors = counts["global_load_sectors"] + counts["global_store_sectors"]
     return _SECTOR * sectors / counts["ctas"] * launch.ctas
+
+
+def unseen(program: Program, shape: Shape, gpu: Rates) -> frozenset[tuple[str, str]]:
+    """What the program does that the model cannot put a time to: each kind, with its detail."""
+    problem = program.blank_problem((*_part(*shape[:2], program), shape[2]), gpu.sm_count)
+    found = set()
+    for launch in program.launches(problem):
+        build = cache.build(launch.kernel, gpu.target)
+        in_loop = {*loop.instructions} if (loop := sass.main_loop(build)) else set()
+        for each in sass.instructions(build):
+            text = f"{each.opcode} {each.operands}" if "DEPBAR" in each.opcode else each.opcode
+            place = " in the main loop" * (each in in_loop)
+            found |= {(kind, text + place) for kind, form in _UNSEEN.items() if form.match(text)}
+        maps = (each for each in launch.args.values() if isinstance(each, TensorMap))
+        found |= {("the rows of TMA boxes", f"{m.box[-1] * m.tensor.itemsize} bytes") for m in maps}
+        if "desc[" in "".join(e.operands for e in sass.instructions(build) if e.name == "UTMALDG"):
+            found.add(("cache hints", "on TMA loads"))
+    if program.structure(problem).schedule.knows_sides:
+        found.add(("the link between the L2's sides", "tiles placed by side"))
+    return frozenset(found)

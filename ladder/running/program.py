@@ -140,6 +140,18 @@ class Program(abc.ABC):
         if self.edited and verification.wants_rehearsal():
             self.variant(target)._rehearsed  # noqa: B018 (It runs once for each variant.)
 
+    def check(self) -> None:
+        """Verify edited code in the emulator, unless the build cache remembers that it passed."""
+        if not self.edited:
+            return
+        plan = self.plan(self.blank_problem(self.default_shape, self.targets[0].sm_count))
+        passed = cache.cache_folder() / f"passed-{execution.digest(plan)[:32]}"
+        if not passed.exists():
+            self.verify(on="emulator")
+            with contextlib.suppress(OSError):
+                passed.parent.mkdir(parents=True, exist_ok=True)
+                passed.touch()
+
     def verify(
         self,
         m: int | None = None,
@@ -212,15 +224,8 @@ class Program(abc.ABC):
 
     @functools.cached_property
     def _rehearsed(self) -> None:
-        """Verify in the emulator, unless the build cache remembers that this plan has passed."""
         with verification.rehearsal(self.name):
-            plan = self.plan(self.blank_problem(self.default_shape, self.targets[0].sm_count))
-            passed = cache.cache_folder() / f"passed-{execution.digest(plan)[:32]}"
-            if not passed.exists():
-                self.verify(on="emulator")
-                with contextlib.suppress(OSError):
-                    passed.parent.mkdir(parents=True, exist_ok=True)
-                    passed.touch()
+            self.check()
 
     def _try(self, trial: Trial, options: Options) -> tuple[str, Counters | None]:
         def fill(c: torch.Tensor, arguments: Mapping[str, torch.Tensor]) -> Counters | None:

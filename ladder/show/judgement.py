@@ -45,6 +45,26 @@ def signs() -> Table:
     return Table(["Estimated gain", "Pairs", "Really faster"], rows, note)
 
 
+def on_a_b200() -> Table:
+    trials = judgement.on_a_b200()
+    rows = [
+        [
+            f"{t.limits.step} at {shape_label(t.limits.shape)}",
+            round(t.microseconds),
+            round(t.limits.microseconds),
+            f"{t.error:+.0%}",
+            t.limits.binding,
+        ]
+        for t in trials
+    ]
+    called = [real > 1 for ours, real in judgement.gains(trials) if ours > 1 + model.B200_CLOSE]
+    note = (
+        f"The median error is {model.B200_ERROR:.0%}. Of {len(called)} pairs estimated to differ "
+        f"by over {model.B200_CLOSE:.0%}, {sum(called)} are in the right order."
+    )
+    return Table(["Kernel", "Published, µs", "Estimated, µs", "Error", "Bound by"], rows, note)
+
+
 def profiles() -> Table:
     found = judgement.profiles("binding")
     rows = [

@@ -113,11 +113,14 @@ class Launcher(Roles):
 
     def structure(self, problem: Problem) -> Structure:
         gemm = self._gemm_among(self.plan(problem))
-        return Structure(*self.geometry, **self._rings, gemm=gemm)
+        (m, n, _), rings = self.geometry, dict(self._rings)
+        # A launch may have dequantised the operands, and then its ring takes two bytes a value.
+        size = 2 if rings.pop("bytes_a_k") >= 2 * (m + n) else NVFP4_BYTES
+        return Structure(*self.geometry, **rings, value_bytes=(size, size), gemm=gemm)
 
     @cached_property
     def _rings(self) -> dict[str, Any]:
-        """The structure's `stage_k`, `k_in_flight` and `mma_warps`, counted over one long tile."""
+        """What the structure says of the rings and the MMAs' warps, counted over one long tile."""
         m, n, _ = self.geometry
         k = round_up(self.default_shape[2], 768)  # Whole stages, whether of 192 or of 256.
         plan = self._emulated_plan(m, n, k)
@@ -343,5 +346,6 @@ class _Rings(Observer):
         return {
             "stage_k": round_up(round(rings[0][1]), BLOCK) if rings else BLOCK,
             "k_in_flight": min(ahead, default=0),
+            "bytes_a_k": sum(size * fills.total() for size, fills in by_weight) / k,
             "mma_warps": max(1, len(self._mma_warps)),
         }

@@ -126,8 +126,8 @@ judgement.signs()
 judgement.rates("GB300", "RTX PRO 6000")
 
 # %% [markdown]
-# The model is blind to cache hints, prefetches, pauses, the link between the L2's two sides, and
-# work that spare warps do. A change of that kind always comes out as too close to call.
+# The model is blind to cache hints, prefetches, fences and the link between the L2's two sides.
+# For a change of that kind, `compare` says "cannot tell" and gives the reason.
 #
 # ## The same things in Nsight Compute
 #
