@@ -176,7 +176,7 @@ def multiply(cta: Cta[Roles], operands: Operands, copies: Copies, place: Place) 
         copies.start(ring + stage * geometry.slot_bytes, early, early < operands.across)
 
     ready, free = dsl.Int32(0), dsl.Int32(last)
-    for panel in dsl.range(place.team, operands.across, geometry.teams, unroll=1):
+    for panel in range(place.team, operands.across, geometry.teams):
         ahead = panel + (geometry.stages - 1) * geometry.teams
         copies.start(ring + free, ahead, ahead < operands.across)
         dsl.ptx(f"cp.async.wait_group {geometry.stages - 1};")
@@ -255,7 +255,7 @@ def linear(roles: Roles, args: Any) -> None:
     copies = Copies(geometry, operands, place.member)
 
     if dsl.const_expr(roles.overlaps):
-        for panel in dsl.range(place.team, args.prefetch_panels, geometry.teams, unroll=1):
+        for panel in range(place.team, args.prefetch_panels, geometry.teams):
             copies.prefetch(panel)
         thread.wait_for_previous_launch()
         thread.allow_dependent_launch()
@@ -269,9 +269,7 @@ def linear(roles: Roles, args: Any) -> None:
     thread.sync_cta()
     if (quad < geometry.features) & (first_feature + quad < args.y_columns):
         count = dsl.min(args.m - first_token, geometry.tokens)
-        for token in dsl.range(
-            thread.index() // across, count, geometry.threads // across, unroll=1
-        ):
+        for token in range(thread.index() // across, count, geometry.threads // across):
             parts = read_sums(cta, token, quad)
             store(cta, first_token + token, first_feature + quad, parts, scale, biases, True)
 
