@@ -83,11 +83,12 @@ class Comparison:
         sides = (self.before, self.after)
         if missing := [f"in {s.step}, {why}" for s in sides for why in s.missing.values()]:
             return missing
-        # A clear verdict stands, unless the faster one alone does something that may be costly.
+        # A clear verdict stands, unless the faster one alone repeats something costly.
         faster, slower = sides[::-1] if self.speedup > 1 else sides
         changed = faster.unseen ^ slower.unseen
         if self._is_clear:
-            changed = frozenset(e for e in faster.unseen - slower.unseen if e[0] in _COSTLY)
+            own = faster.unseen - slower.unseen
+            changed = frozenset(e for e in own if e[0] in _COSTLY and e[1].endswith("loop"))
         kinds = ", ".join(sorted({kind for kind, _ in changed}))
         doubts = [f"they differ in what the model cannot time ({kinds})"] if kinds else []
         paths = sorted(side.work.critical_cycles for side in sides)

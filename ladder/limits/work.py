@@ -229,9 +229,10 @@ def unseen(program: Program, shape: Shape, gpu: Rates) -> frozenset[tuple[str, s
     for launch in program.launches(problem):
         build = cache.build(launch.kernel, gpu.target)
         in_loop = {*loop.instructions} if (loop := sass.main_loop(build)) else set()
+        repeated = {each for loop in sass.loops(build) for each in loop.instructions}
         for each in sass.instructions(build):
             text = f"{each.opcode} {each.operands}" if "DEPBAR" in each.opcode else each.opcode
-            place = " in the main loop" * (each in in_loop)
+            place = " in the main loop" if each in in_loop else " in a loop" * (each in repeated)
             found |= {(kind, text + place) for kind, form in _UNSEEN.items() if form.match(text)}
         maps = (each for each in launch.args.values() if isinstance(each, TensorMap))
         found |= {("the rows of TMA boxes", f"{m.box[-1] * m.tensor.itemsize} bytes") for m in maps}
