@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from common.display.source import Source, describe_roles, diff_roles
 from common.limits.structure import Structure
 from common.nvfp4.cases import Case, exact_case, gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
-from common.runtime import cache
+from common.runtime import bindings, cache
 from common.runtime.gpu import Gpu, current_gpu
 from common.runtime.launch import Kernel, Launch, Plan
 from common.runtime.operands import Problem, Tiling
@@ -142,7 +142,7 @@ class Step(Program):
     def columns(self, n: int) -> int:
         return self.roles.columns(n)
 
-    @cached_property
+    @bindings.cached_with("roles")
     def kernels(self) -> dict[str, Kernel]:
         """The roles' kernels by name, with this step's extra arguments and edited PTX."""
         kernels = dict(self.roles.kernels)

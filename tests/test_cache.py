@@ -51,17 +51,17 @@ def flip_a_byte(data):
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-40], flip_a_byte])
 def test_a_damaged_entry_is_rebuilt(folder, damage, monkeypatch):
-    good = cache.build(KERNEL, SM90)
+    good = cache.load(KERNEL, SM90)
     (entry,) = folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cache.build(KERNEL, SM90).sass == good.sass
+    assert cache.load(KERNEL, SM90).sass == good.sass
     monkeypatch.setattr(cache, "_compile", None)
-    assert cache.build(KERNEL, SM90).sass == good.sass
+    assert cache.load(KERNEL, SM90).sass == good.sass
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(folder):
     folder.write_text("A file is in the folder's place, which stops root too.")
-    assert cache.build(KERNEL, SM90).registers > 0
+    assert cache.load(KERNEL, SM90).registers > 0
 
 
 def test_a_cold_cache_without_the_dsl_says_what_to_do(folder, monkeypatch):
@@ -70,7 +70,7 @@ def test_a_cold_cache_without_the_dsl_says_what_to_do(folder, monkeypatch):
 
     monkeypatch.setattr(toolchain.importlib.metadata, "distribution", missing)
     with pytest.raises(toolchain.BuildError, match=r"pip install nvidia-cutlass-dsl.*LADDER_CACHE"):
-        cache.build(KERNEL, SM90)
+        cache.load(KERNEL, SM90)
 
 
 def test_the_key_covers_the_target_the_roles_the_options_and_the_tools(monkeypatch):

@@ -10,13 +10,15 @@ import zipfile
 from pathlib import Path
 
 from common import files
+from common.runtime import bindings
 from common.runtime.fingerprint import fingerprint
 from common.runtime.launch import Kernel
 from common.runtime.refusals import explained
 from common.runtime.targets import Target
 from common.runtime.toolchain import Build, assemble, require
 
-_built: weakref.WeakKeyDictionary[Kernel, dict[Target, Build]] = weakref.WeakKeyDictionary()
+_built: weakref.WeakKeyDictionary[Kernel, dict[Target, tuple[bindings.Bindings, Build]]]
+_built = weakref.WeakKeyDictionary()
 
 
 def cache_folder() -> Path:
@@ -32,11 +34,17 @@ def entry_of(kernel: Kernel, target: Target) -> Path | None:
 
 
 def build(kernel: Kernel, target: Target) -> Build:
-    """The kernel's PTX, cubin and SASS for a target. It is loaded or compiled once."""
-    builds = _built.setdefault(kernel, {})
-    if target not in builds:
-        builds[target] = load(kernel, target)
-    return builds[target]
+    """The kernel's PTX, cubin and SASS for a target.
+
+    It is loaded or compiled once, and again if the reader redefines something that it uses.
+    """
+    builds, code = _built.setdefault(kernel, {}), (kernel.body, kernel.constants)
+    if target not in builds or (builds[target][0] and builds[target][0] != bindings.of(code)):
+        fresh = load(kernel, target)
+        builds[target] = bindings.of(code), fresh
+    if builds[target][0]:
+        bindings.warn_of_redefined(code)
+    return builds[target][1]
 
 
 def ptx_of(kernel: Kernel, target: Target) -> str:

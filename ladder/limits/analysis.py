@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from common.limits import rates, result
 from common.limits.rates import Rates
+from common.runtime import bindings
 from common.runtime.gpu import Gpu, current_gpu
 from common.sizes import Shape
 from ladder.running.program import Program
@@ -34,7 +35,7 @@ def limits(step: Program, shape: Shape, gpu: Gpu | str | None = None) -> Limits:
         raise ValueError(
             "an empty product launches nothing, so nothing limits it. Use sizes above 0"
         )
-    return _analysed(step, shape, choose_gpu(gpu, step))
+    return _analysed(step, shape, choose_gpu(gpu, step), bindings.of(step))
 
 
 def choose_gpu(name: Gpu | str | None, *steps: Program) -> Rates:
@@ -54,7 +55,8 @@ def choose_gpu(name: Gpu | str | None, *steps: Program) -> Rates:
 
 
 @functools.lru_cache(maxsize=256)
-def _analysed(step: Program, shape: Shape, gpu: Rates) -> Limits:
+def _analysed(step: Program, shape: Shape, gpu: Rates, version: bindings.Bindings) -> Limits:
+    """`version` is only a key, which changes when the reader redefines what the step uses."""
     from ladder.limits import work  # It is slow to import, and `import ladder` should not be.
 
     settled = step.for_shape(shape).variant(gpu.target)

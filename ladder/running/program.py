@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ import torch
 from common.emulator import Counters
 from common.limits.structure import Structure
 from common.nvfp4.tensor import NVFP4Tensor
-from common.runtime import cache, diagnosis, targets
+from common.runtime import bindings, cache, diagnosis, targets
 from common.runtime.gpu import Gpu, current_gpu, gpu_at
 from common.runtime.launch import Launch, Plan
 from common.runtime.operands import OUTPUT_COLUMNS, Problem, Tiling, blank, count_tiles
@@ -222,7 +221,7 @@ class Program(abc.ABC):
                 f"{faster}, run on a GPU, or raise LADDER_EMULATOR_MINUTES"
             )
 
-    @functools.cached_property
+    @bindings.cached_with("roles")
     def _rehearsed(self) -> None:
         with verification.rehearsal(self.name):
             self.check()

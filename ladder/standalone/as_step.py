@@ -13,7 +13,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ from common.emulator.warp import Warp
 from common.limits import memo, sass
 from common.limits.structure import Structure, TileShape
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
-from common.runtime import cache
+from common.runtime import bindings, cache
 from common.runtime.gpu import current_gpu
 from common.runtime.launch import Kernel, Launch, Plan
 from common.runtime.operands import Problem, blank
@@ -66,12 +65,12 @@ class Launcher(Roles):
     arguments: tuple[tuple[str, Callable[[int, int, int], torch.Tensor]], ...]
     output: str
 
-    @cached_property
+    @bindings.cached_with("launch")
     def called(self) -> list[StandaloneKernel]:
         """The kernels of a small product, in order."""
         return [kernel for kernel, _ in self._noted(self._blank(*_SMALL))]
 
-    @cached_property
+    @bindings.cached_with("launch")
     def kernels(self) -> dict[str, Kernel]:
         """The one that multiplies goes by `gemm`, and the others by their own names."""
         launches = self.plan(self._blank(*_SMALL))
@@ -79,7 +78,7 @@ class Launcher(Roles):
         others = (each.kernel for each in launches if each.kernel is not gemm)
         return {**{kernel.name: kernel for kernel in others}, "gemm": gemm}
 
-    @cached_property
+    @bindings.cached_with("launch")
     def geometry(self) -> TileShape:
         """A tile is the largest part of C that takes no more CTAs than the smallest does."""
         m, n, k = self._allowed(*_SMALL)
@@ -118,7 +117,7 @@ class Launcher(Roles):
         size = 2 if rings.pop("bytes_a_k") >= 2 * (m + n) else NVFP4_BYTES
         return Structure(*self.geometry, **rings, value_bytes=(size, size), gemm=gemm)
 
-    @cached_property
+    @bindings.cached_with("launch")
     def _rings(self) -> dict[str, Any]:
         """What the structure says of the rings and the MMAs' warps, counted over one long tile."""
         m, n, _ = self.geometry

@@ -104,6 +104,15 @@ def lines_for_the_dsl(function: FunctionType) -> tuple[str, ...]:
     return (*lines[:first], *decorator, *lines[first + len(decorator) :])
 
 
+def names_in_decorator(function: FunctionType) -> list[str]:
+    """The globals from which its settings were worked out, once and for all."""
+    if "<locals>" in function.__qualname__:
+        return []
+    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    nodes = ast.walk(definition.decorator_list[0])
+    return [node.id for node in nodes if isinstance(node, ast.Name)]
+
+
 @contextlib.contextmanager
 def _as_source(file: str, lines: tuple[str, ...]) -> Iterator[None]:
     real = linecache.cache.get(file)

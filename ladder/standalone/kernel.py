@@ -17,7 +17,7 @@ from typing import Any, overload
 import torch
 
 from common.emulator import Counters
-from common.runtime import cache, gpu, targets
+from common.runtime import bindings, cache, gpu, targets
 from common.runtime.launch import Dimensions, Kernel, Launch, Plan, volume
 from common.runtime.targets import SM103, Target, UnsupportedGPUError
 from common.runtime.tensor_map import TensorMap
@@ -25,7 +25,7 @@ from common.runtime.toolchain import Build, BuildError
 from ladder.running import execution, verification
 from ladder.running.execution import Options
 from ladder.standalone import signature
-from ladder.standalone.body import Body, CtaGroupError, enter, lines_for_the_dsl
+from ladder.standalone.body import Body, CtaGroupError, enter, lines_for_the_dsl, names_in_decorator
 from ladder.standalone.shared import Declaration, Layout
 
 PLANNING: ContextVar[Callable[[StandaloneKernel, Launch], None] | None] = ContextVar(
@@ -156,10 +156,12 @@ class StandaloneKernel(abc.ABC):
     ) -> None:
         """Emulate a first launch on copies of its tensors, since a GPU would hang on a deadlock.
 
-        Another box changes the bytes that a barrier gets, and so counts as a first launch.
+        Another box changes the bytes that a barrier gets, and so counts as a first launch. So does
+        code that has been compiled again.
         """
         maps = (value for value in arguments.values() if isinstance(value, TensorMap))
-        key = (target, *((each.box, each.swizzle, each.tensor.itemsize) for each in maps))
+        boxes = ((each.box, each.swizzle, each.tensor.itemsize) for each in maps)
+        key = (target, cache.ptx_of(self.kernel, target), *boxes)
         if (
             key in self._rehearsed
             or not verification.wants_rehearsal()
@@ -206,6 +208,7 @@ class PythonKernel(StandaloneKernel):
         lines = lines_for_the_dsl(inspect.unwrap(function))
         functools.update_wrapper(self, function)
         self._function, layout = function, Layout({} if shared is None else shared)
+        self._settings = bindings.of_names(function.__globals__, names_in_decorator(function))
         self._parameters = signature.parameters_of(function, shared is not None)
         name, kinds = function.__name__, self._parameters.values()
         floats = tuple(kind is float for kind in kinds)
@@ -228,6 +231,12 @@ class PythonKernel(StandaloneKernel):
         return signature.bind(self._function, self._parameters, args, keywords)
 
     def build(self, target: Target | str | None = None) -> Build:
+        now = bindings.of_names(self._function.__globals__, self._settings)
+        if changed := [f"`{name}`" for name in now if now[name] != self._settings[name]]:
+            bindings.warn(
+                f"{self.name}'s decorator still has the old value of {' and '.join(changed)}. To "
+                "use the new one, run the kernel's definition again"
+            )
         try:
             return super().build(target)
         except CtaGroupError as error:
