@@ -85,7 +85,7 @@ def test_a_fault_names_the_barrier_and_the_line():
         (lambda: last_row(X, X, 1), "`x` must be a TensorMap.*Wrap it"),
         (lambda: ladder.kernel(threads=2048), "threads is 2048"),
         (lambda: ladder.kernel(128), "by name"),
-        (lambda: ladder.kernel(target="hopper"), "no target 'hopper'"),
+        (lambda: ladder.kernel(target="hopper"), "no target or GPU named 'hopper'"),
         (lambda: ladder.kernel(lambda: None), "as its only decorator"),
     ],
 )
