@@ -9,7 +9,7 @@ import torch
 from common.limits import rates
 from common.nvfp4.tensor import NVFP4Tensor, product_shape
 from common.runtime import gpu as runtime
-from common.runtime import replay
+from common.runtime import replay, torch_private
 from common.runtime.gpu import Gpu
 from common.runtime.targets import TARGETS, Target, UnsupportedGPUError
 from common.sizes import Shape
@@ -31,7 +31,7 @@ def gemm(
     It runs on torch's current stream, and may be captured in a CUDA graph or compiled. CPU tensors
     go to the emulator. `out` must have the type `dtype`.
     """
-    if torch.compiler.is_compiling():
+    if torch_private.is_traced():
         return _gemm_in_a_graph(a, b, out, dtype)
     return _gemm_now(a, b, out, dtype)
 
@@ -40,16 +40,17 @@ def _gemm_now(
     a: NVFP4Tensor, b: NVFP4Tensor, out: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
     key = None
-    if isinstance(a, NVFP4Tensor) and isinstance(b, NVFP4Tensor) and a.codes.is_cuda:
-        key = (replay.layout(a.codes), replay.layout(b.codes), a is b, dtype)
-        kept = replay.find(key, a.codes.get_device())
+    if isinstance(a, NVFP4Tensor) and isinstance(b, NVFP4Tensor):
+        codes = a.memory()[0]
+        key = (replay.layout(codes), replay.layout(b.memory()[0]), a is b, dtype)
+        kept = replay.find(key, codes.get_device())
         if kept and (out is None or _suits(out, kept, a)):
             if out is not None:
                 outputs.claim(out, a, b)
             return kept((a,) if a is b else (a, b), out)
 
     shape = product_shape(a, b)
-    gpu = runtime.gpu_at(a.device.index) if a.codes.is_cuda else None
+    gpu = runtime.gpu_at(a.device.index) if a.device.type == "cuda" else None
     step = best_step(shape, gpu).variant(gpu.target if gpu else None, dtype)
     if isinstance(out, torch.Tensor) and out.dtype in OUTPUTS and out.dtype != dtype:
         raise TypeError(

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import ladder
 from common.checkpoints import files
+from common.nvfp4 import scale_layout
 from tests.test_checkpoints import FOLDER, LAYER, refused, tensors_of, torchao_tensor
 
 VALUES = load_file(FOLDER / "comfyui-and-mlx-values.safetensors")
@@ -205,3 +206,107 @@ def test_what_an_index_and_its_folder_disagree_on_is_named(shards):
     (shards / INDEX).write_text(json.dumps(index))
     with pytest.warns(UserWarning, match="do not hold, such as lost.weight"):
         assert "draft" in ladder.load_checkpoint(shards)
+
+
+def joined(name, w, **more):
+    parts = {"": w.codes, "_weight_scale": w.scales, "_weight_scale_2": w.tensor_scale}
+    stacks = {name + end: torch.stack([part] * 2) for end, part in parts.items()}
+    return stacks | {f"{name}_{part}": value for part, value in more.items()}
+
+
+def of_torchao(name, w, **more):
+    parts = {"qdata": w.codes, "scale": w.scales, "per_tensor_scale": w.tensor_scale} | more
+    return {f"{name}._weight_{part}": value for part, value in parts.items()}
+
+
+def of_mlx(name, w, scales="scales"):
+    parts = {"weight": w.codes.view(torch.uint32), scales: w.scales.view(torch.uint8)}
+    return {f"{name}.{part}": value for part, value in parts.items()}
+
+
+W, QUARTER = weights(), torch.tensor(0.25)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "name", "cause"),
+    [
+        (modelopt("fc", W) | {"fc.v_input.weight": torch.eye(16)}, "fc", "rotation"),
+        (modelopt("fc", W) | {"fc.lora_A.default.weight": torch.eye(16)}, "fc", "lora_A"),
+        (modelopt("fc", W, offset=torch.ones(32)), "fc", "offset"),
+        (of_mlx("fc", W) | {"fc.weight_scale_2": QUARTER}, "fc", "weight_scale_2"),
+        (of_torchao("fc", W, act_pre_scale=torch.ones(64)), "fc", "act_pre_scale"),
+        (of_torchao("fc", W, newer_scale=QUARTER), "fc", "newer_scale"),
+        (joined("e.down", W, offset=torch.ones(2, 32)), "e.down.0", "offset"),
+    ],
+)
+def test_every_tensor_under_a_layers_name_is_used_or_refused(saved, tensors, name, cause):
+    checkpoint = saved(tensors | modelopt("fc_2", weights()))
+    assert same(checkpoint["fc_2"], W) and len(checkpoint) == 2 + name.count(".0")
+    with refused(name, cause):
+        checkpoint[name]
+
+
+def test_a_rotation_that_only_the_config_gives_is_refused(saved, tmp_path):
+    rules = [
+        {"targets": ["re:.*down$"], "location": "input"},
+        {"targets": ["Linear"], "location": "weight_input"},
+    ]
+    transforms = {"transform_config": {"config_groups": {"R4": {"apply": rules}}}}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": transforms}))
+    checkpoint = saved(modelopt("a.up", weights()) | modelopt("a.down", weights()))
+    assert same(checkpoint["a.up"], W)
+    with refused("R4_input"):
+        checkpoint["a.down"]
+
+
+@pytest.mark.parametrize(
+    ("tensors", "name", "wanted"),
+    [
+        (of_torchao("fc", W, act_per_tensor_scale=QUARTER), "fc", 0.25),
+        (modelopt("fc", W, input_scale_2=QUARTER), "fc", 0.25),
+        (joined("e.down", W, input_scale=QUARTER), "e.down.1", 0.25),
+        (joined("e.down", W, input_scale=torch.tensor([0.25, 0])), "e.down.1", None),
+        (modelopt("fc", W, input_scale=torch.tensor(torch.inf)), "fc", None),
+    ],
+)
+def test_each_librarys_input_scale(saved, tensors, name, wanted):
+    checkpoint = saved(tensors)
+    assert all(same(each, W) for each in checkpoint.values())
+    assert checkpoint.input_scale(name) == wanted
+    assert ladder.nn.Linear.from_checkpoint(checkpoint, name, "nvfp4").input_scale == wanted
+
+
+def test_each_fused_expert_has_its_own_bias(saved):
+    bias = torch.randn(2, 32)
+    assert torch.equal(saved(joined("e.down", W, bias=bias)).bias("e.down.1"), bias[1])
+
+
+def test_ollama(saved):
+    tensors = of_mlx("fc", W, "weight.scale") | {"fc.weight.global_scale": W.tensor_scale}
+    assert same(saved(tensors)["fc"], W)
+
+
+def as_comfy_kitchen(w):
+    scales = scale_layout.swizzle(w.scales).view(torch.float8_e4m3fn).view(w.scales.shape)
+    return modelopt("fc", w, weight=w.codes << 4 | w.codes >> 4, weight_scale=scales)
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+@pytest.mark.parametrize("shape", [(128, 64), (256, 192)], ids=str)
+def test_a_bare_file_is_told_by_its_scales(saved, shape, spread):
+    torch.manual_seed(0)
+    w = ladder.quantize(torch.randn(shape) * (spread * torch.randn(shape[0], 1)).exp())
+    assert same(saved(modelopt("fc", w))["fc"], w)
+    with refused("are swizzled", "comfyui=True"):
+        saved(as_comfy_kitchen(w))["fc"]
+    assert same(saved(as_comfy_kitchen(w), comfyui=True)["fc"], w)
+
+
+def test_where_the_scales_do_not_tell_the_rest_of_the_file_may_or_else_it_asks(saved):
+    torch.manual_seed(0)
+    w = ladder.quantize(torch.rand(128, 64) - 0.5)  # Its codes look alike under any scale.
+    for tensors in (modelopt("fc", w), as_comfy_kitchen(w)):
+        with refused("comfyui=True", "swizzled=False"):
+            saved(tensors)["fc"]
+    assert same(saved(modelopt("fc", w), swizzled=False)["fc"], w)
+    assert same(saved(modelopt("fc", w) | modelopt("ragged", W))["fc"], w)

@@ -133,7 +133,7 @@ def test_operands_that_share_memory_do_not_confuse_later_calls():
 @needs_gpu
 def test_a_plan_keeps_no_operand_alive():
     case = exact_case(24, 48, 96, device=DEVICE)
-    alive = [weakref.ref(t) for t in (case.a.codes, case.b.codes, ladder.gemm(case.a, case.b))]
+    alive = [weakref.ref(t) for t in (*case.a.memory(), ladder.gemm(case.a, case.b))]
     del case
     gc.collect()
     assert not any(reference() is not None for reference in alive)

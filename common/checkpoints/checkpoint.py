@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import functools
+import json
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -11,12 +14,10 @@ from typing import Any
 
 import torch
 
-from common.checkpoints import dialects, experts, layer
-from common.checkpoints.dialects import COMFYUI, MODELOPT, Dialect, Parts
-from common.checkpoints.files import CheckpointError, find_tensors
+from common.checkpoints import config, dialects, experts, layer
+from common.checkpoints.dialects import AWQ_SCALE, COMFYUI, MODELOPT, Dialect, Parts
+from common.checkpoints.files import CheckpointError, Stored, find_tensors
 from common.nvfp4.tensor import NVFP4Tensor
-
-_AWQ_SCALE = "pre_quant_scale"
 
 
 class NoSuchLayerError(CheckpointError, KeyError):
@@ -31,11 +32,13 @@ def load_checkpoint(
 ) -> Checkpoint:
     """Open a safetensors file or a sharded folder of NVFP4 weights.
 
-    It may be from ModelOpt, compressed-tensors, torchao, ComfyUI or MLX. The result maps a layer's
-    name, such as "model.layers.0.mlp.up_proj", to its weights. Expert 3 of a stack is "<name>.3".
+    It may be from ModelOpt, compressed-tensors, torchao, Quark, ComfyUI, MLX, Ollama or our own
+    layers. The result maps a layer's name, such as "model.layers.0.mlp.up_proj", to its weights.
+    Expert 3 of a stack is "<name>.3".
 
     `swizzled` says whether ModelOpt's export was given `enable_swizzle_layout`. `comfyui` says
-    whether comfy-kitchen quantised the file, for one that has lost ComfyUI's marks.
+    whether comfy-kitchen quantised the file, for one that has lost ComfyUI's marks. A look-up
+    asks for them if it needs them.
     """
     checkpoint = Checkpoint(Path(path).expanduser(), swizzled, comfyui)
     if others := checkpoint.other_formats:
@@ -56,6 +59,7 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
     ) -> None:
         self.path, self._swizzled, self._comfyui = path, swizzled, comfyui
         self._layers = dialects.group_into_layers(find_tensors(path))
+        self._config = config.read(path)
         self._nvfp4: dict[str, Parts] = {}
         self.other_formats: dict[str, str] = {}
         """The layers and lone tensors that are quantised, but not to NVFP4, and what each is."""
@@ -68,9 +72,9 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
             raise CheckpointError(f"{path} has no NVFP4 layer{why}")
 
     def __getitem__(self, name: str) -> NVFP4Tensor:
-        if _AWQ_SCALE in self._parts(name):
+        if AWQ_SCALE in self._parts(name):
             raise CheckpointError(
-                f"layer {name} of {self.path} has AWQ's {_AWQ_SCALE}, so its weights alone give "
+                f"layer {name} of {self.path} has AWQ's {AWQ_SCALE}, so its weights alone give "
                 "the wrong product. Get both with `weights, scale = checkpoint.awq_layer(name)`, "
                 "and quantise `x * scale` in place of x"
             )
@@ -78,7 +82,7 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
 
     def awq_layer(self, name: str) -> tuple[NVFP4Tensor, torch.Tensor]:
         """The weights, and the FP32 factor for each input. It is 1 for a layer that has none."""
-        weights, stored = self._read(name), self._parts(name).get(_AWQ_SCALE)
+        weights, stored = self._read(name), self._parts(name).get(AWQ_SCALE)
         return weights, stored.read().float() if stored else torch.ones(weights.shape[1])
 
     def bias(self, name: str) -> torch.Tensor | None:
@@ -92,6 +96,20 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
             return layer.input_scale(parts, self._dialect(parts))
         except ValueError as error:
             raise CheckpointError(f"layer {name} of {self.path}: {error}") from None
+
+    def unquantized(self) -> dict[str, Stored]:
+        """By their keys, the tensors that are in no quantised layer, less the cache's scales."""
+        return {
+            stored.key: stored
+            for parts in self._layers.values()
+            if not dialects.is_quantized(parts)
+            for part, stored in parts.items()
+            if part not in dialects.CACHE_SCALES or math.prod(stored.shape) > 1
+        }
+
+    def saved_activations(self) -> dict[str, Any]:
+        """The `activations` of the layers of a model of ours, where they were not None."""
+        return dict(json.loads(self._header.get(dialects.OUR_MARK, "{}")).get("activations", {}))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._nvfp4)
@@ -116,7 +134,6 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
 
     def _sort(self, name: str, parts: Parts) -> None:
         """Every tensor that may be quantised ends up in `_nvfp4` or in `other_formats`."""
-        known = {dialects.COMFYUI_MARK}
         if dialects.is_quantized(parts):
             stack = experts.split(parts)
             if what := dialects.other_format(stack[0] if stack else parts):
@@ -124,12 +141,31 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
                 return
             each = {f"{name}.{expert}": own for expert, own in enumerate(stack)}
             self._nvfp4 |= each or {name: parts}
-            dialect = dialects.dialect_of(parts)
-            known |= {dialect.codes, dialect.scales, *layer.CHANGES_THE_PRODUCT}
+            return  # A look-up refuses any part that it does not use.
         for part, stored in parts.items():
-            if part not in known and dialects.may_hold_codes(stored):
+            if part != dialects.COMFYUI_MARK and dialects.may_hold_codes(stored):
                 what = f"a tensor of {stored.dtype} that is no part of a layer that we know"
                 self.other_formats[stored.key] = what
+
+    @property
+    def _header(self) -> dict[str, str]:
+        parts = next(iter(self._nvfp4.values()))
+        return next(iter(parts.values())).metadata
+
+    @functools.cached_property
+    def _may_be_comfyui(self) -> bool:
+        """Not if we were told, or transformers saved it, or any layer's scales lack the padding."""
+        if (
+            self._comfyui is False
+            or dialects.OUR_MARK in self._header
+            or "model_type" in self._config
+        ):
+            return False
+        return all(
+            layer.can_be_swizzled(dialects.matrix_shape(codes), scales.shape)
+            for parts in self._nvfp4.values()
+            if (codes := parts.get(MODELOPT.codes)) and (scales := parts.get(MODELOPT.scales))
+        )
 
     def _dialect(self, parts: Parts) -> Dialect:
         dialect = dialects.dialect_of(parts)
@@ -161,7 +197,12 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
     def _read(self, name: str) -> NVFP4Tensor:
         parts = self._parts(name)
         try:
-            return layer.assemble(parts, self._dialect(parts), self._swizzled)
+            if rotation := config.online_transform(self._config, name):
+                raise ValueError(
+                    f"the transform_config of its config.json puts the rotation {rotation} round "
+                    "it, which an NVFP4 product leaves out"
+                )
+            return layer.assemble(parts, self._dialect(parts), self._swizzled, self._may_be_comfyui)
         except (ValueError, TypeError) as error:
             raise CheckpointError(f"layer {name} of {self.path}: {error}") from None
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 
+from common.nvfp4 import scale_layout
 from common.nvfp4.elements import BLOCK
-from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_COLUMNS, ATOM_ROWS
 from common.nvfp4.tensor import NVFP4Tensor
 from common.nvfp4.validation import describe, readable
-from common.sizes import ceil_div
 
 _MAGNITUDES = 0x77
 """The bits of a byte of codes that are not signs."""
@@ -26,6 +26,11 @@ def from_torchao(tensor: Any) -> NVFP4Tensor:
         raise TypeError(
             f"from_torchao takes torchao's NVFP4Tensor, not {found}. For floats or another "
             "format, call ladder.quantize on the values"
+        )
+    if getattr(tensor, "act_pre_scale", None) is not None:
+        raise ValueError(
+            "this tensor has an act_pre_scale, by which its layer multiplies its inputs. Apply "
+            "that to x yourself, and set it to None"
         )
     codes, scales, tensor_scale = tensor.qdata.view(torch.uint8), tensor.scale, 1.0
     check_one_matrix(codes)
@@ -47,7 +52,7 @@ def from_torchao(tensor: Any) -> NVFP4Tensor:
 
 def check_not_erased(weights: NVFP4Tensor, tensor_scale_name: str) -> None:
     """Scales of zero beside real codes mean that a layer was never calibrated."""
-    codes, scales, tensor_scale = weights.memory()
+    codes, scales, tensor_scale = weights.parts()
     if not readable(codes) or (tensor_scale and scales.view(torch.uint8).any()):
         return
     if (codes & _MAGNITUDES).any():
@@ -69,11 +74,8 @@ def check_one_matrix(codes: torch.Tensor) -> None:
 def unswizzle(scales: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
     """The row-major block scales of `codes`, from cuBLASLt's layout in any shape."""
     rows, columns = codes.shape[0], 2 * codes.shape[1] // BLOCK
-    down, across = ceil_div(rows, ATOM_ROWS), ceil_div(columns, ATOM_COLUMNS)
-    if scales.numel() != down * across * ATOM_BYTES:
+    if scales.numel() != (size := math.prod(scale_layout.swizzled_shape(rows, columns))):
         raise ValueError(
-            f"codes of shape {list(codes.shape)} need {down * across * ATOM_BYTES} swizzled "
-            f"scales, not {scales.numel()}"
+            f"codes of shape {list(codes.shape)} need {size} swizzled scales, not {scales.numel()}"
         )
-    atoms = scales.reshape(down, across, 32, ATOM_ROWS // 32, ATOM_COLUMNS).permute(0, 3, 2, 1, 4)
-    return atoms.reshape(down * ATOM_ROWS, across * ATOM_COLUMNS)[:rows, :columns].contiguous()
+    return scale_layout.unswizzle(scales, rows, columns)

@@ -11,7 +11,9 @@ def split(parts: Parts) -> list[Parts]:
     """Each expert's own parts, or nothing if this layer is no stack of experts."""
     dialect = dialects.dialect_of(parts)
     codes, scales = parts.get(dialect.codes), parts.get(dialect.scales)
-    if not codes or not scales or (len(codes.shape), len(scales.shape)) != (3, 3):
+    if dialect is dialects.PANELS or not codes or not scales:
+        return []
+    if (len(codes.shape), len(scales.shape)) != (3, 3):
         return []
     experts, down, across = codes.shape
     if scales.shape[0] != experts:
@@ -24,7 +26,7 @@ def split(parts: Parts) -> list[Parts]:
             part: stored.of_expert(expert, transposed and stored in (codes, scales))
             for part, stored in parts.items()
             if stored.shape[:1] == (experts,)
-            if len(stored.shape) > 1 or part != "pre_quant_scale"  # That is one for each input.
+            if len(stored.shape) > 1 or part != dialects.AWQ_SCALE  # That is one for each input.
         }
         return {**parts, **own}
 

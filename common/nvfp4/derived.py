@@ -1,71 +1,121 @@
-"""A buffer that is computed from a tensor once, and again whenever that tensor is edited."""
+"""A kernel's layout of a tensor's bytes, kept only while nobody else can have written them."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
 
 import torch
 
 from common.nvfp4.validation import readable
+from common.pools import outside_graph_pools
+
+_REPEATS_BEFORE_WARNING = 8
 
 
 class Derived:
-    """`make(source)`, kept at one address so that captured CUDA graphs see its updates.
+    """`make()`, kept at one address so that captured CUDA graphs see its updates.
 
-    `also` is a second tensor that `make` reads.
+    Torch does not count every write: not those through `.data` or NumPy, nor those to an inference
+    tensor. But each needs a tensor over the same storage. So the buffer is trusted from a moment
+    when no such tensor exists until the owner next hands one out, and is otherwise made each time.
+
+    Args:
+        sources: the owner's own tensors over the memory that `make` reads.
+        check: raises if their values are not valid. It may wait for the GPU.
     """
 
     def __init__(
         self,
-        source: torch.Tensor,
-        make: Callable[[torch.Tensor], torch.Tensor],
-        also: torch.Tensor | None = None,
+        sources: Sequence[torch.Tensor],
+        make: Callable[[], torch.Tensor],
+        check: Callable[[], None],
     ) -> None:
-        self._source = source
-        self._also = also
-        self._make = make
+        self._sources, self._make, self._check = sources, make, check
+        self._counted = [source for source in sources if not source.is_inference()]
         self._buffer: torch.Tensor | None = None
-        self._made_from: object = None
-        self._edited_by_graph = False
-        self._exposures = 0
+        self._versions: list[int] = []
+        self._trusted = self._lent_in_capture = self._edited_by_graph = False
+        self._repeats = 0
 
     def get(self) -> torch.Tensor:
-        current = self._source_state() == self._made_from and not self._edited_by_graph
-        if self._buffer is not None and current:
-            return self._buffer
-        if not readable(self._source):
-            # Captured work has not run yet, so its result cannot be kept. A replay may also
-            # repeat a captured edit, which torch's version counter does not see.
-            self._edited_by_graph |= self._buffer is not None
-            return self._make(self._source)
+        unchanged = self._versions == [source._version for source in self._counted]
+        if self._trusted and unchanged:
+            return self._buffer  # type: ignore[return-value]
+        source = self._sources[0]
+        if not readable(source):  # Captured work has not run yet, so it settles nothing.
+            return self._make() if self._buffer is None else self._update()
+
+        # Each replay of a graph repeats an edit that was captured in it.
+        self._edited_by_graph |= self._lent_in_capture and not unchanged
+        self._lent_in_capture = False
+        waits = self._buffer is None or not unchanged or source.is_cpu or self._is_private()
+        if waits:
+            self._check()
         buffer = self._update()
-        if self._source.is_cuda:
+        self._settle()
+        if waits and source.is_cuda:
             # The caller does not know of this buffer, so cannot order other streams after it.
-            torch.cuda.current_stream(self._source.device).synchronize()
+            torch.cuda.current_stream(source.device).synchronize()
+        elif source.is_cuda and buffer is not source:
+            self._count_repeat()
         return buffer
 
     def refresh(self) -> None:
         """Bring the buffer up to date in stream order, if it has been made."""
         if self._buffer is not None:
             self._update()
+            if readable(self._buffer):
+                self._settle()
 
-    def expose(self) -> None:
-        """The source has been handed out, and may be edited in a way that torch does not count."""
-        self._exposures += 1
+    def lend(self, part: torch.Tensor) -> None:
+        """Note that the owner is handing out a tensor over the memory of `part`."""
+        if any(part is source for source in self._sources):
+            self._trusted = False
+            self._lent_in_capture |= not readable(part)
 
     def _update(self) -> torch.Tensor:
         with torch.inference_mode(False):  # The buffer must stay writable outside that mode.
-            fresh = self._make(self._source)
-            if self._buffer is None:
+            fresh = self._make()
+            if fresh.data_ptr() == self._sources[0].data_ptr():  # The layout is the source's own.
                 self._buffer = fresh
-            elif self._buffer is not fresh:  # It may be the source, where a copy counts as an edit.
-                self._buffer.copy_(fresh)
-        self._made_from = self._source_state()
-        return self._buffer
+                return fresh
+            if self._buffer is None:
+                self._buffer = _lasting_like(fresh)
+            return self._buffer.copy_(fresh)
 
-    def _source_state(self) -> object:
-        also = self._also
-        if self._source.is_cpu:
-            # The bytes themselves, because an edit through NumPy has no version.
-            sources = [self._source] if also is None else [self._source, also]
-            return [source.view(torch.uint8).numpy().tobytes() for source in sources]
-        other = None if also is None or also.is_inference() else also._version
-        return self._source._version, self._exposures, other
+    def _settle(self) -> None:
+        self._versions = [source._version for source in self._counted]
+        self._trusted = self._is_private()
+
+    def _is_private(self) -> bool:
+        """Whether the owner's tensors are the only way to write this memory."""
+        storages = [source.untyped_storage() for source in self._sources]
+        addresses = [storage._cdata for storage in storages]
+        return not self._edited_by_graph and all(
+            # Memory that torch cannot resize is another library's. The 1 is `storage` itself.
+            storage.resizable() and torch._C._storage_Use_Count(at) <= addresses.count(at) + 1
+            for storage, at in zip(storages, addresses, strict=True)
+        )
+
+    def _count_repeat(self) -> None:
+        self._repeats += 1
+        if self._repeats == _REPEATS_BEFORE_WARNING:
+            warnings.warn(
+                "another tensor shares the codes or scales of this NVFP4Tensor and may write them, "
+                "so every call rearranges them again, which is slow. Delete that tensor, or "
+                "multiply by a clone() of this one",
+                stacklevel=2,
+            )
+
+
+def _lasting_like(tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.is_cuda:
+        return torch.empty_like(tensor)
+    stream = torch.cuda.current_stream(tensor.device)
+
+    def allocate() -> torch.Tensor:
+        with torch.cuda.stream(stream):
+            return torch.empty_like(tensor)
+
+    return outside_graph_pools(allocate)

@@ -1,5 +1,7 @@
 """From floats to NVFP4, by the recipe of NVIDIA's ModelOpt."""
 
+import math
+
 import torch
 
 from common.nvfp4 import validation
@@ -39,6 +41,14 @@ def usable_tensor_scale(value: float | torch.Tensor) -> float:
             "it out to have it fitted"
         )
     return scale
+
+
+def was_calibrated(input_scale: float | torch.Tensor) -> bool:
+    """An expert that calibration never reached has 0 or infinity. Other bad values are errors."""
+    if isinstance(input_scale, torch.Tensor) and input_scale.is_meta:
+        return True
+    one = not isinstance(input_scale, torch.Tensor) or input_scale.numel() == 1
+    return not (one and input_scale in (0, math.inf)) and usable_tensor_scale(input_scale) > 0
 
 
 def _fit_tensor_scale(block_max: torch.Tensor) -> float:

@@ -61,3 +61,15 @@ def offset(row: int, column: int, columns: int) -> int:
 def swizzle(scales: torch.Tensor) -> torch.Tensor:
     """Row-major scales to cuBLASLt's layout, as uint8 [atoms down, atoms across, 512]."""
     return CUBLAS(scales)
+
+
+def unswizzle(atoms: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    """The row-major scales of a matrix, from cuBLASLt's layout in any shape."""
+    down, across, _ = swizzled_shape(rows, columns)
+    runs = atoms.reshape(down, across, CUBLAS.run, ATOM_ROWS // CUBLAS.run, ATOM_COLUMNS)
+    padded = runs.permute(0, 3, 2, 1, 4).reshape(down * ATOM_ROWS, across * ATOM_COLUMNS)
+    return padded[:rows, :columns].contiguous()
+
+
+def swizzled_shape(rows: int, columns: int) -> tuple[int, int, int]:
+    return ceil_div(rows, ATOM_ROWS), ceil_div(columns, ATOM_COLUMNS), ATOM_BYTES

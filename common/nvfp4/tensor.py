@@ -27,8 +27,13 @@ class NVFP4Tensor:
         scales: float8_e4m3fn [rows, K/16], row-major.
         tensor_scale: one number for the whole matrix.
 
-    The tensor shares memory with `codes` and `scales`, and both may be edited in place.
+    The tensor shares memory with `codes` and `scales`, and both may be edited in place. It keeps
+    its kernels' layouts between calls only while no other tensor shares that memory.
     """
+
+    _scale_bytes: torch.Tensor | None = None
+    _captured = _lent_since_capture = False
+    """Whether a compiled function has captured its layouts in a graph, and they may be stale."""
 
     def __init__(
         self, codes: torch.Tensor, scales: torch.Tensor, tensor_scale: float | torch.Tensor = 1.0
@@ -40,15 +45,19 @@ class NVFP4Tensor:
             self._adopt(codes, scales, codes.new_full((), scale, dtype=torch.float32))
 
     def _adopt(self, codes: torch.Tensor, scales: torch.Tensor, tensor_scale: torch.Tensor) -> None:
-        self._codes, self._tensor_scale = codes, tensor_scale
-        # An inference tensor has no version counter, by which edits are noticed.
-        self._scales = scales.clone() if scales.is_inference() else scales.detach()
+        # Tensors of its own over that memory, so that the storage's count shows everyone else's.
+        self._codes, self._scales = codes.detach(), scales.detach()
+        self._scale_bytes, self._tensor_scale = self._scales.view(torch.uint8), tensor_scale
         self._layouts: dict[Repack | RepackBoth, Derived] = {}
-        _living[tensor_scale.data_ptr()] = self
+        self._captured = self._lent_since_capture = False
+        _living.setdefault(tensor_scale.data_ptr(), self)
 
     def parts(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """For an operator, which takes only tensors: the codes, the scales' bytes and the scale."""
-        return self._codes, self._scales.view(torch.uint8), self._tensor_scale
+        """For an operator to read: the codes, the scales' bytes and the tensor scale."""
+        bool(self._lent_since_capture)  # So that torch.compile guards on it, and captures anew.
+        if self._scale_bytes is None:
+            return self._codes, self._scales.view(torch.uint8), self._tensor_scale
+        return self._codes, self._scale_bytes, self._tensor_scale
 
     @staticmethod
     def of_parts(
@@ -62,7 +71,11 @@ class NVFP4Tensor:
             (own.data_ptr(), own.shape, own.stride()) == (new.data_ptr(), new.shape, new.stride())
             for own, new in zip(found.parts(), (codes, scales, tensor_scale), strict=True)
         ):
-            return found
+            if validation.readable(codes):
+                return found
+            if not found._lent_since_capture:  # Otherwise each replay must derive them itself.
+                found._captured = True
+                return found
         validation.check_layout(codes, scales := scales.view(torch.float8_e4m3fn))
         made = object.__new__(NVFP4Tensor)
         with torch.inference_mode(False):
@@ -71,7 +84,7 @@ class NVFP4Tensor:
 
     @property
     def codes(self) -> torch.Tensor:
-        return self._codes
+        return self._lend(self._codes)
 
     @codes.setter
     def codes(self, codes: torch.Tensor) -> None:
@@ -79,13 +92,19 @@ class NVFP4Tensor:
 
     @property
     def scales(self) -> torch.Tensor:
-        for layout in self._layouts.values():
-            layout.expose()
-        return self._scales
+        return self._lend(self._scales)
 
     @scales.setter
     def scales(self, scales: torch.Tensor) -> None:
         self.copy_(NVFP4Tensor(self._codes, scales, self._tensor_scale))
+
+    def _lend(self, part: torch.Tensor) -> torch.Tensor:
+        if torch.compiler.is_compiling():  # Torch counts every edit that a compiled function makes.
+            return part
+        for layout in self._layouts.values():
+            layout.lend(part)
+        self._lent_since_capture = self._captured
+        return part.detach()
 
     @property
     def tensor_scale(self) -> torch.Tensor:
@@ -116,15 +135,21 @@ class NVFP4Tensor:
     def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
         """The block scales in a kernel's layout, made once and again after each edit."""
         if repack not in self._layouts:
-            self._layouts[repack] = Derived(self._scales, lambda scales: _checked(repack, scales))
+            self._derive(repack, functools.partial(repack, self._scales))
         return self._layouts[repack].get()
 
     def repacked(self, repack: RepackBoth) -> torch.Tensor:
         """As `repacked_scales`, for a layout that holds the codes too."""
         if repack not in self._layouts:
-            make = functools.partial(_checked, functools.partial(repack, self._codes))
-            self._layouts[repack] = Derived(self._scales, make, also=self._codes)
+            self._derive(repack, functools.partial(repack, self._codes, self._scales), self._codes)
         return self._layouts[repack].get()
+
+    def _derive(
+        self, repack: Repack | RepackBoth, make: Callable[[], torch.Tensor], *also: torch.Tensor
+    ) -> None:
+        sources = [each for each in (self._scales, self._scale_bytes, *also) if each is not None]
+        check = functools.partial(validation.check_block_scales, self._scales)
+        self._layouts[repack] = Derived(sources, make, check)
 
     def dequantize(
         self, dtype: torch.dtype = torch.float32, rows: slice | torch.Tensor = slice(None)
@@ -160,24 +185,44 @@ class NVFP4Tensor:
                 "Make a new tensor instead"
             )
         validation.check_block_scales(other._scales)
-        self._codes.copy_(other.codes)
+        self._codes.copy_(other._codes)
         self._scales.copy_(other._scales)
         self._tensor_scale.copy_(other.tensor_scale)
         for layout in self._layouts.values():
             layout.refresh()
+        self._lent_since_capture = False
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NVFP4Tensor, (self._codes, self._scales, self._tensor_scale)
+        return NVFP4Tensor, (self.codes, self.scales, self._tensor_scale)
 
     def __repr__(self) -> str:
         scale = f"{self._tensor_scale.item():.6g}" if validation.readable(self._codes) else "..."
         return f"NVFP4Tensor(shape={list(self.shape)}, tensor_scale={scale}, device={self.device})"
 
 
-def _checked(repack: Repack, scales: torch.Tensor) -> torch.Tensor:
-    validation.check_block_scales(scales)  # They may have been edited since construction.
-    return repack(scales)
+class Swizzled(NVFP4Tensor):
+    """A view, for one call, of codes whose block scales exist only in cuBLASLt's layout.
+
+    It keeps nothing, so it cannot be stale. The few kernels that read another layout get a copy.
+    """
+
+    def __init__(
+        self, codes: torch.Tensor, atoms: torch.Tensor, tensor_scale: torch.Tensor
+    ) -> None:
+        self._codes, self._atoms, self._tensor_scale, self._layouts = codes, atoms, tensor_scale, {}
+
+    @property
+    def _scales(self) -> torch.Tensor:  # type: ignore[override]
+        rows, k = self.shape
+        scales = scale_layout.unswizzle(self._atoms, rows, k // elements.BLOCK)
+        return scales.view(torch.float8_e4m3fn)
+
+    def memory(self) -> list[torch.Tensor]:
+        return [self._codes, self._atoms, self._tensor_scale]
+
+    def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
+        return self._atoms if repack is scale_layout.swizzle else repack(self._scales)
 
 
 def product_shape(a: NVFP4Tensor, b: NVFP4Tensor) -> tuple[int, int, int]:

@@ -70,7 +70,7 @@ def check_block_scales(scales: torch.Tensor) -> None:
 def checked_tensor_scale(value: Any) -> float:
     """`value` rounded to FP32, where the kernels apply it."""
     try:
-        scale = torch.tensor(float(value), dtype=torch.float64).float().item()
+        scale = torch.tensor(float(value), dtype=torch.float64, device="cpu").float().item()
     except (TypeError, ValueError, RuntimeError):
         raise TypeError(f"tensor_scale must be one number, not {describe(value)}") from None
     if not 0 <= scale < math.inf:

@@ -63,11 +63,11 @@ class Problem:
 
     @property
     def n(self) -> int:
-        return self.b.codes.shape[0]
+        return self.b.shape[0]
 
     @property
     def k(self) -> int:
-        return self.b.codes.shape[1] * 2
+        return self.b.shape[1]
 
     @property
     def shape(self) -> Shape:

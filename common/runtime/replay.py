@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from common.nvfp4 import scale_layout
-from common.nvfp4.tensor import NVFP4Tensor, Repack
+from common.nvfp4.tensor import NVFP4Tensor, Repack, RepackBoth
 from common.runtime import gpu, torch_private
 from common.runtime.launch import Plan
 from common.sizes import round_up
@@ -28,13 +28,22 @@ class Operand(NVFP4Tensor):
     """An NVFP4 input of a plan that will be kept. It notes the layouts that the plan asks for."""
 
     def __init__(self, tensor: NVFP4Tensor) -> None:
-        vars(self).update(vars(tensor))
-        self.asked: tuple[Repack, ...] = ()
+        self._tensor = tensor
+        self.asked: dict[Repack, torch.Tensor] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tensor, name)
+
+    def _lend(self, part: torch.Tensor) -> torch.Tensor:
+        return part  # A plan only reads.
 
     def repacked_scales(self, repack: Repack = scale_layout.swizzle) -> torch.Tensor:
         if repack not in self.asked:
-            self.asked += (repack,)
-        return super().repacked_scales(repack)
+            self.asked[repack] = self._tensor.repacked_scales(repack)
+        return self.asked[repack]
+
+    def repacked(self, repack: RepackBoth) -> torch.Tensor:
+        return self._tensor.repacked(repack)
 
 
 class _UndeclaredTensorError(Exception):
@@ -55,7 +64,9 @@ class Replay:
         self._allocate = functools.partial(
             torch.empty, tuple(self.shape), dtype=self.dtype, device=plan.device
         )
-        self._layouts = [each.asked if isinstance(each, Operand) else None for each in plan.inputs]
+        self._layouts = [
+            [*each.asked] if isinstance(each, Operand) else None for each in plan.inputs
+        ]
         self._has_operands = any(layouts is not None for layouts in self._layouts)
         self._device, self._stream, self._lock = plan.device.index, stream, threading.Lock()
         self.has_constants = bool(plan.constants)
@@ -106,7 +117,8 @@ class Replay:
             if layouts is None:
                 tensors.append(each)
             else:
-                tensors += each.codes, each.tensor_scale, *map(each.repacked_scales, layouts)
+                codes, _, tensor_scale = each.memory()
+                tensors += codes, tensor_scale, *map(each.repacked_scales, layouts)
         return tensors
 
     def _launch(self, addresses: list[int]) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
+from common.pools import outside_graph_pools
 from common.runtime.gpu import checked, driver
 
 _captured_words: list[torch.Tensor] = []
@@ -25,9 +27,18 @@ def zeroed_word(device: torch.device) -> torch.Tensor:
     with torch.cuda.device(device):
         if not torch.cuda.is_current_stream_capturing():
             return _word_of_stream(device, torch.cuda.current_stream().cuda_stream)
-    with outside_capture(device):
-        _captured_words.append(word := _zero(device))
+    _captured_words.append(word := _zero(device))
     return word
+
+
+def constant(values: Sequence[Any], device: torch.device) -> torch.Tensor:
+    """These values as an int32 tensor that is ready at once, and may be kept for good."""
+
+    def make() -> torch.Tensor:
+        with outside_capture(device):
+            return torch.tensor(values, dtype=torch.int32, device=device)
+
+    return outside_graph_pools(make) if device.type == "cuda" else make()
 
 
 @contextlib.contextmanager
@@ -63,4 +74,4 @@ def _word_of_stream(device: torch.device, stream: int) -> torch.Tensor:
 
 
 def _zero(device: torch.device) -> torch.Tensor:
-    return torch.zeros(1, dtype=torch.int32, device=device)
+    return constant([0], device)

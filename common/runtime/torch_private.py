@@ -16,3 +16,19 @@ def allocate(size: int, stream: int) -> int:
 def current_device() -> int:
     """`torch.cuda.current_device`, without its check that CUDA has been initialised."""
     return torch._C._cuda_getDevice()
+
+
+def is_traced() -> bool:
+    """Whether something records torch's operators, and would miss a launch that is not one."""
+    return torch.compiler.is_compiling() or bool(
+        torch._C._len_torch_dispatch_stack()  # make_fx, and fake tensors
+        or torch._C._is_tracing()
+        or (
+            torch._C._is_torch_function_mode_enabled()
+            and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+        )
+    )
+
+
+any_autocast = torch._C._is_any_autocast_enabled
+"""`torch.is_autocast_enabled`, without the name of a device's type, which is slow to get."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 from common.nvfp4 import quantizer as recipe
 from common.nvfp4 import validation
 from common.nvfp4.elements import E4M3_NAN
-from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.tensor import NVFP4Tensor, Swizzled
 from common.nvfp4.validation import describe
+from common.runtime import torch_private
 from common.runtime.gpu import gpu_at
 from common.runtime.toolchain import BuildError
 from ladder.layer import checks, eager, operators, packing, quantizer
@@ -29,7 +32,7 @@ def linear(
     """`x @ weight.T + bias`, for FP16 or BF16 `x` of shape [..., K], in the type of `x`.
 
     It runs on torch's current stream, and may be captured in a CUDA graph or compiled. CPU tensors
-    go to the emulator.
+    go to the emulator. Under autocast, `x` and the bias are first converted as torch's are.
 
     Args:
         activations: None multiplies `x` as it is. "fp8" and "nvfp4" round it first.
@@ -42,6 +45,8 @@ def linear(
             "once, and keep the result"
         )
     checks.check_activations(activations, input_scale is not None, portable)
+    if torch_private.any_autocast():
+        x, bias = autocast(x, bias)
     checks.check_operands(x, weight.shape, weight.device, bias)
     if torch.compiler.is_compiling() and isinstance(input_scale, int | float):
         input_scale = x.new_full((), input_scale, dtype=torch.float32)
@@ -63,19 +68,44 @@ def packed_linear(
     if _needs_operator(x, bias):
         y: torch.Tensor = operators.packed_linear(x, *weight[:3], bias, fp8)
         return y
+    if (panels := eager.dense(weight.panels)) is not weight.panels:
+        weight = weight._replace(panels=panels)
     return eager.packed_linear(x, weight, bias, fp8)
 
 
 def nvfp4_linear(
-    x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor | None, scale: torch.Tensor | None
+    x: torch.Tensor,
+    weight: Sequence[torch.Tensor],
+    bias: torch.Tensor | None,
+    scale: torch.Tensor | None,
 ) -> torch.Tensor:
-    """For a module, which has checked its weights and its input scale already."""
-    n, k_bytes = weight.codes.shape
-    checks.check_operands(x, (n, 2 * k_bytes), weight.device, bias)
+    """For weights that exist only as codes, swizzled block scales and a tensor scale."""
+    codes, atoms, tensor_scale = weight
+    n, k_bytes = codes.shape
+    checks.check_operands(x, (n, 2 * k_bytes), codes.device, bias)
     if _needs_operator(x, bias):
-        y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, "nvfp4")
+        y: torch.Tensor = operators.swizzled_linear(x, *weight, bias, scale)
         return y
-    return eager.nvfp4_linear(x, weight, bias, scale)
+    return eager.nvfp4_linear(x, Swizzled(codes, eager.dense(atoms), tensor_scale), bias, scale)
+
+
+def autocast(
+    x: torch.Tensor, bias: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Both in the type that autocast gives the operands of `torch.nn.functional.linear`."""
+    if not is_autocast(x):
+        return x, bias
+    dtype = torch.get_autocast_dtype(x.device.type)
+    return x.to(dtype), bias.to(dtype) if isinstance(bias, torch.Tensor) else bias
+
+
+def is_autocast(x: torch.Tensor) -> bool:
+    return (
+        isinstance(x, torch.Tensor)
+        and x.dtype in (*checks.DTYPES, torch.float32)
+        and not x.is_meta
+        and torch.is_autocast_enabled(x.device.type)
+    )
 
 
 def quantize(x: torch.Tensor, tensor_scale: float | torch.Tensor | None = None) -> NVFP4Tensor:
@@ -86,7 +116,7 @@ def quantize(x: torch.Tensor, tensor_scale: float | torch.Tensor | None = None) 
     On a GPU from sm_80 on, a kernel does the work, and gives the same bytes.
     """
     recipe.check_matrix(x)
-    gpu = gpu_at(x.device.index) if x.is_cuda else None
+    gpu = gpu_at(x.device.index) if x.is_cuda and not torch_private.is_traced() else None
     if not (gpu and gpu.architecture and x.numel() and x.dtype in quantizer.KINDS):
         return recipe.quantize(x, tensor_scale)
     given = None if tensor_scale is None else _scale_on(x.device, tensor_scale, wait=True)
@@ -106,16 +136,20 @@ def _scale_on(device: torch.device, scale: float | torch.Tensor, wait: bool) -> 
     if (
         isinstance(scale, torch.Tensor)
         and (scale.device, scale.numel()) == (device, 1)
-        and not (wait and validation.readable(scale))
+        and not ((wait or scale.is_cpu) and _is_readable(scale))
     ):
         return scale.float()
     value = recipe.usable_tensor_scale(scale)
     return torch.full((), value, dtype=torch.float32, device=device)
 
 
+def _is_readable(scale: torch.Tensor) -> bool:
+    return not torch_private.is_traced() and validation.readable(scale)
+
+
 def _needs_operator(x: torch.Tensor, bias: torch.Tensor | None) -> bool:
     """Torch's dispatcher takes longer than a small layer does, so plain inference goes round it."""
-    if torch.compiler.is_compiling() or x.is_meta:
+    if torch_private.is_traced() or x.is_meta:
         return True
     return torch.is_grad_enabled() and (
         x.requires_grad or (bias is not None and bias.requires_grad)

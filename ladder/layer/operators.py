@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.tensor import NVFP4Tensor, Swizzled
 from ladder.layer import eager, packing
 
 
@@ -38,10 +38,24 @@ def packed_linear(
     bias: Tensor | None,
     fp8: bool,
 ) -> Tensor:
-    weight = packing.PackedWeight(panels, exponents, tensor_scale, x.shape[-1])
+    weight = packing.PackedWeight(eager.dense(panels), exponents, tensor_scale, x.shape[-1])
     return eager.packed_linear(x, weight, bias, fp8)
 
 
+@torch.library.custom_op("ladder::swizzled_linear", mutates_args=())
+def swizzled_linear(
+    x: Tensor,
+    codes: Tensor,
+    atoms: Tensor,
+    tensor_scale: Tensor,
+    bias: Tensor | None,
+    input_scale: Tensor | None,
+) -> Tensor:
+    weight = Swizzled(codes, eager.dense(atoms), tensor_scale)
+    return eager.nvfp4_linear(x, weight, bias, input_scale)
+
+
+@swizzled_linear.register_fake
 @linear.register_fake
 def linear_result(x: Tensor, codes: Tensor, *rest: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], codes.shape[0]))
@@ -76,5 +90,5 @@ def _refuse(ctx: Any, of_output: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(_no_gradient(of_output, size) if needed else None for size, needed in wanted)
 
 
-for _operator in (linear, packed_linear):
+for _operator in (linear, packed_linear, swizzled_linear):
     _operator.register_autograd(_refuse, setup_context=_note_sizes)

@@ -24,6 +24,7 @@ THREADS = 256
 PEAKS = 1024
 """The most CTAs that look for the largest magnitude. Each leaves one number."""
 _SMALLEST_SCALE, _LARGEST_FLOAT = 2.0**-126, (2 - 2.0**-23) * 2.0**127
+_NAN_BITS = 0x7FC00000
 _SAFE = 2.0**60
 _WHOLE = 2.0**23
 """Added to a small number, this rounds it to a whole one, which is then the sum's low bits."""
@@ -101,11 +102,13 @@ def quantize_kernel(roles: Quantizer) -> Kernel:
 
 @dsl.jit
 def find_peaks(source: Source, args: Any) -> None:
-    """Store each CTA's largest magnitude. With one word each, nothing must be cleared first."""
+    """Store each CTA's largest finite magnitude. With a word each, nothing is cleared first."""
     source.wait()
     block, peak = dsl.Int64(thread.cta_index() * THREADS + thread.index()), dsl.Float32(0)
     while block < args.blocks:
-        peak = largest([peak, *source.load(args.x, block)])
+        own = largest(source.load(args.x, block))
+        # A NaN or an infinity shows in its own block's scale, and must not touch the other rows.
+        peak = _float("max", peak, _choose(own <= _LARGEST_FLOAT, own, dsl.Float32(0)))
         block += dsl.Int64(dsl.cute.arch.grid_dim()[0] * THREADS)
     at = args.peaks + 4 * dsl.Int64(thread.cta_index())
     memory.store_global_if(thread.index() == 0, at, source.largest_in_cta(peak), "f32")
@@ -122,6 +125,9 @@ def quantize(roles: Quantizer, args: Any) -> None:
 
     values = roles.source.load(args.x, block, inside)
     tensor_scale = memory.load_global_float(args.given)
+    # The host cannot check a scale that is on the GPU. One of no use makes the product NaN.
+    usable = (tensor_scale * E4M3_MIN > 0) & (tensor_scale <= _LARGEST_FLOAT)
+    tensor_scale = _choose(usable, tensor_scale, as_float(dsl.Int32(_NAN_BITS)))
     if args.peak_count > 0:
         tensor_scale = fit_tensor_scale(roles.source, args)
     memory.store_global_if(index == 0, args.tensor_scale, tensor_scale, "f32")
@@ -145,8 +151,7 @@ def fit_tensor_scale(source: Source, args: Any) -> dsl.Float32:
     ]
     peak = source.largest_in_cta(largest([as_float(word) for word in bits]))
     fitted = _float("max", divide(peak, dsl.Float32(E2M1_MAX * E4M3_MAX)), _SMALLEST_SCALE)
-    # If x holds a NaN or an infinity, only that block's scale says so, and other rows keep a value.
-    return _choose((peak > 0) & (peak <= _LARGEST_FLOAT), fitted, dsl.Float32(1))
+    return _choose(peak > 0, fitted, dsl.Float32(1))
 
 
 def block_scale(
@@ -163,7 +168,7 @@ def to_e4m3_natively(value: dsl.Float32) -> tuple[dsl.Int32, dsl.Float32]:
     pair = dsl.ptx(
         "cvt.rn.satfinite.e4m3x2.f32 $out, $value, $value;", out=dsl.Int16, value=value, pure=True
     )
-    return dsl.Int32(pair) & 0xFF, half.widen(half.from_e4m3(pair), "f16")
+    return dsl.Int32(pair) & 0xFF, half.widen(half.from_e4m3(dsl.Int32(pair)), "f16")
 
 
 def to_e4m3_by_arithmetic(value: dsl.Float32) -> tuple[dsl.Int32, dsl.Float32]:

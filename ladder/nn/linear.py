@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 
 from common.checkpoints.checkpoint import Checkpoint
 from common.nvfp4 import quantizer, validation
-from common.nvfp4.elements import BLOCK
 from common.nvfp4.tensor import NVFP4Tensor
-from ladder.layer import checks, functional, packing
+from common.runtime import torch_private
+from ladder.layer import checks, eager, functional, packing
 from ladder.layer.checks import Activations
+from ladder.nn import originals, storage
+from ladder.nn.storage import TENSOR_SCALE
 
-_SCALES = ("tensor_scale", "input_scale")
+_SCALES = (TENSOR_SCALE, "input_scale")
+_PARTS = {name for form in storage.FORMS for name in form}
 
 
 class Linear(torch.nn.Module):
     """`ladder.linear` as a module. It holds the weights once, in the order that its kernel reads.
 
-    The constructor gives zeros, for `load_state_dict` to fill. The `state_dict` has ModelOpt's
-    names and layout whatever `activations` is, so `ladder.load_checkpoint` reads it too.
+    Those buffers are its `state_dict`. The constructor gives zeros, for `load_state_dict` to fill,
+    which also takes ModelOpt's names and layout, and the buffers of any other `activations`.
     """
 
-    tensor_scale: torch.Tensor
+    _version = 2
     input_scale: torch.Tensor | None
-    panels: torch.Tensor
-    exponents: torch.Tensor
-    codes: torch.Tensor
-    scales: torch.Tensor
+    weight_scale_2: torch.Tensor
 
     def __init__(
         self,
@@ -45,13 +46,18 @@ class Linear(torch.nn.Module):
         validation.check_k(in_features)
         checks.check_activations(activations)
         self.in_features, self.out_features = in_features, out_features
-        self._activations = activations
-        zeros = torch.zeros(out_features, device=device, dtype=dtype)
-        self.bias = torch.nn.Parameter(zeros, requires_grad=False) if bias else None
-        self.register_buffer("input_scale", None, persistent=False)
-        codes = zeros.new_zeros((out_features, in_features // 2), dtype=torch.uint8)
-        scales = codes.new_zeros((out_features, in_features // BLOCK))
-        self._hold(NVFP4Tensor(codes, scales.view(torch.float8_e4m3fn)))
+        self._activations, self._dtype = activations, dtype
+        self._shapes = storage.shapes(out_features, in_features)
+        with torch.inference_mode(False):  # The buffers must stay writable outside that mode.
+            zeros = torch.zeros(out_features, device=device, dtype=dtype)
+            parameter = torch.nn.Parameter(zeros, requires_grad=False)
+            self.register_parameter("bias", parameter if bias else None)
+            for name, buffer in storage.zeros(
+                self._form, out_features, in_features, device
+            ).items():
+                self.register_buffer(name, buffer)
+            self.register_buffer(TENSOR_SCALE, torch.ones((), dtype=torch.float32, device=device))
+            self.register_buffer("input_scale", None)
 
     @classmethod
     def from_weight(
@@ -64,21 +70,39 @@ class Linear(torch.nn.Module):
         """The layer gets copies. Only `activations="nvfp4"` uses `input_scale`."""
         n, k = weight.shape
         layer = cls(k, n, bias=False, device="meta", activations=activations)
-        layer._hold(weight)
-        layer._calibrate(input_scale)
-        if bias is not None:
-            if bias.shape != (n,):
-                raise ValueError(f"bias must have shape [{n}], and not {list(bias.shape)}")
-            copy = bias.detach().to(weight.device, copy=True)
-            layer.bias = torch.nn.Parameter(copy, requires_grad=False)
+        codes, scales, tensor_scale = weight.parts()
+        with torch.inference_mode(False):
+            layer._buffers.update(storage.lay_out(layer._form, codes, scales))
+            layer.weight_scale_2 = tensor_scale.clone()
+            if input_scale is not None:
+                value = quantizer.usable_tensor_scale(input_scale)
+                layer.input_scale = torch.full_like(tensor_scale, value)
+            if bias is not None:
+                if bias.shape != (n,):
+                    raise ValueError(f"bias must have shape [{n}], and not {list(bias.shape)}")
+                copy = bias.detach().to(weight.device, copy=True)
+                layer.bias = torch.nn.Parameter(copy, requires_grad=False)
         return layer
 
     @classmethod
     def from_linear(cls, linear: torch.nn.Linear, activations: Activations = None) -> Self:
-        """Quantise a layer's weights, on the device that they are on."""
-        if not isinstance(linear, torch.nn.Linear):
+        """Quantise a layer's weights, on the device that they are on. Its hooks carry over.
+
+        It may also be transformers' `Conv1D`. On the meta device, the result is empty too.
+        """
+        if not originals.is_linear(linear):
             raise TypeError(f"from_linear takes a torch.nn.Linear, not {type(linear).__name__}")
-        return cls.from_weight(functional.quantize(linear.weight), linear.bias, activations)
+        if reason := originals.why_not_plain(linear):
+            raise ValueError(f"this layer cannot be quantised as it is: {reason}")
+        weight, bias = originals.weight_and_bias(linear)
+        if weight.is_meta:
+            n, k = weight.shape
+            layer = cls(k, n, bias is not None, "meta", weight.dtype, activations=activations)
+        else:
+            layer = cls.from_weight(functional.quantize(weight), bias, activations)
+            layer._dtype = weight.dtype
+        originals.hand_over(linear, layer)
+        return layer
 
     @classmethod
     def from_checkpoint(
@@ -92,18 +116,33 @@ class Linear(torch.nn.Module):
     def activations(self) -> Activations:
         return self._activations
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the inputs that it expects, which `.to(dtype)` changes."""
+        bias = self._parameters["bias"]
+        return self._dtype if bias is None else bias.dtype
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """A stand-in with the type, shape and device that an owner may ask for, and no values."""
+        shape, like = (self.out_features, self.in_features), self.weight_scale_2
+        if torch.compiler.is_compiling():  # It cannot make a subclass, and drops what is unused.
+            return like.new_full((), math.nan, dtype=self.dtype).expand(shape)
+        return _NoValues(shape, self.dtype, like.device)
+
     def quantized_weight(self) -> NVFP4Tensor:
         """A copy of the weights, in the standard order."""
-        if self._activations == "nvfp4":
-            return self._operand.clone()
-        codes, scales = packing.unpack(self._packed())
-        return NVFP4Tensor.of_parts(codes, scales, self.tensor_scale.clone())
+        parts = self._standard_parts()
+        return NVFP4Tensor.of_parts(*parts.values())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self._activations == "nvfp4":
-            scale = self._buffers["input_scale"]
-            return functional.nvfp4_linear(x, self._operand, self.bias, scale)
-        return functional.packed_linear(x, self._packed(), self.bias, self._activations == "fp8")
+        bias = self._parameters["bias"]  # As attributes, these are found only after a miss.
+        if torch_private.any_autocast() and functional.is_autocast(x):
+            return self._multiply(*functional.autocast(x, bias))
+        if getattr(x, "dtype", None) is torch.float32 and self.dtype is torch.float32:
+            y = self._multiply(x.bfloat16(), None).float()  # BF16 has FP32's range.
+            return y if bias is None else y + bias
+        return self._multiply(x, bias)
 
     def extra_repr(self) -> str:
         return (
@@ -111,40 +150,58 @@ class Linear(torch.nn.Module):
             f"bias={self.bias is not None}, activations={self._activations!r}"
         )
 
-    def _packed(self) -> packing.PackedWeight:
-        held: dict[str, Any] = self._buffers  # As attributes, they are found only after a miss.
-        return packing.PackedWeight(
-            held["panels"], held["exponents"], held["tensor_scale"], self.in_features
+    @property
+    def _form(self) -> storage.Form:
+        return storage.SWIZZLED if self._activations == "nvfp4" else storage.PANELS
+
+    def _multiply(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        held: dict[str, Any] = self._buffers
+        nvfp4 = self._activations == "nvfp4"
+        first, second = storage.SWIZZLED if nvfp4 else ("weight_panels", "weight_exponents")
+        large, small, scale = held[first], held[second], held[TENSOR_SCALE]
+        # Other libraries replace buffers behind our back, and a kernel takes only their addresses.
+        if not (
+            large.shape == self._shapes[first]
+            and small.shape == self._shapes[second]
+            and small.is_contiguous()
+            and large.device == small.device == scale.device
+            and large.dtype is small.dtype is torch.uint8
+            and scale.dtype is torch.float32
+        ):
+            self._refuse_buffers()
+        if not nvfp4:
+            weight = packing.PackedWeight(large, small, scale, self.in_features)
+            return functional.packed_linear(x, weight, bias, self._activations == "fp8")
+        given = held["input_scale"]
+        if given is not None and (given.dtype, given.device) != (scale.dtype, scale.device):
+            self._refuse_buffers()
+        return functional.nvfp4_linear(x, (large, small, scale), bias, given)
+
+    def _refuse_buffers(self) -> NoReturn:
+        found = ", ".join(
+            f"{name} is {validation.describe(buffer)} on {buffer.device}"
+            for name, buffer in self.named_buffers()
+        )
+        raise ValueError(
+            f"the buffers of this [{self.out_features}, {self.in_features}] layer must keep their "
+            f"shapes and types, with FP32 scales, and be contiguous and on one device: {found}. "
+            "Load them with load_state_dict, and convert the model with .to()"
         )
 
-    def _buffers_for(self, weight: NVFP4Tensor) -> dict[str, torch.Tensor]:
-        codes, scales, tensor_scale = weight.parts()
-        if self._activations == "nvfp4":
-            held = {"codes": codes.contiguous().clone(), "scales": scales.contiguous().clone()}
-        else:
-            panels = packing.pack_panels(codes, scales)
-            held = {"panels": panels, "exponents": packing.row_exponents(scales)}
-        return {**held, "tensor_scale": tensor_scale.clone()}
+    def _standard_parts(self) -> dict[str, torch.Tensor]:
+        held: dict[str, Any] = self._buffers
+        codes, scales = storage.row_major(held, self.out_features, self.in_features)
+        assert codes is not None and scales is not None
+        parts = storage.lay_out(storage.STANDARD, codes, scales)
+        return {**parts, TENSOR_SCALE: self.weight_scale_2.clone()}
 
-    def _hold(self, weight: NVFP4Tensor) -> None:
-        with torch.inference_mode(False):
-            for name, buffer in self._buffers_for(weight).items():
-                self.register_buffer(name, buffer, persistent=False)
-        self._link()
-
-    def _link(self) -> None:
-        """The steps' layouts of the scales are kept by a tensor that lies over the buffers."""
-        if self._activations == "nvfp4":
-            self._operand = NVFP4Tensor.of_parts(self.codes, self.scales, self.tensor_scale)
-
-    def _calibrate(self, input_scale: float | torch.Tensor | None) -> None:
-        if input_scale is None:
-            self.input_scale = None
-        else:
-            if self.input_scale is None or self.input_scale.device != self.tensor_scale.device:
-                with torch.inference_mode(False):
-                    self.input_scale = torch.empty_like(self.tensor_scale)
-            self.input_scale.fill_(quantizer.usable_tensor_scale(input_scale))
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _PARTS and name not in self._form:  # `functional_call` would add it, unread.
+            raise AttributeError(
+                f"this layer keeps its weights in {' and '.join(self._form[:2])}, so it would "
+                f"never read {name}. load_state_dict converts that"
+            )
+        super().__setattr__(name, value)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """`.to(dtype)` converts the bias, and must leave the FP32 scales as they are."""
@@ -155,29 +212,25 @@ class Linear(torch.nn.Module):
                 return fn(tensor.view(torch.int32)).view(torch.float32)
             return fn(tensor)
 
-        with torch.inference_mode(False):  # The buffers must stay writable outside that mode.
+        with torch.inference_mode(False):
+            self._dtype = fn(self.weight_scale_2.new_empty(0, dtype=self.dtype)).dtype
             super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        self._link()
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name != "_operand"}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._link()
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self._activations == "nvfp4":
-            codes, scales = self.codes, self.scales.view(torch.float8_e4m3fn)
-        else:
-            codes, scales = packing.unpack(self._packed())
-        parts = {"weight": codes, "weight_scale": scales, "weight_scale_2": self.tensor_scale}
-        if self.input_scale is not None:
-            parts["input_scale"] = self.input_scale
-        destination.update({prefix + name: part for name, part in parts.items()})
-        super()._save_to_state_dict(destination, prefix, keep_vars)
+        """A whole layer that was pickled in format 1 had other names for its buffers."""
+        if "_shapes" in state:
+            return super().__setstate__(state)  # type: ignore[no-untyped-call,no-any-return]
+        old, n, k = state["_buffers"], state["out_features"], state["in_features"]
+        parts = old.get("codes"), old.get("scales")
+        if "panels" in old:
+            parts = storage.row_major({"weight_panels": old["panels"]}, n, k)
+        weight = NVFP4Tensor.of_parts(*parts, old["tensor_scale"])
+        new = self.from_weight(weight, None, state["_activations"], old["input_scale"])
+        own = ("_buffers", "_non_persistent_buffers_set", "_shapes", "_dtype")
+        state = {**state, **{name: vars(new)[name] for name in own}}
+        state["_parameters"] = {"bias": state.pop("bias", None), **state["_parameters"]}
+        return self.__setstate__(state)
 
     def _load_from_state_dict(
         self,
@@ -189,32 +242,88 @@ class Linear(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        names = [prefix + name for name in ("weight", "weight_scale", "weight_scale_2")]
-        absent = [name for name in names if name not in state_dict]
-        parts = [state_dict.pop(name) for name in names if name not in absent]
-        input_scale = state_dict.pop(prefix + "input_scale", None)
-        missing_keys += absent
-        if not absent:
-            try:
-                assign = local_metadata.get("assign_to_params_buffers", False)
-                self._load(NVFP4Tensor(*parts), input_scale, assign)
-            except (TypeError, ValueError) as error:
-                error_msgs.append(f"{names[0]}: {error}")
+        """Put whichever parts are given, as one shard may hold only some, into this layer's form.
+
+        Torch then loads them as it does any buffer: in place, unless it is told to `assign`.
+        """
+        given = {n: state_dict[prefix + n] for n in (*_PARTS, *_SCALES) if prefix + n in state_dict}
+        form = next((form for form in storage.FORMS if given.keys() & {*form}), self._form)
+        absent = [prefix + name for name in form if name not in given]
+        try:
+            loaded = self._as_own(given, form)
+        except (TypeError, ValueError) as error:
+            error_msgs.append(f"layer {prefix[:-1] or type(self).__name__}: {error}")
+            missing_keys += absent
+            return
+        for name in (*form, *_SCALES):
+            state_dict.pop(prefix + name, None)
+        state_dict.update({prefix + name: tensor for name, tensor in loaded.items()})
+
+        missing: list[str] = []
         super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+            state_dict, prefix, local_metadata, strict, missing, unexpected_keys, error_msgs
+        )
+        own = [prefix + name for name in self._form]
+        missing_keys += absent + [key for key in missing if key not in own]
+
+    def _as_own(
+        self, given: dict[str, torch.Tensor], form: storage.Form
+    ) -> dict[str, torch.Tensor]:
+        """Check the given tensors, convert them, and make room for any input scale."""
+        held: dict[str, Any] = self._buffers
+        shape, input_scale = (self.out_features, self.in_features), given.pop("input_scale", None)
+        storage.check(given, held, *shape)
+        parts = {name: given[name] for name in form if name in given}
+        with torch.inference_mode(False):
+            if form is not self._form:
+                parts = storage.converted(parts, held, self._form, *shape)
+            else:  # A file that is mapped into memory need not align them as TMA does.
+                parts = {
+                    name: part if part.is_meta else eager.dense(part)
+                    for name, part in parts.items()
+                }
+            if TENSOR_SCALE in given:
+                parts[TENSOR_SCALE] = given[TENSOR_SCALE].float().reshape(())
+            if input_scale is not None and quantizer.was_calibrated(input_scale):
+                parts["input_scale"] = input_scale.float().reshape(())
+                if self.input_scale is None:
+                    self.input_scale = torch.empty_like(self.weight_scale_2)
+            elif input_scale is not None:
+                self.input_scale = None
+        return parts
+
+
+def standard_state_dict(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """`model.state_dict()` for other libraries: each `Linear` has ModelOpt's names and layout.
+
+    Those layers' weights are copies on the CPU. `load_state_dict` takes the result too.
+    """
+    state = model.state_dict()
+    for name, layer in model.named_modules(remove_duplicate=False):
+        prefix = f"{name}." if name else ""
+        if isinstance(layer, Linear) and prefix + layer._form[0] in state:
+            for part in layer._form:
+                del state[prefix + part]
+            for part, tensor in layer._standard_parts().items():
+                state[prefix + part] = tensor if tensor.is_meta else tensor.cpu()
+    return state
+
+
+class _NoValues(torch.Tensor):
+    """A tensor that answers what it is, and raises if anything reads or writes it."""
+
+    _is_hf_initialized = True
+    """Or else transformers would fill it at random after loading a model."""
+
+    def __new__(cls, shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> Self:
+        return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, *rest: Any, **more: Any) -> NoReturn:  # type: ignore[override]
+        raise RuntimeError(
+            f"this is the weight of a ladder.nn.Linear, which has no values for {func} to use. Add "
+            "that layer's name to `skip` in replace_linears, or call its quantized_weight()"
         )
 
-    def _load(self, weight: NVFP4Tensor, input_scale: torch.Tensor | None, assign: bool) -> None:
-        """In place unless told to `assign`, so that a captured graph sees the new weights."""
-        if weight.shape != (shape := (self.out_features, self.in_features)):
-            raise ValueError(f"its shape is {list(weight.shape)}, and the layer's is {list(shape)}")
-        if input_scale is not None:
-            quantizer.usable_tensor_scale(input_scale)  # Refuse it before anything has changed.
-        if assign:
-            self._hold(weight)
-        elif self._activations == "nvfp4":
-            self._operand.copy_(weight)
-        else:
-            for name, value in self._buffers_for(weight.to(self.tensor_scale.device)).items():
-                self.get_buffer(name).copy_(value)
-        self._calibrate(input_scale)
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"<{self.dtype} weights of shape {list(self.shape)}, held in NVFP4>"

@@ -175,8 +175,7 @@ def route_table(order: Order, grid: Grid, device: torch.device) -> torch.Tensor:
     length, bits = max(map(len, routes)) + 1, _column_bits(grid)
     entries = [[row << bits | column for row, column in route] for route in routes]
     padded = [route + [END] * (length - len(route)) for route in entries]
-    with scratch.outside_capture(device):
-        return torch.tensor(padded, dtype=torch.int32, device=device)
+    return scratch.constant(padded, device)
 
 
 def _none_empty(routes: Routes) -> Routes:

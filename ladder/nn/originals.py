@@ -1,0 +1,198 @@
+"""What a model's own linear layer computes, and whether another module can take its place."""
+
+from __future__ import annotations
+
+import copy
+import dis
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+import torch
+from torch.nn.utils import parametrize
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+_REPARAMETRISATIONS = (BasePruningMethod, SpectralNorm, WeightNorm)
+"""Torch's hooks that compute `weight` before each call. Between calls it may be stale."""
+_DESCRIPTIONS = {"dtype", "device", "shape", "size", "ndim", "dim", "numel", "is_cuda", "is_meta"}
+"""What `Linear.weight` can answer."""
+_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
+_PLAIN = (bool, int, float, str, type(None))
+_PROBED: dict[tuple[Any, ...], bool] = {}
+
+
+def is_linear(module: Any) -> bool:
+    """Whether it is a `torch.nn.Linear` or transformers' `Conv1D`, whose weights are transposed."""
+    return isinstance(module, torch.nn.Linear) or (
+        isinstance(module, torch.nn.Module)
+        and any(cls.__name__ == "Conv1D" for cls in type(module).__mro__)
+        and getattr(getattr(module, "weight", None), "ndim", 0) == 2
+    )
+
+
+def weight_and_bias(layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The [outputs, inputs] weights and the bias that the layer's next call would use."""
+    with torch.no_grad():
+        for hook in _reparametrisations(layer):
+            hook(layer, ())
+        weight, bias = layer.weight.detach(), getattr(layer, "bias", None)
+    return weight if isinstance(layer, torch.nn.Linear) else weight.T, bias
+
+
+def why_not_plain(layer: Any) -> str | None:
+    """Why the layer is more than `x @ weight.T + bias` between hooks that can be handed over."""
+    computed = bool(_reparametrisations(layer)) or parametrize.is_parametrized(layer)
+    if getattr(getattr(layer, "_hf_hook", None), "offload", False):
+        return "accelerate has offloaded its weights, so swap the layers before it does"
+    if not _has_its_own_forward(layer):
+        return "its forward was replaced on the instance"
+    if not computed and "weight" not in layer._parameters:
+        return "its weight is no parameter, so a hook may be computing it"
+    if type(layer.weight) not in (torch.Tensor, torch.nn.Parameter):
+        return f"its weight is a {type(layer.weight).__name__}"
+    if not layer.weight.is_floating_point() or layer.weight.itemsize < 2:
+        return f"its weight is {layer.weight.dtype}"
+    for hook in _hooks(layer):
+        if any(path[-1] == "weight" for path in _reads(hook)):
+            return "one of its hooks uses its weight"
+    if not computed and (layer._state_dict_hooks or layer._load_state_dict_pre_hooks):
+        return "it has hooks on its state_dict"
+    extra = [*layer._parameters, *layer._buffers, *layer._modules]
+    for name in extra:
+        if name not in ("weight", "bias") and not (
+            computed and name.startswith(("weight_", "bias_", "parametrizations"))
+        ):
+            return f"it also holds {name}"
+    if type(layer).forward is not torch.nn.Linear.forward and not _acts_as_linear(layer):
+        return f"the forward of {type(layer).__name__} is not that of a plain linear layer"
+    return None
+
+
+def reader_of_weight(model: torch.nn.Module, name: str) -> str | None:
+    """The class of an owner whose forward uses the values of that layer's `weight`, if any."""
+    path = (*name.split("."), "weight")
+    for depth in reversed(range(len(path) - 1)):
+        owner = type(model.get_submodule(".".join(path[:depth])))
+        for read in _reads_of_class(owner):  # type: ignore[arg-type]
+            if len(read) > 1 and read == path[depth:][-len(read) :]:
+                return owner.__name__
+    return None
+
+
+def hand_over(layer: Any, new: torch.nn.Module) -> None:
+    """Give `new` the layer's mode, hooks and plain attributes."""
+    new.train(layer.training)
+    for name, value in vars(layer).items():
+        if name.startswith("_forward"):
+            setattr(new, name, value)  # The very dictionaries, so that handles still remove hooks.
+        elif not name.startswith("_") and not hasattr(new, name):
+            setattr(new, name, value)
+    if computing := _reparametrisations(layer):
+        hooks = layer._forward_pre_hooks
+        new._forward_pre_hooks = type(hooks)((i, h) for i, h in hooks.items() if h not in computing)
+    if hook := getattr(layer, "_hf_hook", None):  # It moves the inputs to the layer's GPU.
+        from accelerate.hooks import add_hook_to_module
+
+        add_hook_to_module(new, hook)
+
+
+def _reparametrisations(layer: Any) -> list[Any]:
+    return [h for h in layer._forward_pre_hooks.values() if isinstance(h, _REPARAMETRISATIONS)]
+
+
+def _hooks(layer: Any) -> list[Any]:
+    hooks = [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
+    return [hook for hook in hooks if not isinstance(hook, _REPARAMETRISATIONS)]
+
+
+def _has_its_own_forward(layer: Any) -> bool:
+    forward = layer._old_forward if hasattr(layer, "_hf_hook") else layer.forward
+    bound = getattr(forward, "__func__", None), getattr(forward, "__self__", None)
+    return bound[0] is type(layer).forward and bound[1] is layer
+
+
+def _acts_as_linear(layer: Any) -> bool:
+    """Run its class's forward on weights and inputs of our own, once for each kind of layer."""
+    has_bias = getattr(layer, "bias", None) is not None
+    settings = [(name, value) for name, value in vars(layer).items() if isinstance(value, _PLAIN)]
+    key = (type(layer), layer.weight.shape, has_bias, *settings)
+    if any(
+        not name.startswith("_") and not isinstance(v, _PLAIN) for name, v in vars(layer).items()
+    ):
+        return _probe(layer, has_bias)
+    if key not in _PROBED:
+        _PROBED[key] = _probe(layer, has_bias)
+    return _PROBED[key]
+
+
+def _probe(layer: Any, has_bias: bool) -> bool:
+    generator = torch.Generator().manual_seed(0)
+    random = functools.partial(torch.randn, generator=generator, device="cpu", dtype=torch.float32)
+    stored = random(layer.weight.shape)
+    weight = stored if isinstance(layer, torch.nn.Linear) else stored.T
+    bias = random(len(weight)) if has_bias else None
+    x = random((2, 2, weight.shape[1])) * torch.tensor([[0.01], [1000.0]], device="cpu")
+    try:
+        twin = copy.copy(layer)
+        vars(twin).update(_parameters={}, weight=stored, bias=bias)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            found, wanted = (
+                type(layer).forward(twin, x),
+                torch.nn.functional.linear(x, weight, bias),
+            )
+        close = (found - wanted).norm(dim=-1) <= 1e-4 * wanted.norm(dim=-1)
+        takes_only_x = len(inspect.signature(type(layer).forward).parameters) == 2
+        return takes_only_x and found.shape == wanted.shape and bool(close.all())
+    except Exception:  # It is someone else's code, and a plain layer would not have raised.
+        return False
+
+
+@functools.cache
+def _reads_of_class(cls: type) -> frozenset[tuple[str, ...]]:
+    """What `_reads` finds in its forward, and in the methods that this names."""
+    found: set[tuple[str, ...]] = set()
+    waiting, seen = ["forward"], {"forward"}
+    while waiting:
+        name = waiting.pop()
+        for base in cls.__mro__:
+            if base is not torch.nn.Module and inspect.isfunction(method := vars(base).get(name)):
+                found.update(_reads(method))
+                names = {each for code in _code_of(method) for each in code.co_names}
+                waiting += names - seen
+                seen |= names
+    return frozenset(found)
+
+
+def _reads(function: Any) -> Iterator[tuple[str, ...]]:
+    """The chains of attributes, such as ("linear1", "weight"), whose values a function uses."""
+    for code in _code_of(function):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        chain: tuple[str, ...] = ()
+        for index, step in enumerate(steps):
+            chain = (*chain, step.argval) if step.opname in _LOADS else ()
+            if chain[-1:] == ("weight",) and not _only_describes(steps[index + 1 : index + 3]):
+                yield chain
+
+
+def _only_describes(following: list[dis.Instruction]) -> bool:
+    """As in `weight.dtype`, or `isinstance(weight, torch.Tensor)`."""
+    if following[0].opname in _LOADS:
+        return following[0].argval in _DESCRIPTIONS
+    return any(step.argval == "Tensor" for step in following)
+
+
+def _code_of(function: Any) -> Iterator[CodeType]:
+    """The code of a callable, with that of the functions and comprehensions inside it."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    waiting = [getattr(inspect.unwrap(function), "__code__", None)]
+    while waiting:
+        if isinstance(code := waiting.pop(), CodeType):
+            yield code
+            waiting += code.co_consts

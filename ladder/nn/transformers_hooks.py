@@ -1,0 +1,242 @@
+"""Load and save a transformers model with NVFP4 layers, through that library's hook for quantisers.
+
+The hook runs on an empty model. There we swap the layers, and add their buffers to the tensors
+that transformers then places, ties and checks as it does any model's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+import transformers
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
+from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from common.checkpoints import dialects
+from common.checkpoints.checkpoint import Checkpoint
+from common.checkpoints.files import CheckpointError
+from ladder.nn import originals
+from ladder.nn.linear import Linear, standard_state_dict
+
+_METHOD = "nvfp4_ladder"
+
+
+@register_quantization_config(_METHOD)
+class Config(QuantizationConfigMixin):  # type: ignore[misc]
+    def __init__(self, prepare: Callable[[Any], None] | None = None) -> None:
+        self.quant_method, self.prepare = _METHOD, prepare
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"quant_method": _METHOD}
+
+
+@register_quantizer(_METHOD)
+class Quantizer(HfQuantizer):  # type: ignore[misc]
+    is_trainable, is_compileable = False, True
+
+    def is_serializable(self, *options: Any, **more: Any) -> bool:
+        return True
+
+    def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
+        self.quantization_config.prepare(model)
+
+    def get_state_dict_and_metadata(self, model: Any) -> tuple[Any, dict[str, str]]:
+        """`save_pretrained` writes ModelOpt's names and layout, and notes each layer's kind."""
+        layers = {name: each for name, each in model.named_modules() if isinstance(each, Linear)}
+        kinds = {name: each.activations for name, each in layers.items() if each.activations}
+        # transformers fetches offloaded tensors by their own names, which we can read too.
+        offloaded = any(each.weight_scale_2.is_meta for each in layers.values())
+        state = None if offloaded else standard_state_dict(model)
+        return state, {dialects.OUR_MARK: json.dumps({"activations": kinds})}
+
+
+def adopt(model: Any, swapped: Collection[str]) -> None:
+    """Prepare a model with these layers of ours for `save_pretrained` and `tie_weights`."""
+    if getattr(model, "hf_quantizer", None) is None:
+        model.hf_quantizer = Quantizer(Config())
+    _untie(model, swapped)
+
+
+def load(checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> Any:
+    if checkpoint.other_formats:
+        name, what = next(iter(checkpoint.other_formats.items()))
+        raise CheckpointError(
+            f"{checkpoint.path} cannot be loaded whole: {name} is {what}. ladder.load_checkpoint "
+            "reads its NVFP4 layers one by one"
+        )
+    folder, state, shapes = str(checkpoint.path), {}, {}
+    config, options = transformers.AutoConfig.from_pretrained(
+        folder, return_unused_kwargs=True, **{"trust_remote_code": False, **options}
+    )
+    options.pop("name_or_path", None)
+    for each in (config, config.get_text_config(decoder=True)):
+        vars(each).pop("quantization_config", None)
+    options.setdefault("dtype", config.dtype or torch.bfloat16)
+    options.setdefault("offload_buffers", True)  # Our weights are buffers.
+
+    def prepare(model: Any) -> None:
+        state.update(_swap(model, checkpoint, activations, _packing_device(options)))
+        shapes.update({key: tensor.shape for key, tensor in model.state_dict().items()})
+
+    model, report = _model_class(config, folder).from_pretrained(
+        None,
+        config=config,
+        state_dict=state,
+        quantization_config=Config(prepare),
+        output_loading_info=True,
+        **options,
+    )
+    state.clear()
+    # transformers checks no shapes once there is a quantiser.
+    loaded = model.state_dict()
+    report["mismatched_keys"] = [key for key in shapes if loaded[key].shape != shapes[key]]
+    for kind, problem in (
+        ("missing_keys", "lacks {}, which a {} needs"),
+        ("unexpected_keys", "has {}, for which a {} has no place"),
+        ("mismatched_keys", "has {} in a shape that does not fit a {}"),
+    ):
+        if keys := sorted(report[kind]):
+            which = keys[0] + (f" and {len(keys) - 1} more" if keys[1:] else "")
+            raise CheckpointError(f"{folder} {problem.format(which, type(model).__name__)}")
+
+    # It is now a model like one that replace_linears has swapped, which `.to(dtype)` may convert.
+    model.hf_quantizer.remove_quantization_config(model)
+    adopt(model, ())
+    model.config.name_or_path = model.name_or_path = folder
+    if model.can_generate():
+        with contextlib.suppress(OSError):  # A folder need not have one.
+            model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    return model
+
+
+def _model_class(config: Any, folder: str) -> Any:
+    names = config.architectures or []
+    if not names or not hasattr(transformers, names[0]):
+        raise CheckpointError(
+            f'the "architectures" in {folder}/config.json are {names}, and must name a class of '
+            f"transformers {transformers.__version__}"
+        )
+    return getattr(transformers, names[0])
+
+
+def _packing_device(options: dict[str, Any]) -> torch.device | None:
+    """The one GPU that the whole model goes to, if there is one. It lays weights out far faster."""
+    where = options.get("device_map")
+    if isinstance(where, int | torch.device) or (isinstance(where, str) and where[:4] == "cuda"):
+        return torch.device(where)
+    return None
+
+
+def _swap(
+    model: Any, checkpoint: Checkpoint, activations: Any, device: torch.device | None
+) -> dict[str, torch.Tensor]:
+    """Swap the empty model's layers, and return all of its tensors."""
+    names, kinds = _module_names(model, checkpoint), checkpoint.saved_activations()
+    state: dict[str, torch.Tensor] = {}
+    swapped, left = [], {}
+    for stored, name in names.items():
+        module = _linear_at(model, name, stored, checkpoint)
+        with torch.device("cpu"):  # The model is being built on the meta device.
+            weight, bias = checkpoint[stored], checkpoint.bias(stored)
+            empty, empty_bias = originals.weight_and_bias(module)
+            if weight.shape != empty.shape or (bias is not None and empty_bias is None):
+                raise CheckpointError(
+                    f"layer {stored} of {checkpoint.path} is {list(weight.shape)}"
+                    f"{'' if bias is None else ' with a bias'}, and config.json makes it {module}"
+                )
+            owner = originals.reader_of_weight(model, name)
+            reason = f"a {owner} uses its weight" if owner else originals.why_not_plain(module)
+            if reason:
+                left[name], values = reason, weight.dequantize(empty.dtype)
+                tensors = {"weight": values if isinstance(module, torch.nn.Linear) else values.T}
+            else:
+                kind = kinds.get(name) if activations == "saved" else activations
+                weight, scale = weight.to(device or "cpu"), checkpoint.input_scale(stored)
+                tensors = Linear.from_weight(weight, None, kind, scale).state_dict()
+                layer = Linear.from_linear(module, kind)
+                if scale is not None:
+                    layer.input_scale = torch.empty_like(layer.weight_scale_2)
+                model.set_submodule(name, layer)
+                swapped.append(name)
+        if bias is not None:
+            tensors["bias"] = bias
+        state.update({f"{name}.{part}": tensor for part, tensor in tensors.items()})
+    if left:
+        name, reason = next(iter(left.items()))
+        warnings.warn(
+            f"{len(left)} layers are dequantised, since the model needs their values. The first "
+            f"is {name}: {reason}",
+            stacklevel=2,
+        )
+    _untie(model, swapped)
+    _keep_in_fp32(model, swapped)
+    with torch.device("cpu"):
+        return state | {key: stored.read() for key, stored in checkpoint.unquantized().items()}
+
+
+def _module_names(model: Any, checkpoint: Checkpoint) -> dict[str, str]:
+    """Each layer's name in the model, which transformers may have changed since it was saved."""
+    rules = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
+    own, names = model.state_dict(), {}
+    for stored in checkpoint:
+        for renamings in (rules, []):
+            key, _ = rename_source_key(
+                f"{stored}.weight", renamings, [], model.base_model_prefix, own
+            )
+            if key in own or stored not in names:
+                names[stored] = key.removesuffix(".weight")
+            if key in own:
+                break
+    return names
+
+
+def _linear_at(model: Any, name: str, stored: str, checkpoint: Checkpoint) -> Any:
+    module = None
+    with contextlib.suppress(AttributeError):
+        module = model.get_submodule(name)
+    if not originals.is_linear(module):
+        what = "no such module" if module is None else f"a {type(module).__name__} there"
+        raise CheckpointError(
+            f"{checkpoint.path} has the NVFP4 layer {stored}, and a {type(model).__name__} has "
+            f"{what}. ladder.load_checkpoint reads such a layer by itself"
+        )
+    return module
+
+
+def _keep_in_fp32(model: Any, swapped: Collection[str]) -> None:
+    """Some models name modules, such as T5's `wo`, all of whose tensors transformers makes FP32."""
+    patterns = [each.replace("*", ".*") for each in model._get_dtype_plan(model.config.dtype)]
+
+    def is_kept(key: str) -> bool:
+        return any(re.search(pattern, key) for pattern in patterns)
+
+    for name in swapped:
+        if is_kept(f"{name}.weight"):
+            model.get_submodule(name).float()
+    if patterns:
+        floats = (key for key, tensor in model.state_dict().items() if tensor.is_floating_point())
+        model._keep_in_fp32_modules = None
+        model._keep_in_fp32_modules_strict = {key for key in floats if is_kept(key)}
+
+
+def _untie(model: Any, swapped: Collection[str]) -> None:
+    """A layer of ours has weights of its own, even if it shared the embedding's before."""
+    for prefix, inner in model.named_modules():
+        if isinstance(inner, transformers.PreTrainedModel):
+            names = {name.removeprefix(f"{prefix}." if prefix else "") for name in swapped}
+            tied = inner.all_tied_weights_keys
+            kept = {
+                target: source
+                for target, source in tied.items()
+                if not names & {key.rpartition(".")[0] for key in (target, source)}
+            }
+            if kept != tied:
+                inner.all_tied_weights_keys = inner._tied_weights_keys = kept
