@@ -27,14 +27,16 @@ def describe(figure: Figure) -> str:
     return _sentences(parts) + "."
 
 
-def _panel(axes: Axes, rows: dict[int, str]) -> str:
+def _panel(axes: Axes, rows: dict[float, str]) -> str:
     across, up = axes.get_xlabel(), axes.get_ylabel()
     parts = [axes.get_title("left"), axes.get_title()]
     parts.append(f"{up} against {across}" if across and up else across or up)
     if rows and axes.texts:
         in_row: dict[str, list[Text]] = {}
         for text in axes.texts:
-            in_row.setdefault(rows.get(round(text.get_position()[1]), "Labels"), []).append(text)
+            height = text.get_position()[1]
+            name = next((rows[row] for row in rows if abs(row - height) < 0.5), "Labels")
+            in_row.setdefault(name, []).append(text)
         parts += [_listed(name, texts) for name, texts in in_row.items()]
     else:
         parts.append(_listed("Labels", axes.texts))
@@ -42,9 +44,9 @@ def _panel(axes: Axes, rows: dict[int, str]) -> str:
     return _sentences([*parts, _listed("Key", legend.get_texts() if legend else ())])
 
 
-def _row_names(axes: Axes) -> dict[int, str]:
+def _row_names(axes: Axes) -> dict[float, str]:
     """Of a bar chart or a grid whose rows are named. Panels after the first share its names."""
-    ticks = {round(t.get_position()[1]): t.get_text() for t in axes.get_yticklabels()}
+    ticks = {t.get_position()[1]: t.get_text() for t in axes.get_yticklabels()}
     return ticks if any(letter.isalpha() for name in ticks.values() for letter in name) else {}
 
 

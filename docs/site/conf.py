@@ -29,7 +29,7 @@ html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = html_use_index = False
 html_context = {"default_mode": "auto"}
 html_theme_options = {
-    "home_page_in_toc": False,
+    "navbar_persistent": [],  # Its second menu button would take the first one's clicks on a phone.
     "show_prev_next": False,  # Each notebook ends with its own way on.
     "use_download_button": False,
     "use_fullscreen_button": False,

@@ -9,7 +9,7 @@ from pathlib import Path
 @functools.cache
 def github_address() -> str:
     """Such as `https://github.com/owner/name`, with no credentials. Empty if it is not there."""
-    command = ["git", "remote", "get-url", "origin"]
+    command = ["git", "config", "remote.origin.url"]
     try:
         remote = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
     except FileNotFoundError:
