@@ -15,6 +15,7 @@ from common.checkpoints.convert import from_torchao
 from common.checkpoints.files import CheckpointError
 from common.emulator import (
     KernelFault,
+    KernelWarning,
     PtxError,
     Stream,
     emulate,
@@ -46,6 +47,7 @@ from ladder.tuning.search import tune
 __all__ = [
     "CheckpointError",
     "KernelFault",
+    "KernelWarning",
     "NVFP4Tensor",
     "PtxError",
     "Step",

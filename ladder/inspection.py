@@ -31,7 +31,7 @@ def inspect(
         stop_at: stop just before this line: a piece of its text, "file.py:12", or its number.
         hit: stop when a warp comes to that line for this time, counted from 1.
         cta: the CTA to stop in and to look at.
-        keywords: the launcher's own, and the emulator's `seed` and `strict`.
+        keywords: the launcher's own, and the emulator's `seed` and `strict`, which is on here.
 
     A fault is not raised. It is the result's `fault`, and the state is that of its moment.
     """
@@ -44,9 +44,10 @@ def inspect(
         )
     stop = None if stop_at is None else Stop(stop_at, hit)
     recorder = Recorder(cta, stop)
-    options: dict[str, Any] = {"observer": recorder, "trace": True}
+    strict = keywords.get("races", True)
+    options: dict[str, Any] = {"observer": recorder, "trace": True, "strict": strict}
     options |= {name: keywords.pop(name) for name in ("seed", "strict") if name in keywords}
-    if options.get("strict"):
+    if options["strict"]:
         options["races"] = True
     if launcher in (emulate, emulate_cute):
         keywords |= options

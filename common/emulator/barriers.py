@@ -43,6 +43,8 @@ class MBarrier:
         self._gathered_from_peers: Clock | None = None
         self._init, self._init_lane = init, lane
         self._users: set[Warp] = set()
+        self._passed: dict[Warp, tuple[int, int, Site]] = {}
+        """Who has seen the last phase end: at which moment, after how many wgmmas, and where."""
         timelines = cta.cluster.timelines
         self._timeline = timelines and timelines.new(
             f"a copy counted on {self.name}", ordered=False, cta=cta.index
@@ -63,6 +65,10 @@ class MBarrier:
 
     def has_ended(self, parity: int) -> bool:
         return self.phase & 1 != parity & 1
+
+    def note_passed(self, warp: Warp, site: Site) -> None:
+        if warp.order:
+            self._passed[warp] = warp.order.moment, warp.wgmmas, site
 
     def expect(self, byte_count: int, warp: Warp, site: Site) -> None:
         self.bytes_expected += byte_count
@@ -117,6 +123,7 @@ class MBarrier:
                 f"ends phase {self.phase} after {self.bytes_expected} bytes, while a copy that it "
                 "should count is still in flight"
             )
+        self._check_not_lapped()
         self.phase += 1
         self.pending, self.last_bytes = self.expected, self.bytes_expected
         self.bytes_expected = self.bytes_delivered = 0
@@ -126,6 +133,23 @@ class MBarrier:
         if observer := self.cta.cluster.machine.config.observer:
             observer.phase_ended(self, time)
         self.waiters.wake(time)
+
+    def _check_not_lapped(self) -> None:
+        """A phase may end only after each wait for the one before, or that wait might miss it."""
+        known, machine = self._gathered, self.cta.cluster.machine
+        for warp, (moment, wgmmas, site) in self._passed.items():
+            if not warp.order or known.has_heard(warp.order.timeline, moment):
+                continue
+            if warp.wgmma_timeline and known.count(warp.wgmma_timeline) > wgmmas:
+                continue  # A wgmma has completed, which this warp issued after its wait.
+            if machine.program.flow.is_in_loop(site):  # Or it is only a peek, which cannot hang.
+                detail = (
+                    f"phase {self.phase} of {self.name} can end before {warp.name} has passed its "
+                    "wait for the phase before. The parity would then have flipped twice, and that "
+                    "warp would hang. Let each warp that waits also hold back the next phase"
+                )
+                machine.report(KernelFault("race", detail, Party(f"{warp.name} waits", site)))
+        self._passed.clear()
 
 
 class Meeting:

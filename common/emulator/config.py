@@ -34,12 +34,12 @@ class Config:
     races: bool
     strict: bool
     trace: bool
-    budget: int
+    budget: int | None
     names: Names = field(default_factory=Names)
     observer: Observer | None = None
     waive: Collection[str] = ()
     stream: Stream = field(default_factory=Stream)
-    dependent: bool = False
+    dependent: bool | None = None
     preferred_cluster: Triple | None = None
     placement: Placement = "mixed"
     load_cycles: float | None = None

@@ -52,6 +52,8 @@ class Counters(Mapping[str, int]):
         """What the kernel did that is legal, and yet most often a mistake."""
         self.waived: list[KernelFault] = []
         """The first fault of each waived kind between the same lines."""
+        self.tolerated: list[KernelFault] = []
+        """Likewise, those that only strict mode raises."""
         self.cycles = 0.0
         """When the run ended, on a rough clock that orders events and does not predict speed."""
 
@@ -72,6 +74,7 @@ class Counters(Mapping[str, int]):
             self.by_site[name].update(sites)
         self.hints += [hint for hint in later.hints if hint not in self.hints]
         self.waived += later.waived
+        self.tolerated += later.tolerated
         shift = self.cycles
         self.trace += [s._replace(start=s.start + shift, end=s.end + shift) for s in later.trace]
         self.cycles += later.cycles

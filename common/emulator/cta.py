@@ -15,7 +15,7 @@ from common.emulator.memory import (
     TensorMemory,
     check_aligned,
 )
-from common.emulator.races import SEEN, Access, Timeline, Timelines
+from common.emulator.races import Access, Timeline, Timelines
 from common.emulator.warp import Warp
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Cluster:
         self.position = unflatten(self.number, config.clusters)
         self.timelines = None
         if config.races:
-            self.timelines = Timelines(machine.program.sites, config.strict, index, machine.ledger)
+            self.timelines = Timelines(machine.ledger, index)
         self.ctas = [Cta(self, rank, sm) for rank, sm in enumerate(sms)]
         self.warps = [warp for cta in self.ctas for warp in cta.warps]
         self.meeting: Meeting | None = None
@@ -93,6 +93,8 @@ class Cta:
         self.state: dict[Any, Any] = {}
         self.exit: Party | None = None
         self._visits: dict[Timeline, Access] = {}
+        self._known_to: set[Timeline] = set()
+        """The peers' warps that know that this CTA has started."""
         self._busy_until: dict[str, float] = {}
         threads = range(config.threads, 0, -WARP)
         self.warps = [Warp(self, index, left) for index, left in enumerate(threads)]
@@ -136,9 +138,23 @@ class Cta:
         if access:
             self._visits[access.timeline] = access
 
+    def check_started(self, access: Access) -> None:
+        """A peer loads or stores here. A CTA's shared memory exists only once it runs."""
+        if access.timeline in self._known_to:
+            return
+        self._known_to.add(access.timeline)
+        own = [warp.order.timeline for warp in self.warps if warp.order]
+        if not any(clock.has_heard(each, 1) for clock in access.clocks_of_warp() for each in own):
+            detail = (
+                f"{access.timeline.name} reaches into {self.name}'s shared memory, and nothing "
+                "shows that this CTA has started. Put a cluster barrier before it"
+            )
+            self.cluster.machine.report(KernelFault("race", detail), access.site)
+
     def lanes_exited(self, warp: Warp) -> None:
         machine = self.cluster.machine
         machine.activity += 1
+        machine.watchdog.note_exit()
         for meeting in (*self.meetings.values(), self.cluster.meeting):
             if meeting and not meeting.ended:
                 meeting.settle(warp.time)
@@ -154,14 +170,10 @@ class Cta:
         for column, (width, maker) in self.allocations.items():
             detail = f"{self.name} exits with columns {column} to {column + width - 1} allocated"
             self.cluster.machine.report(KernelFault("TMEM not freed", detail, maker))
-        if not self.cluster.machine.config.strict:
-            return
         # The visits came in time on this run. Was that luck?
+        clocks = [warp.clock for warp in self.warps] if self._visits else []
         for timeline, access in self._visits.items():
-            columns = (None, *timeline.lane_columns.values())
-            clocks = (warp.clock for warp in self.warps)
-            seen = (clock.count(timeline, SEEN, column) for clock in clocks for column in columns)
-            if all(count < access.moment for count in seen):
+            if not any(clock.has_heard(timeline, access.moment) for clock in clocks):
                 detail = f"nothing stops {self.name} from exiting before {timeline.name} reaches it"
                 fault = KernelFault("exited CTA", detail, Party(timeline.name, access.site))
                 self.cluster.machine.report(fault)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from common.emulator.cta import Cluster, Cta
 from common.emulator.faults import KernelFault, Kind, Party, Site
-from common.emulator.warp import Strand
 
 
 def report(clusters: list[Cluster]) -> KernelFault:
     """Clusters mostly stop in the same way, so this describes the first."""
     cluster = clusters[0]
-    waits = _parties(strand for warp in cluster.warps for strand in warp.strands)
+    waits = whereabouts([cluster])
     for barrier in (barrier for cta in cluster.ctas for barrier in cta.mbarriers.values()):
         if barrier.waiters and not barrier.pending:
             fault = barrier.miscount(
@@ -27,28 +26,21 @@ def report(clusters: list[Cluster]) -> KernelFault:
     return KernelFault(kind, f"every warp waits and nothing is in flight{others}", *waits)
 
 
-def over_budget(clusters: list[Cluster], budget: int) -> KernelFault:
-    strands = [
-        strand for cluster in clusters[:1] for warp in cluster.warps for strand in warp.strands
-    ]
-    return KernelFault(
-        "instruction budget",
-        f"the kernel has not finished after {budget:,} warp instructions. If it is long and not "
-        "endless, pass a larger budget=",
-        *_parties(strands),
-    )
-
-
-def _parties(strands: Iterable[Strand]) -> list[Party]:
+def whereabouts(clusters: list[Cluster], loops: Sequence[range] = ()) -> list[Party]:
+    """Where each warp is. One that runs in some of `loops` is put at the outermost one's line."""
     groups: dict[tuple[Cta, str, Site], dict[int, None]] = {}
-    for strand in strands:
-        warp = strand.warp
+    strands = [strand for cluster in clusters for warp in cluster.warps for strand in warp.strands]
+    for strand in sorted(strands, key=lambda s: bool(loops and (s.parked or s.gathering))):
+        warp, pc = strand.warp, strand.pc
         if strand.parked:
             reason = strand.parked.reason()
+        elif strand.gathering:
+            reason = "waits for its other lanes"
+        elif around := [loop for loop in loops if pc in loop]:
+            reason, pc = "keeps going round this loop", max(around, key=len)[-1]
         else:
-            reason = "waits for its other lanes" if strand.gathering else "is running"
-        site = warp.machine.program.sites[strand.pc]
-        groups.setdefault((warp.cta, reason, site), {})[warp.index] = None
+            reason = "is running"
+        groups.setdefault((warp.cta, reason, warp.machine.program.sites[pc]), {})[warp.index] = None
     # In a wide cluster, one entry for each CTA would bury the wait that differs.
     alike: dict[tuple[str, str, Site], dict[Cta, str]] = {}
     for (cta, reason, site), warps in groups.items():

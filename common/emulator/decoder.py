@@ -68,6 +68,7 @@ class Op:
         self.writes: set[int] = set()
         self.targets: list[int] = []
         self.arithmetic: Elementwise | None = None
+        self.guarded = bool(statement.guard)
         self._statement = statement
 
     def error(self, problem: str) -> PtxError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -108,9 +109,13 @@ def hint(text: str, *parties: Party) -> str:
 class KernelFault(RuntimeError):
     """A kernel did something that is wrong on a GPU, whether or not it would show there."""
 
-    def __init__(self, kind: Kind, detail: str, *parties: Party) -> None:
+    def __init__(self, kind: Kind, detail: str, *parties: Party, tolerated: bool = False) -> None:
         super().__init__(kind, detail, *parties)
         self.kind = kind
+        self.tolerated = tolerated
+        """The ISA forbids it, but shipped kernels rely on it. Only strict mode raises it."""
+        self.provisional = False
+        """It may be only the first sign of a missing barrier. See `inquiry`."""
         self.detail = detail
         self.parties = list(parties)
         self.hints: list[str] = []
@@ -124,4 +129,20 @@ class KernelFault(RuntimeError):
 
     def __str__(self) -> str:
         lines = [f"{self.kind}: {self.detail}", *map(str, self.parties)]
+        lines += ["  The ISA forbids this, though GPUs mostly let it pass."] * self.tolerated
         return "\n".join([*lines, *self.hints])
+
+
+class KernelWarning(UserWarning):
+    """A kernel did what the ISA forbids and shipped kernels rely on. Strict mode refuses it."""
+
+    @staticmethod
+    def of(faults: Sequence[KernelFault]) -> KernelWarning:
+        """One warning for a run: the first fault in full, and the lines of the others."""
+        first, *rest = faults
+        others = (
+            f"  {fault.kind}: {' and '.join(dict.fromkeys(site.place for site in fault.sites))}"
+            for fault in rest
+        )
+        lines = [str(first), *["The same goes for these lines:"] * bool(rest), *others]
+        return KernelWarning("\n".join([*lines, "The run went on. strict=True makes it a fault."]))

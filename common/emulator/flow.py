@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from common.emulator.faults import Site
+from common.emulator.races.rules import Uses
 
 _ENDS = ("ret", "exit", "trap")
+_SIGNALS = ("mbarrier.arrive", "bar.sync", "bar.arrive", "bar.red", "barrier", "cp.async.bulk")
 
 
 class Edges(NamedTuple):
@@ -19,12 +21,36 @@ class Edges(NamedTuple):
     reads: set[int]
     writes: set[int]
     targets: list[int]
-    guarded: bool
+    guard: int | None
+    pure: bool
+    """It only makes registers of registers."""
+
+    @property
+    def successors(self) -> list[int]:
+        goes_on = self.guard is not None or not (self.targets or self.site.opcode.startswith(_ENDS))
+        return self.targets + [self.site.index + 1] * goes_on
 
 
 class Flow:
     def __init__(self, instructions: Sequence[Edges]) -> None:
         self._instructions = instructions
+
+    @cached_property
+    def loops(self) -> list[range]:
+        """The instructions from each backward branch's target to that branch."""
+        branches = ((each.site.index, each.targets) for each in self._instructions)
+        return [range(to, at + 1) for at, targets in branches for to in targets if to <= at]
+
+    def polls(self, loads: Collection[Site]) -> set[Site]:
+        """Those that steer a branch in a loop, and the first turns that a compiler peels off."""
+        steering = [site for site in loads if site in self.steering]
+        looping = [self._instructions[site.index] for site in steering if self.is_in_loop(site)]
+        return {
+            site
+            for site in steering
+            for poll in looping
+            if site.place == poll.site.place or self._instructions[site.index].reads == poll.reads
+        }
 
     @cached_property
     def steering(self) -> set[Site]:
@@ -50,8 +76,83 @@ class Flow:
         reached = {start}
         for index in range(start, pc):
             if index in reached:
-                each = self._instructions[index]
-                reached.update(each.targets)
-                if each.guarded or not (each.targets or each.site.opcode.startswith(_ENDS)):
-                    reached.add(index + 1)
+                reached.update(self._instructions[index].successors)
         return pc in reached and not self._instructions[pc].site.opcode.startswith(_ENDS)
+
+    def readers_of(self, slots: set[int], pcs: range) -> dict[int, Site]:
+        """Of what `slots` hold before these instructions, the first that does more than move it."""
+        found, origins = dict[int, Site](), dict[int, int | None]()
+        for each in (self._instructions[pc] for pc in pcs):
+            sources = [origins.get(slot, slot) for slot in each.reads]
+            if _is_move(each):
+                origins[min(each.writes)] = sources[0]
+                continue
+            for source in slots.intersection(sources):
+                found.setdefault(source, each.site)
+            origins |= dict.fromkeys(each.writes)
+        return found
+
+    def with_copies(self, slots: Collection[int]) -> set[int]:
+        """These registers, and all that they may be moved to."""
+        found, left = {*slots}, [*slots]
+        while left:
+            for each in filter(_is_move, self._users[left.pop()]):
+                left += each.writes - found
+                found |= each.writes
+        return found
+
+    @cached_property
+    def _users(self) -> dict[int, list[Edges]]:
+        users = defaultdict(list)
+        for each in self._instructions:
+            for slot in each.reads:
+                users[slot].append(each)
+        return users
+
+    def is_in_loop(self, site: Site) -> bool:
+        reached, left = set[int](), self._instructions[site.index].successors
+        while left and site.index not in reached:
+            if (pc := left.pop()) not in reached:
+                reached.add(pc)
+                left += self._instructions[pc].successors
+        return site.index in reached
+
+    def is_used_before_signal(self, load: Site) -> bool:
+        """Whether every path uses its value before it signals or starts a copy."""
+        made = self._instructions[load.index]
+        reached, left = set[int](), made.successors
+        while left:
+            if (pc := left.pop()) in reached:
+                continue
+            reached.add(pc)
+            each = self._instructions[pc]
+            if each.site.opcode.startswith(_SIGNALS):
+                return False
+            if _is_move(each) or not each.reads & made.writes:
+                left += each.successors
+        return True
+
+    def uses(self, load: Site) -> Uses | None:
+        """If it is a load of global memory whose value goes only to predicated stores."""
+        if not load.opcode.startswith("ld.global"):
+            return None
+        found, stores, shuffled = {*self._instructions[load.index].writes}, set(), False
+        left = [*found]
+        while left:
+            slot = left.pop()
+            for each in self._users[slot]:
+                opcode = each.site.opcode
+                if opcode.startswith("st.") and each.guard not in (None, slot):
+                    stores.add(each.site)
+                elif each.pure or opcode.startswith(("mov.", "shfl.")):
+                    shuffled |= opcode.startswith("shfl.")
+                    left += each.writes - found
+                    found |= each.writes
+                else:
+                    return None
+        return Uses(frozenset(stores), shuffled) if stores else None
+
+
+def _is_move(each: Edges) -> bool:
+    is_move = each.pure and each.site.opcode.startswith("mov.")
+    return is_move and len(each.reads) == len(each.writes) == 1

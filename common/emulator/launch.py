@@ -7,6 +7,8 @@ import functools
 import gc
 import operator
 import os
+import sys
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -17,19 +19,19 @@ from common.emulator import tensor_maps
 from common.emulator.config import Config
 from common.emulator.counters import Counters
 from common.emulator.cta import Triple
-from common.emulator.faults import WAIVABLE
+from common.emulator.faults import WAIVABLE, KernelWarning
 from common.emulator.layout import size_of
 from common.emulator.machine import PROGRESS_EVERY, Machine
 from common.emulator.memory import GlobalMemory, Region, region_of
+from common.emulator.numerics import with_subnormals
 from common.emulator.observer import Names, Observer
 from common.emulator.placement import Placement, check_placement
 from common.emulator.program import Program, load
 from common.emulator.races.launches import Stream
+from common.places import Place
 from common.progress import progress_bar
 from common.runtime.launch import Argument
 from common.runtime.tensor_map import TensorMap
-
-DEFAULT_BUDGET = 10_000_000
 
 Shape = int | Sequence[int]
 
@@ -49,12 +51,12 @@ def emulate(
     races: bool = True,
     strict: bool = False,
     trace: bool = False,
-    budget: int = DEFAULT_BUDGET,
+    budget: int | None = None,
     progress: Callable[[Counters], object] | None = None,
     names: Names | None = None,
     observer: Observer | None = None,
     waive: str | Collection[str] = (),
-    dependent: bool = False,
+    dependent: bool | None = None,
     stream: Stream | None = None,
     preferred_cluster: Shape | None = None,
     placement: Placement = "mixed",
@@ -73,16 +75,19 @@ def emulate(
         tensors: more memory that the kernel may reach, through addresses inside `args`.
         sm_count: the emulated GPU's SMs. The default is that of the PTX's target.
         races: track what happens before what. Off is faster, and finds fewer faults.
-        strict: also report what the ISA forbids but hardware lets pass.
+        strict: also refuse what the ISA forbids and shipped kernels rely on. Otherwise that gets
+            one `KernelWarning`, and is listed in the result's `tolerated`.
         trace: record when each warp and unit is busy, in the result's `trace`.
-        budget: stop after this many warp instructions.
+        budget: stop after this many warp instructions. By default that is ten million, and a
+            kernel is also stopped once it has got nowhere for some seconds.
         progress: called now and then with the counters so far, in place of a progress bar.
         names: what faults should call the arguments, and the parts of shared memory.
         load_cycles: run on a steady clock, on which an asynchronous load takes this long, an
             instruction takes one cycle and nothing is scattered at random.
         observer: sees instructions, phases and waits as they happen.
         waive: a kind of fault, or several, to list in the result's `waived` and go on from.
-        dependent: the launch may start while the one before it still runs.
+        dependent: the launch may start while the one before it still runs. By default, a kernel
+            that has a `griddepcontrol.wait` is taken to.
         stream: one `Stream` for several launches tells each what the one before it touched.
             Without it, a dependent launch may touch no memory before `griddepcontrol.wait`.
 
@@ -139,7 +144,20 @@ def emulate(
     progress = progress or (lambda counters: bar.update(PROGRESS_EVERY))
     # The products are small, and a second BLAS thread would spend its time being woken.
     with bar, _thread_pools().limit(limits=1, user_api="blas"), _old_objects_frozen():
-        return Machine(program, config, memory, parameters, symbols, progress).run()
+        machine = Machine(program, config, memory, parameters, symbols, progress)
+        with with_subnormals():
+            counters = machine.run()
+    if counters.tolerated:
+        warnings.warn(KernelWarning.of(counters.tolerated), stacklevel=_callers_level())
+    return counters
+
+
+def _callers_level() -> int:
+    """For a warning from `emulate`: the nearest frame that is outside this package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and Place(frame.f_code.co_filename, 0).is_ours:
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 @functools.cache

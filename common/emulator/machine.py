@@ -15,12 +15,15 @@ from common.emulator.config import Config
 from common.emulator.counters import Counters, Span
 from common.emulator.cta import Cluster, Cta
 from common.emulator.faults import KernelFault, Party, Site
+from common.emulator.inquiry import Inquiry
 from common.emulator.memory import RESERVED_SHARED, GlobalMemory, Region
 from common.emulator.placement import gets_preferred
 from common.emulator.program import Program
 from common.emulator.races.flags import Flags
 from common.emulator.races.launches import GlobalShadows
 from common.emulator.races.rules import Ledger
+from common.emulator.warp import Park, Strand, Waiters, Warp
+from common.emulator.watchdog import Watchdog
 
 _TIME_OUTS = 64
 """How often every wait may time out, with nothing else happening, before that is a deadlock."""
@@ -43,6 +46,10 @@ class Machine:
         self.memory, self.parameters, self.symbols = memory, parameters, symbols
         self.shared_bytes = program.layout.shared_bytes(config.dynamic_shared_bytes)
         config.check(program.entry, self.shared_bytes)
+        sm_shared = program.target.shared_bytes + RESERVED_SHARED
+        by_memory = sm_shared // (self.shared_bytes + RESERVED_SHARED)
+        self.ctas_an_sm = min(by_memory, 32, 2048 // config.threads)
+        """As many as its shared memory and its threads allow."""
         dynamic = RESERVED_SHARED + self.shared_bytes - config.dynamic_shared_bytes
         self.shared_names = {
             name: range(dynamic + span.start, dynamic + span.stop)
@@ -64,12 +71,23 @@ class Machine:
         self._unstarted = range(math.prod(config.clusters))
         self._swapped: dict[int, int] = {}
         """Places in `_unstarted` whose cluster was cancelled, and the one that waits there now."""
-        self.ledger = Ledger(program.sites, config.strict, program.manners, self.report)
+        self.ledger = Ledger(
+            program.sites, program.manners, program.flow.uses, program.may_skip_fence, self.report
+        )
         self.flags = Flags()
         self.shadows = GlobalShadows(
-            self.ledger, program.global_store_grain, config.stream, config.dependent
+            self.ledger,
+            program.global_store_grain,
+            config.stream,
+            config.dependent,
+            program.waits_for_launch,
+            self.hint,
         )
-        self._waived: set[Hashable] = set()
+        self.watchdog = Watchdog(self)
+        self.inquiry: Inquiry | None = None
+        self.warp: Warp | None = None
+        """The one that runs, or ran last."""
+        self._listed: set[Hashable] = set()
         self._sms: list[list[int]] = []
         self._running: dict[int, int] = {}
         """The SMs of each place that a cluster can have, and how many clusters are there now."""
@@ -79,19 +97,45 @@ class Machine:
     def run(self) -> Counters:
         try:
             return self._run()
-        except KernelFault as fault:
+        except Exception as error:
+            if self.inquiry:
+                self.inquiry.consider(error)
+            if not isinstance(fault := self.inquiry.fault if self.inquiry else error, KernelFault):
+                raise
             fault.hints += self.counters.hints
-            raise
+            raise fault from None
 
     def report(self, fault: KernelFault, site: Site | None = None) -> None:
-        """Raise a fault from which the run could go on, unless its kind is waived."""
-        if fault.kind not in self.config.waive:
+        """Raise a fault from which the run could go on, unless it is waived or tolerated."""
+        if fault.kind in self.config.waive:
+            listed = self.counters.waived
+        elif fault.tolerated and not self.config.strict:
+            listed = self.counters.tolerated
+        elif fault.provisional and fault.kind == "race between lanes" and self.warp and site:
+            fault.parties.insert(0, Party(self.warp.name, site))
+            return self._hold(fault, self.warp.cta.cluster)
+        else:
             raise fault
         if site:
             fault.parties.insert(0, Party("here", site))
-        if (key := (fault.kind, *(each.place for each in fault.sites))) not in self._waived:
-            self._waived.add(key)
-            self.counters.waived.append(fault)
+        if (key := (fault.kind, *(each.place for each in fault.sites))) not in self._listed:
+            self._listed.add(key)
+            listed.append(fault)
+        return None
+
+    def stop(self, strand: Strand, fault: KernelFault) -> None:
+        """The strand has met a fault. That ends the run, unless there is more to find out."""
+        if not (fault.provisional or self.inquiry):
+            raise fault
+        self._hold(fault, strand.warp.cta.cluster)
+        strand.parked = Park(Waiters(), lambda: "has met a fault")
+
+    def _hold(self, fault: KernelFault, cluster: Cluster) -> None:
+        if self.inquiry:
+            self.inquiry.consider(fault)
+        else:
+            self.inquiry = Inquiry(fault)
+            self._events = sorted(event for event in self._events if event[1] == cluster.priority)
 
     def hint(self, text: str) -> None:
         if text not in self.counters.hints:
@@ -110,9 +154,14 @@ class Machine:
                     _, _, self.now, _, action = heapq.heappop(self._events)
                     action()
                     latest = max(latest, self.now)
+                if self.inquiry:
+                    raise self.inquiry.fault
                 idle_rounds = idle_rounds + 1 if self.activity == before else 0
                 if self.resident and (idle_rounds > _TIME_OUTS or not self._time_out_waits()):
                     raise deadlock.report(self.resident)
+        for is_used, fault in self.ledger.if_used:
+            if is_used():
+                self.report(fault)
         self.shadows.finish()
         for pc, count in enumerate(self.executed):
             for site in self.program.sites[pc : pc + self.program.code[pc].length]:
@@ -136,9 +185,13 @@ class Machine:
             self.counters.trace.append(Span(cta.index, unit, start, end, site))
 
     def spend(self, instructions: int) -> None:
+        if self.inquiry:
+            self.inquiry.left -= instructions
+            if self.inquiry.left <= 0:
+                raise self.inquiry.fault
+            return
         before, self._spent = self._spent, self._spent + instructions
-        if self._spent > self.config.budget:
-            raise deadlock.over_budget(self.resident, self.config.budget)
+        self.watchdog.check(self._spent)
         if before // PROGRESS_EVERY != self._spent // PROGRESS_EVERY:
             self._progress(self.counters)
 
@@ -155,6 +208,8 @@ class Machine:
         return taken
 
     def retire(self, cluster: Cluster) -> None:
+        if self.inquiry:
+            return
         self.resident.remove(cluster)
         self._running[cluster.place] -= 1
         if not self._running[cluster.place]:
@@ -165,10 +220,7 @@ class Machine:
         config, size = self.config, math.prod(self.config.largest_cluster)
         groups = [list(range(sm, sm + size)) for sm in range(0, config.sm_count - size + 1, size)]
         self.random.shuffle(groups)
-        sm_shared = self.program.target.shared_bytes + RESERVED_SHARED
-        by_memory = sm_shared // (self.shared_bytes + RESERVED_SHARED)
-        by_threads = min(32, 2048 // config.threads)
-        return groups * (1 if self.program.takes_whole_sm else min(by_memory, by_threads))
+        return groups * (1 if self.program.takes_whole_sm else self.ctas_an_sm)
 
     def _start_cluster(self, place: int) -> None:
         """Fill a place: with one cluster, or with the several that a preferred one falls into."""

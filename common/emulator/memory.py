@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from common.emulator.faults import KernelFault, Party, Site, hint
-from common.emulator.footprints import Footprint, footprint
-from common.emulator.lanes import lanes_of
+from common.emulator.footprints import Footprint
+from common.emulator.lanes import Lanes
 from common.emulator.numerics import Array
 from common.emulator.races import Access, Shadow, Timelines
 from common.emulator.races.shadows import Cells, Idle
@@ -143,7 +143,7 @@ class SharedMemory(Region):
         self._shadow = None
         if timelines and size:
             shape = (len(self._chunks), CHUNK // grain)
-            self._shadow = Shadow(timelines, shape, lambda cell: self.describe(cell * grain))
+            self._shadow = Shadow(timelines.ledger, shape, lambda at: self.describe(at * grain))
 
     def part_at(self, offset: int) -> tuple[str, int]:
         """The named barrier or buffer that holds `offset`, or "", and how far into it that is."""
@@ -156,14 +156,15 @@ class SharedMemory(Region):
             return f"byte {within} of `{name}` in {self.name}"
         return f"byte {offset - self.start} of {self.name}"
 
-    def note(
-        self, offsets: Array, size: int, access: Access | None, writes: bool, atomic: bool
+    def adopt(
+        self, base: int, shape: Footprint, lanes: Lanes, copy: Access, waiter: Access
     ) -> None:
-        """Check for races an access that a warp or a queue makes as a whole."""
-        if self._shadow and access:
-            base, shape = footprint(offsets, size, lanes_of((1 << len(offsets)) - 1))
-            check = self._shadow.write if writes else self._shadow.read
-            check(Cells(shape.cells(self._grain, base).index), access._replace(atomic=atomic))
+        """These lanes have waited for their parts of a copy, which count as their own stores."""
+        if self._shadow:
+            index, owners, _ = shape.cells(self._grain, base)
+            assert owners is not None and not isinstance(index, slice)
+            theirs = lanes.mask[owners]
+            self._shadow.adopt(Cells(index[theirs], owners[theirs]), copy, waiter)
 
     def touch(
         self, base: int, shape: Footprint, access: Access, writes: bool, whole: bool, idle: Idle
@@ -248,7 +249,7 @@ class TensorMemory:
         self._shadow = None
         if timelines:
             shape = (TMEM_COLUMNS, TMEM_LANES // HALF_QUARTER)
-            self._shadow = Shadow(timelines, shape, self._describe, tmem=True)
+            self._shadow = Shadow(timelines.ledger, shape, self._describe, tmem=True)
 
     def view(
         self,
@@ -262,10 +263,12 @@ class TensorMemory:
         """Some columns to read or to write: of all lanes, of a quarter, or of half of that."""
         columns = slice(column, column + width)
         if column + width > TMEM_COLUMNS or 0 in self.allocated[columns].tobytes():
-            raise KernelFault(
-                "out of bounds",
-                f"columns {column} to {column + width - 1} of {self._name} are not all allocated",
+            detail = (
+                f"columns {column} to {column + width - 1} of {self._name} are not all allocated"
             )
+            if (first := int(self.allocated.argmax())) > column:
+                detail += f". Its allocation starts at {first}: add the address that alloc gave"
+            raise KernelFault("out of bounds", detail)
         count = TMEM_LANES // HALF_QUARTER
         first, last = (0, count) if quarter is None else (2 * quarter, 2 * quarter + 2)
         if half is not None:
@@ -277,6 +280,14 @@ class TensorMemory:
             else:
                 check((columns, slice(first, last)), access)
         return self._words[first * HALF_QUARTER : last * HALF_QUARTER, columns]
+
+    def free(self, column: int, width: int, access: Access | None) -> None:
+        """That counts as a write. Whoever allocates the columns next finds them unwritten."""
+        self.view(column, width, access, writes=True)
+        self.allocated[column : column + width] = False
+        if self._shadow:
+            count = TMEM_LANES // HALF_QUARTER
+            self._shadow.forget(slice(column * count, (column + width) * count))
 
     def contents(self) -> Array:
         """A copy of every word, for an observer."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
+import torch
 
 Array: TypeAlias = np.ndarray[Any, Any]
 DType: TypeAlias = np.dtype[Any]
@@ -46,6 +48,20 @@ PRED, U8, U16, U32, U64, S32, S64, F32, F64 = (
 
 
 float_limits: Callable[[DType], Any] = ml_dtypes.finfo
+
+
+@contextlib.contextmanager
+def with_subnormals() -> Iterator[None]:
+    """Undo the CPU's flush-to-zero mode, which torch or a library built with -ffast-math sets."""
+    with np.errstate(all="ignore"):
+        flushes = not (np.ones(1, U32).view(F32) * 2).view(U32).item()
+    if flushes:
+        torch.set_flush_denormal(False)
+    try:
+        yield
+    finally:
+        if flushes:
+            torch.set_flush_denormal(True)
 
 
 def bits_of(dtype: DType) -> DType:

@@ -10,10 +10,11 @@ from common.emulator.config import target_named
 from common.emulator.decoder import FAMILIES, Elementwise, Family, Op
 from common.emulator.faults import PtxError, Site
 from common.emulator.flow import Edges, Flow
+from common.emulator.instructions.wgmma import guard_results
 from common.emulator.lanes import Lanes
 from common.emulator.layout import Layout
 from common.emulator.memory import CHUNK
-from common.emulator.numerics import PRED
+from common.emulator.numerics import PRED, with_subnormals
 from common.emulator.observer import Observer, Probe
 from common.emulator.races.rules import Manner
 from common.emulator.registers import RegisterFile
@@ -36,6 +37,10 @@ class Program:
         """Of the instructions that are more than ordinary loads and stores."""
         self.takes_whole_sm = False
         """It uses TMEM or moves registers, and sharing either with another CTA is not modelled."""
+        self.waits_for_launch = False
+        """It has a griddepcontrol.wait."""
+        self.wgmma_results: set[int] = set()
+        """The registers in which wgmmas accumulate."""
 
         last = (
             entry.statements[-1]
@@ -47,10 +52,19 @@ class Program:
         self.branch_targets: set[int] = set()
         code, arithmetic, edges = zip(*self._decode_all(statements), strict=True)
         self.flow = Flow(edges)
-        for site, manner in self.manners.items():
-            if manner.volatile_data and site in self.flow.steering:
-                self.manners[site] = manner._replace(volatile_data=False)
+        volatile = [site for site, manner in self.manners.items() if manner.volatile_data]
+        for site in self.flow.polls(volatile):
+            self.manners[site] = self.manners[site]._replace(volatile_data=False)
         self.code = batching.fuse(list(code), arithmetic, self.branch_targets)
+        guard_results(self.code, self.flow, self.wgmma_results)
+
+    def may_skip_fence(self, load: Site) -> bool:
+        """Whether TMA is tolerated to refill what `load` has read, with no proxy fence between.
+
+        On an H100 that goes wrong unless the value is used before the release. On an SM120 it has
+        not been seen to, and FlashInfer's kernel releases a stage straight after its reads.
+        """
+        return self.entry.target.startswith("sm_12") or self.flow.is_used_before_signal(load)
 
     def observed_by(self, observer: Observer) -> Program:
         """A copy with the observer's probes, so that a run without them pays nothing."""
@@ -87,7 +101,8 @@ class Program:
             raise op.error(f"has a modifier that the emulator does not model: .{op.modifiers[0]}")
         guard = op.read(statement.guard, PRED) if statement.guard else None
         decoded = Instruction(run, guard, op.members, frozenset(op.reads))
-        edges = Edges(site, op.reads, op.writes, op.targets, bool(guard))
+        predicate = op.destination(statement.guard) if statement.guard else None
+        edges = Edges(site, op.reads, op.writes, op.targets, predicate, bool(op.arithmetic))
         return decoded, None if guard else op.arithmetic, edges
 
 
@@ -126,7 +141,8 @@ def load(ptx: str, kernel: str | None) -> Program:
         raise PtxError("the PTX holds no .entry")
     if kernel not in entries:
         raise PtxError(f"choose a kernel with kernel=, from {list(entries)}")
-    return Program(entries[kernel])
+    with with_subnormals():
+        return Program(entries[kernel])
 
 
 @functools.lru_cache(maxsize=4)

@@ -13,10 +13,14 @@ from common.emulator.warp import Park, Waiters, Warp
 _GROUPS_KEPT = 256
 
 
-def later(warp: Warp, site: Site, time: float, effect: Callable[[], None]) -> None:
+def later(
+    warp: Warp, site: Site, time: float, effect: Callable[[], None], generic: bool = False
+) -> None:
     """Run `effect` at `time`, and blame the instruction that issued it for any fault."""
 
     def complete() -> None:
+        if warp.machine.inquiry and not generic:
+            return  # TMA and the tensor cores stand still, as they were at the fault.
         try:
             effect()
         except KernelFault as fault:
@@ -33,7 +37,7 @@ class Queue:
     """Operations that complete in the order of their issue, and are waited for in groups."""
 
     def __init__(self, warp: Warp, what: str, generic: bool = False) -> None:
-        self._name = f"{warp.name}'s {what}"
+        self._name, self._generic = f"{warp.name}'s {what}", generic
         timelines = warp.cta.cluster.timelines
         self.timeline = None
         if timelines:
@@ -65,7 +69,7 @@ class Queue:
             self._completed += 1
             self._waiters.wake(time)
 
-        later(warp, site, time, complete)
+        later(warp, site, time, complete, self._generic)
 
     def include(self, owner: object, number: int) -> None:
         """Put the operations up to `number` in the open group of `owner`: a lane, or a warp."""

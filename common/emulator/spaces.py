@@ -151,6 +151,8 @@ def _locate_in(
         if kind != UPDATE:
             counts[f"global_{kind.name}_instructions"][site] += 1
             counts[f"global_{kind.name}_sectors"][site] += shape.sectors
+        if kind.writes:
+            machine.watchdog.note_store(base)
         if last >= machine.memory.region(low).end:
             starts = [machine.memory.region(address).start for address in addresses.tolist()]
             parts = _split(np.array(starts))
@@ -178,6 +180,8 @@ def _locate_in(
             cells, index = cta.shared.cells_at(base, shape)
             if cta is not warp.cta:
                 cta.visit(access)
+                if access:
+                    cta.check_started(access)
         if access:
             idle = None if rows is None else partial(_holds, cells, index, rows[part])
             if space == "global":
@@ -199,7 +203,7 @@ def _holds(cells: Array, index: Array, rows: Array) -> bool:
 def _check_agreed(warp: Warp, lanes: Lanes, site: Site, addresses: Array, rows: Array) -> None:
     """Lanes that store one value to one address have each written it, and may each read it."""
     warp.meet(lanes.bits)
-    if not warp.machine.config.strict:
+    if not warp.order:
         return
     first: dict[int, tuple[int, bytes]] = {}
     for lane, address, value in zip(lanes.ids, addresses.tolist(), rows.tolist(), strict=True):

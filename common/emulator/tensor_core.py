@@ -8,14 +8,14 @@ import numpy as np
 
 from common.emulator.faults import KernelFault, PtxError
 from common.emulator.memory import CHUNK, Chunks
-from common.emulator.numerics import F32, F64, FLOATS, U16, U64, Array
+from common.emulator.numerics import F32, F64, FLOATS, U16, U32, U64, Array, with_subnormals
 
 CORE_ROWS = 8
 _HALVES_K = 16
 
 _BYTES = np.arange(256, dtype=np.uint8)
 _E2M1_PAIRS = np.stack([_BYTES & 15, _BYTES >> 4], axis=1).view(FLOATS["e2m1"]).astype(F64)
-with np.errstate(invalid="ignore"):
+with np.errstate(invalid="ignore"), with_subnormals():
     SCALES = {
         "ue4m3": (_BYTES & 0x7F).view(FLOATS["e4m3"]).astype(F64),
         "ue8m0": np.where(_BYTES == 255, np.nan, 2.0 ** (_BYTES - 127.0)),
@@ -26,16 +26,15 @@ with np.errstate(invalid="ignore"):
 _BELOW_FP32 = np.uint64(2**29 - 1)
 
 
-def decode_halves(data: Array, kind: str) -> Array:
-    """[rows, bytes] to [rows, K] in FP64."""
-    values: Array = _HALVES[kind].take(data.view(U16))
-    return values
-
-
-def decode_fp8(data: Array, kind: str) -> Array:
+def decode(data: Array, kind: str) -> Array:
     """[rows, bytes] to [rows, K] in FP64. Hopper adds FP8 products more coarsely than we do."""
-    with np.errstate(invalid="ignore"):
-        values: Array = _BYTES.view(FLOATS[kind]).astype(F64).take(data.view(np.uint8))
+    values: Array
+    if kind in _HALVES:
+        values = _HALVES[kind].take(data.view(U16))
+    elif kind == "tf32":  # Tensor cores ignore the 13 low bits of an FP32 value.
+        values = (data.view(U32) >> 13 << 13).view(F32).astype(F64)
+    else:
+        values = _BYTES.view(FLOATS[kind]).astype(F64).take(data.view(np.uint8))
     return values
 
 

@@ -83,6 +83,11 @@ def _compile(
     from triton.compiler import ASTSource, make_backend
     from triton.runtime.jit import JITFunction, create_function_from_signature
 
+    if type(kernel).__name__ == "InterpretedFunction":
+        raise ValueError(
+            "TRITON_INTERPRET is set, so Triton will not compile this kernel, and the emulator "
+            "runs compiled code. Unset it before Triton is imported"
+        )
     if not isinstance(kernel, JITFunction):
         raise TypeError("pass the @triton.jit function. Of an autotuned kernel, that is its .fn")
     if not (number := re.fullmatch(r"sm_(\d+)[af]?", target)):

@@ -112,6 +112,11 @@ class Warp:
         self.late_registers: set[int] = set()
         """Registers that a load in flight will fill. Reading one first calls `finish_loads`."""
         self.late_loads: list[Callable[[], None]] = []
+        self.wgmmas = 0
+        self.wgmma_timeline: Timeline | None = None
+        """How many it has issued, and the timeline on which its warpgroup's are numbered."""
+        self.unwaited: dict[int, tuple[int, Site, Array]] = {}
+        """The number, site and result of each that it has not waited for, by the result's id."""
 
         timelines = cta.cluster.timelines
         self.order = Order(timelines, self.name, cta.index, self.live) if timelines else None
@@ -173,14 +178,14 @@ class Warp:
 
     def _run_slice(self) -> None:
         sites, start, done = self.machine.program.sites, self.time, 0
-        strand = self._next_strand()
+        strand, self.machine.warp = self._next_strand(), self
         site = sites[strand.pc] if strand else None
         while strand and done < _SLICE and self.time - start < _SLICE_CYCLES:
             try:
                 done += self._run_strand(strand, _SLICE - done)
             except KernelFault as fault:
                 fault.parties.insert(0, Party(self.name, sites[strand.pc]))
-                raise
+                self.machine.stop(strand, fault)
             except PtxError as error:
                 raise error.at(sites[strand.pc]) from None
             strand = self._next_strand()

@@ -15,7 +15,7 @@ from common.emulator.barriers import MBarrier
 from common.emulator.counters import Counters
 from common.emulator.cta import Cta
 from common.emulator.faults import KernelFault, Party
-from common.emulator.memory import CHUNK, Chunks
+from common.emulator.memory import CHUNK, POISON, Chunks
 from common.inspection import descriptors, perfetto, pictures
 from common.inspection.descriptors import Decoded
 from common.inspection.events import Record, name_at, record_of
@@ -59,12 +59,15 @@ class Run:
         """A buffer of shared memory as [rows, values], with its swizzle undone.
 
         Its rows and swizzle are those of the last box that TMA put there. `swizzle=0` gives the
-        bytes as they are stored, and another width suits a buffer that threads have written.
+        bytes as they are stored, and another width suits a buffer that threads have written. If the
+        buffer ends in mid-row, the rest of that row reads as unwritten: NaN, or −1.
         """
         chunks = self._chunks(name, swizzle)
         places = chunks.index[..., None] * CHUNK + np.arange(CHUNK) - self.cta.shared.start
-        data = self.cta.shared.data.take(places, mode="clip").reshape(len(places), -1)
-        return torch.from_numpy(data[:, : len(self._span(name))].copy()).view(dtype)
+        span, data = self._span(name), self.cta.shared.data.take(places, mode="clip")
+        data[places + self.cta.shared.start >= span.stop] = POISON
+        data = data.reshape(len(places), -1)
+        return torch.from_numpy(data[:, : len(span)].copy()).view(dtype)
 
     def draw_shared(
         self,
@@ -81,8 +84,9 @@ class Run:
         return pictures.shared(title, data[:rows], places, chunks.swizzle, dtype)
 
     def tmem(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        """Tensor memory as [128 lanes, 512 columns]. What nothing has written is NaN."""
-        return torch.from_numpy(self.cta.tmem.contents().view(np.int32)).view(dtype)
+        """TMEM as [128 lanes, 512 columns], from the first allocation on. Unwritten is NaN."""
+        words = np.roll(self.cta.tmem.contents(), -self.cta.state.get("first column", 0), axis=1)
+        return torch.from_numpy(words.view(np.int32)).view(dtype)
 
     def draw_tmem(self) -> Picture:
         """Lanes by columns: sums by their value, scales in their own colour."""
@@ -177,7 +181,7 @@ class Run:
         else:
             row_bytes = swizzle or min(_LINE, len(span))
         pitch = max(row_bytes, swizzle or 0)
-        rows = np.arange(span.start, max(span.stop - pitch, span.start) + 1, pitch)
+        rows = np.arange(span.start, span.stop, pitch)
         return Chunks(rows[:, None] + np.arange(0, row_bytes, CHUNK), swizzle or 0)
 
     def _barriers(self, *starts: str) -> dict[str, MBarrier]:

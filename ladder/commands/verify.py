@@ -15,7 +15,7 @@ from ladder.commands.output import SUCCESS, WRONG, Output, explain
 EXAMPLES = """\
   ladder verify                        every step, on the GPU if it can, else emulated
   ladder verify 00 --shape 512x512x768
-  ladder verify 21 --on emulator --strict --seed 7"""
+  ladder verify 21 --on emulator --seed 7"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", type=int, default=0, help="of the data and the emulator's schedule"
     )
     parser.add_argument(
-        "--strict", action="store_true", help="hold an emulated run to the ISA's letter"
+        "--strict",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="refuse what the ISA forbids, even if shipped kernels rely on it (default: on)",
     )
 
 

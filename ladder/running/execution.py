@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from common.emulator import Counters, KernelFault, Stream, emulate
-from common.emulator.launch import DEFAULT_BUDGET
 from common.emulator.observer import Names, Observer
 from common.emulator.placement import Placement
+from common.emulator.watchdog import DEFAULT_BUDGET
 from common.inspection.causes import likely_causes
 from common.inspection.recorder import Recorder
 from common.progress import progress_bar
@@ -35,7 +35,7 @@ class Options:
     races: bool = True
     """Track what happens before what, and report races. Off is faster."""
     strict: bool = False
-    """Also report what the ISA forbids but hardware lets pass."""
+    """Refuse what the ISA forbids and shipped kernels rely on. Otherwise it is a warning."""
     seed: int = 0
     """Varies the order of warps and of completions, and `verify`'s data."""
     trace: bool = False
@@ -52,6 +52,11 @@ class Options:
     """Stop a launch after this many warp instructions. By default it grows with the product."""
     progress: Callable[[Counters], object] | None = None
     """Called now and then with a launch's counters so far, in place of a progress bar."""
+
+    @staticmethod
+    def for_a_check(**options: Any) -> Options:
+        """A verdict is strict unless it is told otherwise, or has no race checks to build on."""
+        return Options(**{"strict": options.get("races", True), **options})
 
     def __post_init__(self) -> None:
         if self.sm_count is not None and self.sm_count < 1:
@@ -104,9 +109,11 @@ def digest(plan: Plan) -> str:
     return hashlib.sha256(repr((launches, source_digest("common.emulator"))).encode()).hexdigest()
 
 
-def _budget(plan: Plan) -> int:
+def _budget(plan: Plan) -> int | None:
     """A reader's kernel may do without tensor cores, and spend instructions on every product."""
-    if any(launch.kernel.wants_hints for launch in plan.launches) or not plan.macs:
+    if not plan.macs:
+        return None
+    if any(launch.kernel.wants_hints for launch in plan.launches):
         return DEFAULT_BUDGET + 2 * plan.macs
     return 1_000_000 + plan.macs // 50
 

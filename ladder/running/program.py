@@ -163,9 +163,10 @@ class Program(abc.ABC):
         """Check the result on each of the program's trials, and raise if it is wrong.
 
         `on` is "gpu" or "emulator". By default it is the GPU, if that can run the program.
-        The default shape is ragged, and large enough to reach all of the code.
+        The default shape is ragged, and large enough to reach all of the code. The emulator is
+        strict, unless `strict=False` lets what shipped kernels rely on pass with a warning.
         """
-        shape, chosen = self._shape(m, n, k), Options(**options)
+        shape, chosen = self._shape(m, n, k), Options.for_a_check(**options)
         if 0 in shape:
             raise ValueError(
                 f"no kernel runs for the empty shape {'×'.join(map(str, shape))}, so there is "
@@ -192,7 +193,7 @@ class Program(abc.ABC):
 
     def count(self, m: int, n: int, k: int, **options: Any) -> Counters:
         """The emulator's counters for one product of this shape, whose result is checked."""
-        chosen = Options(**{"races": False, **options})
+        chosen = Options.for_a_check(**{"races": False, **options})
         if 0 in (shape := checked_shape((m, n, k))):
             return Counters()  # No kernel runs, so no operands are made, which might be vast.
         self.check_emulation_size(shape, chosen)

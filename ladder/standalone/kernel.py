@@ -175,7 +175,7 @@ class StandaloneKernel(abc.ABC):
                 raise _TimeIsUp
 
         sm_count = _REHEARSAL_CLUSTERS * volume(self.kernel.cluster)
-        options = Options(sm_count, progress=watch_the_clock)
+        options = Options.for_a_check(sm_count=sm_count, progress=watch_the_clock)
         try:
             # The GPU will run its printfs.
             with verification.rehearsal(self.name), contextlib.redirect_stdout(io.StringIO()):

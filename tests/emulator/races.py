@@ -31,7 +31,8 @@ class Case(NamedTuple):
     block: int = 32
     grid: int = 1
     cluster: int = 1
-    only_strict: bool = False
+    tolerated: bool = False
+    """Shipped kernels rely on it, so outside strict mode it is a warning."""
 
     @property
     def launch(self):
@@ -42,9 +43,9 @@ HANDED_OVER = Case("race", X[7].repeat(2), 1, grid=2)
 CASES = {
     "lanes_exchange": Case(LANES, X[:32].flip(0)),
     "lanes_shift_in_place": Case(LANES, X[:32].roll(-1)),
-    "half_warps_meet": Case(LANES, X[torch.arange(32) ^ 8], only_strict=True),
-    "one_lane_signals": Case(LANES, X[:32], 64, only_strict=True),
-    "lanes_store_to_one_word": Case(LANES, X[:1], only_strict=True),
+    "half_warps_meet": Case(LANES, X[torch.arange(32) ^ 8], tolerated=True),
+    "one_lane_signals": Case(LANES, X[:32], 64, tolerated=True),
+    "lanes_store_to_one_word": Case(LANES, X[:1]),
     "volatile_for_a_barrier": Case("volatile race", (X[:32] + X[32:64]).repeat(2), 64),
     "volatile_flag": Case("race", X[7:8], 64),
     "warps_share_global_memory": Case("race", X[:64].roll(32), 64),
@@ -59,14 +60,14 @@ CASES = {
     "last_cta_adds_up": Case("race", X[:192].view(3, 64).sum(0), 64, grid=3),
     "spin_lock": Case("race", X[:3].sum()[None], 1, grid=3),
     "relaxed_cluster_barrier": Case("race", X[:64].roll(32), grid=2, cluster=2),
-    "narrow_arrival_at_a_peer": Case("race", X[:64].roll(32), grid=2, cluster=2, only_strict=True),
+    "narrow_arrival_at_a_peer": Case("race", X[:64].roll(32), grid=2, cluster=2, tolerated=True),
     "global_store_then_tma": Case(PROXY, X[:32]),
     "tma_store_only_read": Case("race", X[:32]),
-    "read_then_tma_refill": Case(PROXY, X[:128].view(4, 32).sum(0), 64, only_strict=True),
-    "shuffle_outside_the_mask": Case("inactive lane", X[:16].roll(8), only_strict=True),
+    "read_then_tma_refill": Case(PROXY, X[:128].view(4, 32).sum(0), 64),
+    "shuffle_outside_the_mask": Case("inactive lane", X[:16].roll(8)),
     "barrier_in_each_branch": Case("divergent barrier", X[:64], 64),
-    "barrier_in_each_warp": Case("divergent barrier", X[:64], 64, only_strict=True),
-    "barrier_skipped": Case("divergent barrier", X[:16], only_strict=True),
+    "barrier_in_each_warp": Case("divergent barrier", X[:64], 64, tolerated=True),
+    "barrier_skipped": Case("divergent barrier", X[:16]),
 }
 RUNS = 200
 HANGS = "barrier_in_each_branch"

@@ -91,7 +91,7 @@ def test_bank_conflicts(stride, vector, wavefronts, excess):
 
 @pytest.mark.parametrize(("stride", "sectors"), [(4, 4), (8, 8), (32, 32), (0, 1)])
 def test_sectors(stride, sectors):
-    _, counters = run(f"mad.wide.u32 %d0, t, {stride}, out; st.global.b32 [%d0], t;")
+    _, counters = run(f"mad.wide.u32 %d0, t, {stride}, out; st.global.b32 [%d0], 1;")
     assert (counters["global_store_instructions"], counters["global_store_sectors"]) == (1, sectors)
 
 

@@ -13,14 +13,19 @@ WARP_ZERO = "setp.lt.u32 %p0, t, 32;"
 TO_PEER = (
     "mov.u32 %r0, %cluster_ctarank; setp.eq.u32 %p0, %r0, 0; mapa.shared::cluster.u32 %r1, smem, 1;"
 )
-ALLOCATE = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [smem], 32;"
+ALLOCATE = (
+    "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [smem], 32; ld.shared.b32 %r9, [smem];"
+)
+FREE = "tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r9, 32;"
+STORE, STORED = "tcgen05.st.sync.aligned.32x32b.x1.b32", "tcgen05.wait::st.sync.aligned;"
+LOAD, LOADED = "tcgen05.ld.sync.aligned.32x32b.x1.b32", "tcgen05.wait::ld.sync.aligned;"
 BLACKWELL = {"target": "sm_100a"}
 
 # The kind, the body with a hole, what fills it wrongly and rightly, and the launch.
 CASES = {
     "read after write": (
         "race",
-        WARP_ZERO + "@%p0 st.shared.b32 [smem], t; @!%p0 nanosleep.u32 9000;"
+        WARP_ZERO + "@%p0 st.shared.b32 [smem], 1; @!%p0 nanosleep.u32 9000;"
         "{} @!%p0 ld.shared.b32 %r0, [smem];",
         "",
         "bar.sync 0;",
@@ -28,22 +33,22 @@ CASES = {
     ),
     "write after read": (
         "race",
-        WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; ld.shared.b32 %r0, [smem];"
-        " {} @%p0 st.shared.b32 [smem], t;",
+        WARP_ZERO + "@%p0 st.shared.b32 [smem], 1; bar.sync 0; ld.shared.b32 %r0, [smem];"
+        " {} @%p0 st.shared.b32 [smem], 1;",
         "bar.warp.sync -1;",
         "bar.sync 0;",
         {"block": 64},
     ),
     "neighbouring bytes": (
         "race",
-        "shr.u32 %r0, t, {}; add.u32 %r0, %r0, smem; st.shared.b8 [%r0], t;",
+        "shr.u32 %r0, t, {}; add.u32 %r0, %r0, smem; shr.u32 %r1, t, 5; st.shared.b8 [%r0], %r1;",
         6,
         5,
         {"block": 64},
     ),
     "plain beside atomic": (
         "race",
-        WARP_ZERO + "@%p0 st.shared.b32 [smem], t; bar.sync 0; @%p0 red.shared.add.u32 [smem], 1;"
+        WARP_ZERO + "@%p0 st.shared.b32 [smem], 1; bar.sync 0; @%p0 red.shared.add.u32 [smem], 1;"
         " @!%p0 nanosleep.u32 9000; @!%p0 ld{}.shared.b32 %r0, [smem];",
         "",
         ".volatile",
@@ -51,17 +56,17 @@ CASES = {
     ),
     "never written": (
         "uninitialised read",
-        "st.shared.b32 [smem], t; ld.shared.b32 %r0, [smem+{}];",
+        "st.shared.b32 [smem], 1; ld.shared.b32 %r0, [smem+{}];",
         4,
         0,
         {},
     ),
-    "past a tensor": ("out of bounds", "st.global.b32 [out+{}], t;", 1024, 1020, {}),
+    "past a tensor": ("out of bounds", "st.global.b32 [out+{}], 1;", 1024, 1020, {}),
     "before a tensor": ("out of bounds", "ld.global.b32 %r0, [in+{}];", -4, 0, {}),
     "null pointer": ("out of bounds", "mov.b64 %d0, {}; ld.b32 %r0, [%d0];", 0, "in", {}),
     "past shared": (
         "out of bounds",
-        "st.shared.b32 [smem+{}], t;",
+        "st.shared.b32 [smem+{}], 1;",
         SHARED_BYTES,
         SHARED_BYTES - 4,
         {},
@@ -75,7 +80,7 @@ CASES = {
     ),
     "no such rank": (
         "out of bounds",
-        "mapa.shared::cluster.u32 %r0, smem, {}; st.shared::cluster.b32 [%r0], t;",
+        "mapa.shared::cluster.u32 %r0, smem, {}; st.shared::cluster.b32 [%r0], 1;",
         1,
         0,
         {},
@@ -85,7 +90,7 @@ CASES = {
         "exited CTA",
         CLUSTER_SYNC
         + TO_PEER
-        + "@%p0 nanosleep.u32 9000; @%p0 st.shared::cluster.b32 [%r1], t; {}",
+        + "@%p0 nanosleep.u32 9000; @%p0 st.shared::cluster.b32 [%r1], 1; {}",
         "",
         CLUSTER_SYNC,
         {"cluster": 2},
@@ -97,11 +102,11 @@ CASES = {
         + "@%p0 st.shared::cluster.b32 [%r1], 1; @!%p0 nanosleep.u32 9000; {}",
         "",
         CLUSTER_SYNC,
-        {"cluster": 2, "strict": True},
+        {"cluster": 2},
     ),
     "two barriers": (
         "deadlock",
-        WARP_ZERO + "@%p0 bar.sync 1; @!%p0 bar.sync {};",
+        WARP_ZERO + "@%p0 barrier.sync 1; @!%p0 barrier.sync {};",
         2,
         1,
         {"block": 64},
@@ -129,19 +134,26 @@ CASES = {
         127,
         {},
     ),
-    "TMEM kept": (
-        "TMEM not freed",
-        ALLOCATE + "{}",
-        "",
-        "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;",
-        BLACKWELL,
-    ),
+    "TMEM kept": ("TMEM not freed", ALLOCATE + "{}", "", FREE, BLACKWELL),
     "another warp's TMEM": (
         "out of bounds",
-        ALLOCATE + "mov.b32 %r0, {}; tcgen05.st.sync.aligned.32x32b.x1.b32 [%r0], {{t}};"
-        "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;",
+        ALLOCATE + "add.u32 %r0, %r9, {};" + STORE + " [%r0], {{t}};" + STORED + FREE,
         32 << 16,
         0,
+        BLACKWELL,
+    ),
+    "a TMEM address for each lane": (
+        "illegal instruction",
+        ALLOCATE + "mad.lo.u32 %r0, t, {}, %r9;" + STORE + " [%r0], {{t}};" + STORED + FREE,
+        1 << 16,
+        0,
+        BLACKWELL,
+    ),
+    "a TMEM store with no wait": (
+        "race",
+        ALLOCATE + STORE + " [%r9], {{t}}; {}" + LOAD + " {{%r0}}, [%r9];" + LOADED + FREE,
+        LOADED,
+        STORED,
         BLACKWELL,
     ),
     "endless loop": (

@@ -53,7 +53,7 @@ def test_hopper_fp16(exact):
     if exact:
         a, b, c = (np.round(values * 4) / 4 for values in (a, b, c))
     a, b, c = a.astype(np.float16), b.astype(np.float16), c.astype(np.float32)
-    left, right = (tensor_core.decode_halves(values.view(np.uint8), "f16") for values in (a, b))
+    left, right = (tensor_core.decode(values.view(np.uint8), "f16") for values in (a, b))
     ours = tensor_core.accumulate(left @ right.T, c)
     theirs = sim.WGMMA("Hopper", "m64n64k16.f32.f16.f16")(
         *map(torch.from_numpy, (a, b.T, c))

@@ -25,6 +25,7 @@ def launch(name, bug, **options):
     return y[: len(case.result)], counters
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CASES)
 def test_the_twin_is_right_and_clean(name):
     for seed in range(4):
@@ -37,22 +38,25 @@ def test_the_bug_is_a_fault_of_its_kind_at_its_line_on_every_schedule(name):
     case = CASES[name]
     for seed in range(4):
         with pytest.raises(ladder.KernelFault) as caught:
-            launch(name, 1, seed=seed, strict=case.only_strict or seed % 2 == 0)
+            launch(name, 1, seed=seed, strict=case.tolerated or seed % 2 == 0)
         assert caught.value.kind == case.kind, str(caught.value)
         assert "// blamed" in str(caught.value), str(caught.value)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.only_strict])
-def test_what_hardware_mostly_lets_pass_is_reported_only_in_strict_mode(name):
-    y, counters = launch(name, 1)
-    assert counters.waived == []
-    assert y.isnan().any() == (name == "shuffle_outside_the_mask")
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.tolerated])
+def test_what_shipped_kernels_rely_on_is_one_warning_with_its_line(name):
+    with pytest.warns(ladder.KernelWarning, match="// blamed") as said:
+        y, counters = launch(name, 1)
+    assert [each.filename for each in said] == [__file__]
+    assert {fault.kind for fault in counters.tolerated} == {CASES[name].kind}
+    assert not y.isnan().any()
 
 
+@pytest.mark.filterwarnings("ignore::ladder.KernelWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_a_waived_fault_is_listed_and_the_run_goes_on(name):
     kind = CASES[name].kind
-    _, counters = launch(name, 1, strict=CASES[name].only_strict, waive=kind)
+    _, counters = launch(name, 1, strict=CASES[name].tolerated, waive=kind)
     assert {fault.kind for fault in counters.waived} == {kind}
     assert f"Waived {kind}" in repr(counters)
 
@@ -65,7 +69,8 @@ def test_waiving_one_kind_leaves_the_others():
 
 
 def test_ctas_may_store_the_same_value_to_one_word_except_in_strict_mode():
-    run("st.global.b32 [out], 7;", grid=2)
+    with pytest.warns(ladder.KernelWarning):
+        run("st.global.b32 [out], 7;", grid=2)
     with pytest.raises(ladder.KernelFault, match=r"CTA \d warp 0 writes byte 0 of argument 1"):
         run("st.global.b32 [out], 7;", grid=2, strict=True)
     with pytest.raises(ladder.KernelFault, match="race"):
@@ -85,6 +90,7 @@ READ_IN, READ_OUT = "ld.global.b32 %r0, [in];", "ld.global.b32 %r0, [out];"
 WRITE_IN, WRITE_OUT = "st.global.b32 [in], 1;", "st.global.b32 [out], 1;"
 
 
+@pytest.mark.filterwarnings("ignore::ladder.KernelWarning")  # Both warps store the same 1.
 @pytest.mark.parametrize(
     ("later", "races"),
     [

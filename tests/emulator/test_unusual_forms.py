@@ -16,11 +16,12 @@ FREE = "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;"
 # Lane t, column c of TMEM holds 256 t + c.
 FILL = "".join(f"mad.lo.u32 %r{20 + column}, t, 256, {column};" for column in range(32))
 FILL += f"mov.b32 %r70, 0; tcgen05.st.sync.aligned.32x32b.x32.b32 [%r70], {vector(20, 32)};"
+FILL += "tcgen05.wait::st.sync.aligned;"
 
 
 def read_tmem(form, count, lane=0, operand=""):
     load = f"tcgen05.ld.sync.aligned.{form}.b32 {vector(0, count)}, [%r70+{lane << 16}]{operand};"
-    body = ALLOCATE + FILL + load + save(*names(0, count)) + FREE
+    body = ALLOCATE + FILL + load + "tcgen05.wait::ld.sync.aligned;" + save(*names(0, count)) + FREE
     return run(body, words=32 * count, target="sm_100a")[0].view(32, count)
 
 

@@ -57,16 +57,20 @@ def synchronise(warp: Warp, lanes: int = EVERY_LANE) -> None:
 @instruction("atom", "red")
 def atomic(op: Op) -> Run:
     op.ignore("noftz")
+    count, hinted = int((op.take("v2", "v4", "v8") or "v1")[1:]), bool(op.take("L2::cache_hint"))
     acquires, releases = take_strength(op, "relaxed", "gpu")
     space, name = spaces.take_space(op), op.need(*_UPDATES)
     kind = op.need(*INTEGERS, "f16", "bf16", "f32", "f64", "f16x2", "bf16x2")
     dtype, returns = TYPES[kind], op.name == "atom"
     element = FLOATS.get(kind.removesuffix("x2"), dtype)
-    operands = op.operands(returns + (3 if name == "cas" else 2))
-    write = op.write(operands[0], dtype) if returns else None
-    address = op.address(operands[returns])
-    readers = [op.read(operand, dtype) for operand in operands[returns + 1 :]]
-    spaces.note_store_width(op, space, dtype.itemsize)
+    operands = op.operands(returns + (3 if name == "cas" else 2) + hinted)[: -1 if hinted else None]
+    writers = [op.write(item, dtype) for item in op.items(operands[0], count)] if returns else []
+    address, size = op.address(operands[returns]), count * dtype.itemsize
+    readers = [
+        [op.read(item, dtype) for item in op.items(operand, count)]
+        for operand in operands[returns + 1 :]
+    ]
+    spaces.note_store_width(op, space, size)
     flush = kind == "f32" and space == "global"
 
     def update(*values: Array) -> Array:
@@ -76,17 +80,16 @@ def atomic(op: Op) -> Run:
         return _UPDATES[name](*values).astype(element)
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
-        old, inputs = np.zeros(WARP, dtype), [read(warp) for read in readers]
+        old = np.zeros((WARP, count), dtype)
+        inputs = [np.array([read(warp) for read in vector]).T.copy() for vector in readers]
         addresses, flags = address(warp), warp.machine.flags
         for chosen, cells, index in spaces.locate(
-            warp, lanes, op.site, space, lanes.pick(addresses), dtype.itemsize, spaces.UPDATE
+            warp, lanes, op.site, space, lanes.pick(addresses), size, spaces.UPDATE
         ):
             for lane, cell in zip(lanes.index[chosen].tolist(), index, strict=True):
                 target = cells[cell : cell + 1].view(dtype)
-                old[lane], before = target[0], target.tobytes()
-                target[:] = update(target, *(value[lane : lane + 1] for value in inputs)).view(
-                    dtype
-                )
+                old[lane], before = target, target.tobytes()
+                target[:] = update(target, *(value[lane] for value in inputs)).view(dtype)
                 if order := warp.order:
                     word, after = (
                         spaces.word_at(warp, space, addresses.item(lane)),
@@ -96,8 +99,8 @@ def atomic(op: Op) -> Run:
                         flags.read(word, before, order, 1 << lane, acquires, polls=False)
                     if name != "cas" or after != before:
                         flags.write(word, before, after, order, lane, releases, update=True)
-        if write:
-            write(warp, lanes, old)
+        for write, values in zip(writers, old.T.copy(), strict=False):
+            write(warp, lanes, values)
         warp.time += ROUND_TRIP
         return YIELD if returns else None
 

@@ -61,15 +61,14 @@ def _check_same_instruction(op: Op, meeting: Meeting, warp: Warp, group: Warp | 
     first = meeting.aligned.setdefault(group, op.site)
     if first is not op.site:
         detail = f"threads of {group.name} reach an aligned barrier in different branches"
-        fault = KernelFault("divergent barrier", detail, Party("others arrived here", first))
+        party = Party("others arrived here", first)
+        fault = KernelFault("divergent barrier", detail, party, tolerated=group is not warp)
         warp.machine.report(fault, op.site)
 
 
 def _check_aligned(op: Op, meeting: Meeting, warp: Warp, lanes: Lanes) -> None:
     """Part of a warp is at a barrier that all of it must execute. The rest may only be behind."""
     _check_same_instruction(op, meeting, warp, warp)
-    if not warp.machine.config.strict:
-        return
     # Lanes that return early are let off. These have gone round the barrier, and work on.
     follows, past = op.program.flow.follows, warp.strand.lanes.bits & ~lanes.bits
     past |= sum(
@@ -113,10 +112,10 @@ def cta_barrier(op: Op) -> Run:
                 "barrier misuse",
                 f"a warp arrives twice at barrier {index}, or with another thread count",
             )
-        if aligned and not count and warp.machine.config.strict:
-            _check_same_instruction(op, meeting, warp, warp.cta)
         if aligned and lanes.bits != warp.live:
             _check_aligned(op, meeting, warp, lanes)
+        if aligned and not count:
+            _check_same_instruction(op, meeting, warp, warp.cta)
         if mode == "red":
             meeting.votes += lanes.pick(vote(warp)).tolist()
         meeting.arrive(warp, lanes.bits)

@@ -71,6 +71,7 @@ def sleep(op: Op) -> Run:
 def grid_dependency(op: Op) -> Run:
     """Emulated launches run in turn, and what an overlap would break is reported as a race."""
     waits = op.need("wait", "launch_dependents") == "wait"
+    op.program.waits_for_launch |= waits
 
     def run(warp: Warp, lanes: Lanes) -> None:
         if warp.order and waits:

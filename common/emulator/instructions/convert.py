@@ -39,6 +39,8 @@ _KINDS = (*INTEGERS, "f16", "bf16", "f32", "f64", *PAIRS)
 
 @instruction("cvt")
 def convert(op: Op) -> Run:
+    if op.take("tf32"):
+        return _to_tf32(op)
     to, source = op.need(*_KINDS), op.need(*_KINDS)
     if to in INTEGERS and source in INTEGERS:
         return _between_integers(op, TYPES[to], TYPES[source])
@@ -82,6 +84,18 @@ def _pack_halves(high: Array, low: Array) -> Array:
     halves = np.empty(2 * len(low), np.float16)
     halves[0::2], halves[1::2] = low, high
     return canonical(halves).view(U32)
+
+
+def _to_tf32(op: Op) -> Run:
+    """It drops 13 bits, with ties away from zero (rna) or to even (rn), or towards zero (rz)."""
+    mode, dtype = op.need("rna", "rn", "rz"), op.dtype(("f32",))
+
+    def compute(values: Array) -> Array:
+        bits = values.view(U32)
+        nudge = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[mode]
+        return np.where(np.isnan(values), np.uint32(0x7FFFFFFF), bits + nudge) >> 13 << 13
+
+    return op.elementwise(compute, U32, dtype)
 
 
 def _between_integers(op: Op, to: DType, source: DType) -> Run:

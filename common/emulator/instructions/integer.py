@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from common.emulator.decoder import Op, instruction
-from common.emulator.numerics import INTEGERS, S32, S64, U32, Array, DType, bits_of
-from common.emulator.warp import Run
+from common.emulator.lanes import Lanes
+from common.emulator.numerics import INTEGERS, PRED, S32, S64, U32, Array, DType, bits_of
+from common.emulator.warp import Run, Warp
 
 _SIMPLE: dict[str, Callable[..., Array]] = {
     "add": np.add,
@@ -43,6 +44,37 @@ def simple(op: Op) -> Run:
         )
     bits = bits_of(dtype)
     return op.elementwise(function, bits, bits, bits)
+
+
+@instruction("add.cc", "sub.cc", "addc", "subc", "mad.lo.cc", "mad.hi.cc", "madc", types=INTEGERS)
+def with_carry(op: Op) -> Run:
+    """A link of a carry chain. `addc` and its like take the carry, and `.cc` sets it."""
+    verb, *rest = op.name.split(".")
+    op.modifiers += rest
+    takes, sets = verb.endswith("c"), op.take("cc")
+    part = op.need("lo", "hi") if verb.startswith("mad") else None
+    dtype = op.dtype(("u32", "s32", "u64", "s64"))
+    bits, width = bits_of(dtype), 8 * dtype.itemsize
+    destination, *sources = op.operands(4 if part else 3)
+    write, readers = op.write(destination, bits), [op.read(each, dtype) for each in sources]
+    flag = op.program.registers.slot("carry", PRED)
+    op.reads |= {flag} if takes else set()
+    op.writes |= {flag} if sets else set()
+
+    def total(carry: int, *values: int) -> int:
+        if part:
+            values = values[0] * values[1] >> (width if part == "hi" else 0), values[2]
+        a, b = (value % (1 << width) for value in values)
+        return a - b - carry * takes if verb.startswith("sub") else a + b + carry * takes
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        totals = [*map(total, warp.regs[flag].tolist(), *(read(warp).tolist() for read in readers))]
+        write(warp, lanes, np.array([each % (1 << width) for each in totals], bits))
+        if sets:
+            carries = [each >> width != 0 for each in totals]
+            warp.regs[flag] = np.where(lanes.mask, carries, warp.regs[flag])
+
+    return run
 
 
 @instruction("neg", "abs", types=INTEGERS)

@@ -86,6 +86,9 @@ def store(op: Op) -> Run:
     def run(warp: Warp, lanes: Lanes) -> None:
         data = lanes.pick(np.array([read(warp) for read in readers]).T)
         addresses, size = lanes.pick(address(warp)), count * dtype.itemsize
+        if op.guarded and warp.order:
+            stores = warp.order.timeline.stores
+            stores[op.site] = stores.get(op.site, 0) | lanes.bits
         if not strong:
             spaces.store(warp, lanes, op.site, space, addresses, data, kind)
             return

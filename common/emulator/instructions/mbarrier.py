@@ -116,10 +116,11 @@ def wait(op: Op) -> Run:
             raise KernelFault("barrier misuse", "a thread can wait only on its own CTA's mbarriers")
         barrier = spaces.mbarrier_at(warp, cta, offset)
         phase = phases(warp).item(lane)
-        if by_parity and phase > 1 and warp.machine.config.strict:
-            signed = phase - (phase >> 31 << 32)
-            raise KernelFault("barrier misuse", f"a parity must be 0 or 1, and this is {signed}")
+        if by_parity and phase > 1:
+            detail = f"a parity must be 0 or 1, and this is {phase - (phase >> 31 << 32)}"
+            warp.machine.report(KernelFault("barrier misuse", detail, tolerated=True), op.site)
         if (ended := barrier.has_ended(phase)) and warp.order:
+            barrier.note_passed(warp, op.site)
             warp.order.receive(bits, (barrier.clock, barrier.from_peers, None), scope)
             if scope is None:
                 warp.acquire(barrier.clock.weakened(SEEN), bits)

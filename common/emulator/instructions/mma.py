@@ -47,8 +47,8 @@ def _decode_fp4(registers: bytes, scales: bytes, selector: int, scale_kind: str)
 
 
 @functools.lru_cache(maxsize=256)
-def _decode_halves(registers: bytes, kind: str) -> Array:
-    return tensor_core.decode_halves(_rows(registers), kind)
+def _decode(registers: bytes, kind: str) -> Array:
+    return tensor_core.decode(_rows(registers), kind)
 
 
 def to_fragments(matrix: Array) -> Array:
@@ -65,10 +65,10 @@ _FRAGMENTS = to_fragments(np.arange(_M * _N).reshape(_M, _N)).ravel()
 def mma(op: Op) -> Run:
     op.converged()
     scaled = op.take("block_scale")
-    k = int(op.need("m16n8k64" if scaled else "m16n8k16").partition("k")[2])
-    for required in ("row", "col", "f32", "f32"):
+    kind = op.need("e2m1") if scaled else op.need("f16", "bf16", "tf32")
+    k = {"e2m1": 64, "tf32": 8}.get(kind, 16)  # A row is always 32 bytes.
+    for required in (f"m16n8k{k}", "row", "col", "f32", "f32"):
         op.need(required)
-    kind = op.need("e2m1") if scaled else op.need("f16", "bf16")
     op.need(kind)
     d, a, b, c, *rest = op.operands(8 if scaled else 4)
     writers = [op.write(item, U32) for item in op.items(d, 4)]
@@ -98,7 +98,7 @@ def mma(op: Op) -> Run:
             left = _decode_fp4(a, a_scales(warp).tobytes(), a_pair, scale_kind)
             right = _decode_fp4(b, b_scales(warp).tobytes(), b_lane, scale_kind)
         else:
-            left, right = _decode_halves(a, kind), _decode_halves(b, kind)
+            left, right = _decode(a, kind), _decode(b, kind)
         result = tensor_core.accumulate(left.dot(right.T).take(_FRAGMENTS), np.frombuffer(c, F32))
         for write, values in zip(writers, result.view(U32).reshape(4, WARP), strict=True):
             write(warp, lanes, values)

@@ -126,7 +126,8 @@ class _Shape(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _shape(word: int, scaled: bool, size: int, has_k96: bool) -> _Shape:
+def _shape(word: int, kind: str, size: int, has_k96: bool) -> _Shape:
+    scaled, tf32 = kind == "kind::mxf4nvf4", kind == "kind::tf32"
     n, negate = (word >> 17 & 63) * 8, bool((word >> 13 ^ word >> 14) & 1)
     m = (word >> 27 & 3) * 128 if scaled else (word >> 24 & 31) * 16
     rows, transposed = m // size, (bool(word >> 15 & 1), bool(word >> 16 & 1))
@@ -137,11 +138,16 @@ def _shape(word: int, scaled: bool, size: int, has_k96: bool) -> _Shape:
         "sparse operands": word >> 2 & 1,
         "64 rows in each CTA of a pair": size == 2 and rows != TMEM_LANES,
         "an FP16 accumulator": not scaled and word >> 4 & 3 == 0,
+        "transposed TF32 operands": tf32 and any(transposed),
     }
     if unmodelled := [form for form, used in forms.items() if used]:
         raise PtxError(
             f"descriptor {word:#x} asks for what is not modelled: {', '.join(unmodelled)}"
         )
+    if tf32:
+        if (word >> 4 & 3, a_type, b_type) != (1, 2, 2):
+            raise _illegal(word, "the operands must both be TF32, and the sums FP32")
+        return _Shape(n, 8, 32, ("tf32",) * 2, (0, 0), negate, rows)
     if not scaled:
         if word >> 4 & 3 != 1 or a_type != b_type or a_type > 1:
             raise _illegal(word, "the operands must both be FP16 or both BF16, and the sums FP32")
@@ -189,7 +195,7 @@ def _product(
 ) -> Array:
     """One CTA's 128 rows. `decoded` saves decoding B again when every copy of its scales agrees."""
     if not columns:
-        left, right = map(tensor_core.decode_halves, (a, b), shape.types)
+        left, right = map(tensor_core.decode, (a, b), shape.types)
         product: Array = left @ right.T
         return product
 
@@ -211,7 +217,8 @@ def _product(
 @instruction("tcgen05.mma")
 def mma(op: Op) -> Run:
     """In a pair, each CTA has its own rows of A and of D, and half of B's rows, which both read."""
-    size, scaled = cta_group(op), op.need("kind::mxf4nvf4", "kind::f16") != "kind::f16"
+    size, kind = cta_group(op), op.need("kind::mxf4nvf4", "kind::f16", "kind::tf32")
+    scaled = kind == "kind::mxf4nvf4"
     op.ignore("collector::a::discard")
     if scaled:
         op.need("block_scale")
@@ -230,7 +237,7 @@ def mma(op: Op) -> Run:
 
     def start(warp: Warp, lane: int) -> None:
         ctas = group_ctas(warp, size)
-        shape = _shape(read_word(warp, lane), scaled, size, op.program.target.has_k96)
+        shape = _shape(read_word(warp, lane), kind, size, op.program.target.has_k96)
         if any(mask(warp, lane) for mask in disabled):
             raise PtxError("disabling output lanes is not modelled")
         a_transposed, b_transposed = shape.transposed

@@ -256,6 +256,8 @@ def _store(op: Op, read_box: BoxReader, source: Operand) -> Run:
                 _touch(warp, overlap, access._replace(timeline=landings), True, idle)
             box.write(data)
 
+        if box.overlap:
+            warp.machine.watchdog.note_store(box.overlap.address)
         warp.machine.counters.add(op.site, tma_stores=1, tma_store_bytes=box.size)
         time = _transfer(warp, op.site, box.size)
         queue_of(warp, _STORES).issue(warp, op.site, time, warp.release(1 << lane), complete)
@@ -267,9 +269,9 @@ def _store(op: Op, read_box: BoxReader, source: Operand) -> Run:
             if (box.key, offset) not in started:
                 started.add((box.key, offset))
                 start(warp, lane, box, offset)
-            elif warp.machine.config.strict:
-                fault = KernelFault("race", "several lanes issue the same TMA store. Elect one")
-                warp.machine.report(fault, op.site)
+            elif warp.order:
+                detail = "several lanes issue the same TMA store. Elect one"
+                warp.machine.report(KernelFault("race", detail, tolerated=True), op.site)
             queue.include(lane, queue.issued)
 
     return run

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from common.emulator.lanes import WARP, Lanes
 from common.emulator.memory import QUARTER, TMEM_COLUMNS, TMEM_LANES
 from common.emulator.numerics import U16, U32, Array
 from common.emulator.queues import later
-from common.emulator.races import TCGEN05_FENCED, Access, Timeline
+from common.emulator.races import TCGEN05_FENCED, Access
 from common.emulator.races.rules import Manner
 from common.emulator.warp import Outcome, Park, Run, Waiters, Warp
 
@@ -55,6 +54,24 @@ def _meet_peer(warp: Warp, lanes: Lanes, size: int, what: str) -> Park | None:
     return Park(meeting.waiters, lambda: f"waits for a warp of its peer CTA to {what} too")
 
 
+def _shares_its_sm(cta: Cta) -> bool:
+    """Whether another CTA is taken to hold TMEM's first columns: if one fits, then in some runs."""
+    machine = cta.cluster.machine
+    return machine.ctas_an_sm > 1 and (machine.config.seed + cta.cluster.number) % 2 == 1
+
+
+def _check_peer_has_allocated(warp: Warp, site: Site, start: int) -> None:
+    peer = warp.cta.cluster.cta(warp.cta.rank ^ 1)
+    made: Access | None = peer.state.get(("allocation", start))
+    if made and not warp.clock.has_heard(made.timeline, made.moment):
+        detail = (
+            f"{warp.name} may free the pair's TMEM before {peer.name} has allocated it, which "
+            "fails the launch on a B300. Put a cluster barrier between the two"
+        )
+        party = Party(f"{made.timeline.name} allocates", made.site)
+        warp.machine.report(KernelFault("race", detail, party), site)
+
+
 @instruction("tcgen05.alloc")
 def allocate(op: Op) -> Run:
     size = cta_group(op)
@@ -75,7 +92,7 @@ def allocate(op: Op) -> Run:
             raise KernelFault(
                 "illegal instruction", f"{cta.name} has given up its right to allocate"
             )
-        starts = range(0, TMEM_COLUMNS, width)
+        starts = range(0, TMEM_COLUMNS, width)[:: -1 if _shares_its_sm(cta) else 1]
         start = next((at for at in starts if not cta.tmem.allocated[at : at + width].any()), None)
         if start is None:
             waiters = cta.state.setdefault("TMEM waiters", Waiters())
@@ -84,6 +101,8 @@ def allocate(op: Op) -> Run:
             return park
         cta.tmem.allocated[start : start + width] = True
         cta.allocations[start] = width, Party(f"{warp.name} allocated them", op.site)
+        cta.state.setdefault("first column", start)
+        cta.state["allocation", start] = warp.access(op.site)
         spaces.store(
             warp, lanes, op.site, space, address(warp), np.full(WARP, start, U32), _BY_WARP
         )
@@ -107,8 +126,10 @@ def free(op: Op) -> Run:
             )
         if park := _meet_peer(warp, lanes, size, "free TMEM"):
             return park
-        cta.tmem.view(start, width, _traffic(warp).stamp(warp, op.site), writes=True)
-        cta.tmem.allocated[start : start + width] = False
+        if size == 2:
+            _check_peer_has_allocated(warp, op.site, start)
+        warp.meet()
+        cta.tmem.free(start, width, warp.access(op.site))
         del cta.allocations[start]
         cta.state.get("TMEM waiters", Waiters()).wake(warp.time)
         return None
@@ -123,33 +144,52 @@ def relinquish(op: Op) -> Run:
     return lambda warp, lanes: warp.cta.state.update(relinquished=True)
 
 
-@dataclass
 class _Traffic:
-    """A warp's own loads and stores of TMEM.
+    """A warp's own loads of TMEM, or its stores.
 
-    The ISA lets another warp rely on them only after a wait and a fence, which strict mode asks
-    for. NVIDIA's own kernels leave both out, and ptxas makes that safe.
+    The ISA lets the warp rely on them after a wait, and another warp after a fence as well.
+    NVIDIA's own kernels leave out the fence and a load's wait, and ptxas makes that safe.
     """
 
-    timeline: Timeline | None
-    issued: int = 0
-    waited: int = 0
+    def __init__(self, warp: Warp, kind: str) -> None:
+        self._warp, self._loads = warp, kind == "ld"
+        self._issued = self._waited = 0
+        self._timeline = None
+        if timelines := warp.cta.cluster.timelines:
+            self._timeline = timelines.new(warp.name, ordered=False, cta=warp.cta.index)
+            self._timeline.stand_ins.append(timelines.column())
+            self._timeline.needs = (
+                f"a tcgen05.wait::{kind}, and for another warp then a "
+                "tcgen05.fence::before_thread_sync and a barrier"
+            )
 
-    def stamp(self, warp: Warp, site: Site) -> Access | None:
-        if not self.timeline:
+    def stamp(self, site: Site) -> Access | None:
+        if not self._timeline:
             return None
-        self.issued += 1
-        warp.meet()
-        if not warp.machine.config.strict:
-            warp.learn(self.timeline, self.issued)
-        return Access(self.timeline, self.issued, warp.clock, site)
+        self._issued += 1
+        self._warp.meet()
+        if self._loads:
+            self._complete_in_practice()
+        return Access(self._timeline, self._issued, self._warp.clock, site)
+
+    def wait(self) -> None:
+        if self._timeline and self._warp.order and self._waited < self._issued:
+            self._waited = self._issued
+            self._warp.order.learn_privately(self._timeline, self._waited)
+            self._complete_in_practice()
+
+    def fence(self, lanes: int) -> None:
+        self._warp.learn(self._timeline, self._waited, lanes)
+
+    def _complete_in_practice(self) -> None:
+        if self._timeline and (order := self._warp.order):
+            order.learn(order.live, self._timeline, self._issued, self._timeline.stand_ins[0])
 
 
-def _traffic(warp: Warp) -> _Traffic:
-    if _Traffic not in warp.state:
-        timelines = warp.cta.cluster.timelines
-        warp.state[_Traffic] = _Traffic(timelines.new(warp.name) if timelines else None)
-    traffic: _Traffic = warp.state[_Traffic]
+def _traffic(warp: Warp, kind: str) -> _Traffic:
+    if (_Traffic, kind) not in warp.state:
+        warp.state[_Traffic, kind] = _Traffic(warp, kind)
+    traffic: _Traffic = warp.state[_Traffic, kind]
     return traffic
 
 
@@ -175,7 +215,7 @@ def load_or_store(op: Op) -> Run:
     count = _SHAPES[shape][0] * int(op.need(*(f"x{2**power}" for power in range(8)))[1:])
     operands = [*op.operands(3 if shape == "16x32bx2" else 2)]
     registers = operands.pop(0 if loads else -1)
-    items, address = op.items(registers, count), op.lane_address(operands[0])
+    items, address = op.items(registers, count), op.address(operands[0])
     # In 16x32bx2, the upper half of the threads makes an access of its own, some columns on.
     shifts = [0, *map(op.immediate, operands[1:])]
     threads = WARP // len(shifts)
@@ -184,15 +224,23 @@ def load_or_store(op: Op) -> Run:
     # With packing, a register holds the low halves of two neighbouring columns.
     index: Any = (rows[..., None], 4 * columns[..., None] + [0, 2]) if packed else (rows, columns)
 
-    def words(warp: Warp) -> list[Array]:
-        lane, column = divmod(address(warp, 0), 1 << 16)
+    def words(warp: Warp, lanes: Lanes) -> list[Array]:
+        first, *others = dict.fromkeys(lanes.pick(address(warp)).tolist())
+        if others:
+            detail = (
+                f"the lanes of a warp must give one address, and give {first:#x} and "
+                f"{others[0]:#x}. Give that of the warp's first lane of TMEM: each thread then "
+                "gets its own"
+            )
+            raise KernelFault("illegal instruction", detail)
+        lane, column = divmod(first, 1 << 16)
         quarter, (part, within) = warp.index % 4, divmod(lane % TMEM_LANES, QUARTER)
         if part != quarter or within % height:
             detail = (
                 f"warp {warp.index} reaches TMEM from lane {quarter * QUARTER}, not from {lane}"
             )
             raise KernelFault("out of bounds", detail)
-        access, half = _traffic(warp).stamp(warp, op.site), within // height
+        access, half = _traffic(warp, op.name[-2:]).stamp(op.site), within // height
         where = (not loads, quarter, half if height < QUARTER else None)
         views = (warp.cta.tmem.view(column + shift, width, access, *where) for shift in shifts)
         return [view.view(U16 if packed else U32) for view in views]
@@ -202,7 +250,7 @@ def load_or_store(op: Op) -> Run:
 
         def store(warp: Warp, lanes: Lanes) -> None:
             values = np.array([read(warp) for read in readers])
-            for view, part in zip(words(warp), np.hsplit(values, len(shifts)), strict=True):
+            for view, part in zip(words(warp, lanes), np.hsplit(values, len(shifts)), strict=True):
                 view[index] = part[..., None].view(U16) if packed else part
 
         return store
@@ -210,7 +258,7 @@ def load_or_store(op: Op) -> Run:
     writers, slots = [op.write(item, U32) for item in items], set(map(op.destination, items))
 
     def load(warp: Warp, lanes: Lanes) -> None:
-        views, result = words(warp), np.zeros((count, WARP), U32)
+        views, result = words(warp, lanes), np.zeros((count, WARP), U32)
 
         @functools.cache  # At the first call only.
         def finish() -> None:
@@ -234,10 +282,10 @@ def wait(op: Op) -> Run:
     op.converged()
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        warp.time += _LATENCY * bool(warp.late_loads)
-        warp.finish_loads()
-        traffic = _traffic(warp)
-        traffic.waited = traffic.issued
+        if op.name.endswith("ld"):
+            warp.time += _LATENCY * bool(warp.late_loads)
+            warp.finish_loads()
+        _traffic(warp, op.name[-2:]).wait()
 
     return run
 
@@ -247,8 +295,9 @@ def fence_before(op: Op) -> Run:
     op.need_target("tcgen05")
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        traffic = _traffic(warp)
-        warp.learn(traffic.timeline, traffic.waited, lanes.bits)
+        for kind in ("ld", "st"):
+            if traffic := warp.state.get((_Traffic, kind)):
+                traffic.fence(lanes.bits)
 
     return run
 

@@ -45,9 +45,9 @@ def _by_group(op: Op, members: Operand, run: Callable[[Warp, Lanes], None]) -> R
                     "illegal instruction", f"lane {lane} is not in its mask {mask:#x}"
                 )
             run(warp, lanes_of(left & mask))
-            if not warp.machine.config.strict:
-                warp.meet()  # The ISA orders no memory here, but the lanes go on in step.
             left &= ~mask
+        if warp.order:
+            warp.order.go_in_step()
 
     return each
 
@@ -75,12 +75,9 @@ def shuffle(op: Op) -> Run:
         values = value(warp)[source]
         if not lanes.full and (absent := lanes.mask & ~lanes.mask[source]).any():
             values[absent] = _UNDEFINED
-            if warp.machine.config.strict:
-                lane = int(absent.argmax())
-                detail = (
-                    f"lane {lane} reads lane {source[lane]}, which takes no part in the shuffle"
-                )
-                warp.machine.report(KernelFault("inactive lane", detail), op.site)
+            lane = int(absent.argmax())
+            detail = f"lane {lane} reads lane {source[lane]}, which takes no part in the shuffle"
+            warp.machine.report(KernelFault("inactive lane", detail), op.site)
         write(warp, lanes, values)
         write_flag(warp, lanes, inside)
 

@@ -1,7 +1,7 @@
 """wgmma: Hopper's asynchronous MMA, which starts once all four warps of a warpgroup have issued it.
 
 At issue, the accumulator's registers become rows of an array of NaNs, which is filled when the
-MMA completes. So a kernel that reads them before its wait gets NaN.
+MMA completes. To read them before its wait is a fault, or unchecked gives NaN.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ import numpy as np
 from common.emulator import tensor_core
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault, Party, Site
+from common.emulator.flow import Flow
 from common.emulator.instructions.mma import a_rows, to_fragments
 from common.emulator.lanes import WARP, Lanes
 from common.emulator.numerics import F32, PRED, U32, U64, Array
 from common.emulator.queues import Queue
 from common.emulator.races import Access, Clock
 from common.emulator.syntax import Vector
-from common.emulator.warp import Outcome, Run, Warp
+from common.emulator.warp import Instruction, Outcome, Run, Warp
 
 _WARPS, _M, _K, _ROW_BYTES = 4, 64, 16, 32
 _SWIZZLES = (0, 128, 64, 32)
@@ -43,7 +44,6 @@ class _Part(NamedTuple):
 class _Warpgroup:
     def __init__(self, first: Warp) -> None:
         self.queue = Queue(first, "wgmma queue")
-        self.issued = [0] * _WARPS
         self.fenced = [False] * _WARPS
         self.parts: dict[int, dict[int, _Part]] = defaultdict(dict)
 
@@ -70,16 +70,18 @@ def mma(op: Op) -> Run:
     op.need_target("Hopper")
     op.converged()
     op.need("f32")
-    a_kind = op.need("f16", "bf16", *_FP8)
-    fp8 = a_kind in _FP8  # A row of either operand is still 32 bytes, and cannot be transposed.
-    b_kind, k = (op.need(*_FP8), 2 * _K) if fp8 else (op.need(a_kind), _K)
+    a_kind = op.need("f16", "bf16", "tf32", *_FP8)
+    b_kind = op.need(*_FP8) if a_kind in _FP8 else op.need(a_kind)
+    # A row of either operand is always 32 bytes, and only 16-bit values can be transposed.
+    k = 2 * _K if a_kind in _FP8 else _K // 2 if a_kind == "tf32" else _K
     n = int(re.findall(r"\d+", op.need(*(f"m64n{n}k{k}" for n in range(8, 257, 8))))[1])
-    d, a, b, scale_d, a_sign, b_sign, *transposes = op.operands(6) if fp8 else op.operands(7, 8)
+    d, a, b, scale_d, a_sign, b_sign, *transposes = op.operands(*(7, 8) if k == _K else (6,))
     *_, a_transposed, b_transposed = False, False, *(bool(op.immediate(t)) for t in transposes)
     negate = op.immediate(a_sign) * op.immediate(b_sign) < 0
     slots = [op.destination(item) for item in op.items(d, n // 2)]
     if any(op.program.registers.dtype(slot) != U32 for slot in slots):
         raise op.error("accumulates in 32-bit registers")
+    op.program.wgmma_results.update(slots)
     a_readers = [op.read(item, U32) for item in op.items(a, 4)] if isinstance(a, Vector) else []
     descriptors = [op.lane_value(operand, U64) for operand in ([b] if a_readers else [b, a])]
     accumulates = op.lane_value(scale_d, PRED)
@@ -92,8 +94,7 @@ def mma(op: Op) -> Run:
             a_bytes = _read(warp, a_descriptor[0], _M, a_transposed, access)
         else:
             a_bytes = np.concatenate([a_rows(np.asarray(part.a_registers)) for part in parts])
-        decode = tensor_core.decode_fp8 if fp8 else tensor_core.decode_halves
-        left, right = decode(a_bytes, a_kind), decode(b_bytes, b_kind)
+        left, right = tensor_core.decode(a_bytes, a_kind), tensor_core.decode(b_bytes, b_kind)
         products = to_fragments((-left if negate else left) @ right.T)
         for part, product in zip(parts, products, strict=True):
             before = np.concatenate(part.accumulator).view(F32) if part.accumulator else None
@@ -135,8 +136,10 @@ def mma(op: Op) -> Run:
         )
         for slot, row in zip(slots, part.result.reshape(-1, WARP), strict=True):
             regs[slot] = row
-        group.issued[place] += 1
-        number = group.issued[place]
+        number = warp.wgmmas = warp.wgmmas + 1
+        if warp.order:
+            warp.wgmma_timeline = group.queue.timeline
+            warp.unwaited[id(part.result)] = number, op.site, part.result
         group.queue.include(warp, number)
         group.parts[number][place] = part
         if len(group.parts[number]) == _WARPS:
@@ -156,7 +159,10 @@ def order(op: Op) -> Run:
         group = _warpgroup(warp)
         if op.name == "wgmma.wait_group":
             warp.meet()  # Every lane has issued the MMAs that any lane now sees complete.
-            return group.queue.wait(warp, [warp], pending)
+            if not (park := group.queue.wait(warp, [warp], pending)):
+                due = group.queue.due([warp], pending)
+                warp.unwaited = {key: mma for key, mma in warp.unwaited.items() if mma[0] > due}
+            return park
         if op.name == "wgmma.fence":
             group.fenced[warp.index % _WARPS] = True
         else:
@@ -164,3 +170,31 @@ def order(op: Op) -> Run:
         return None
 
     return run
+
+
+def guard_results(code: list[Instruction], flow: Flow, results: set[int]) -> None:
+    """Make each instruction that may read a wgmma's result check that it has been waited for."""
+    slots, pc = flow.with_copies(results), 0
+    while slots and pc < len(code):
+        each = code[pc]
+        if not slots.isdisjoint(each.reads):
+            readers = flow.readers_of(slots, range(pc, pc + each.length))
+            code[pc] = each._replace(run=_guarded(each.run, readers)) if readers else each
+        pc += each.length
+
+
+def _guarded(run: Run, readers: dict[int, Site]) -> Run:
+    def guarded(warp: Warp, lanes: Lanes) -> Outcome:
+        for slot in readers if warp.unwaited else ():
+            if mma := warp.unwaited.get(id(warp.regs[slot].base)):
+                warp.strand.pc, pc = readers[slot].index, warp.strand.pc  # The fault's line.
+                detail = (
+                    f"{warp.name} reads the result of a wgmma that may still be running. Put a "
+                    "wgmma.commit_group and a wgmma.wait_group between the two"
+                )
+                fault = KernelFault("race", detail, Party(f"{warp.name} issued it", mma[1]))
+                warp.machine.report(fault, readers[slot])
+                warp.strand.pc = pc
+        return run(warp, lanes)
+
+    return guarded

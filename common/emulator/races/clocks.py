@@ -42,6 +42,14 @@ class Timeline:
     cta: int = 0
     lane_columns: dict[int, int] = field(default_factory=dict)
     """A lane gets a column of its own once it has released without the rest of its warp."""
+    stand_ins: list[int] = field(default_factory=list)
+    """Columns that promise less than `index` does, and that a GPU mostly takes in its place."""
+    in_step: int = 0
+    """The last moment before a shuffle or a vote. Those order no memory, yet lanes meet there."""
+    stores: dict[Site, int] = field(default_factory=dict)
+    """The lanes, as bits, that have run each predicated store."""
+    needs: str = ""
+    """What puts an access after this timeline's, if a barrier alone does not."""
     stamped: tuple[int, int] = (0, 0)
     """The last moment that touched memory, and its stamp."""
 
@@ -72,6 +80,12 @@ class Clock:
         column = timeline.index if column is None else column
         return 0 if rows is None or column >= rows.shape[1] else rows.item(row, column)
 
+    def has_heard(self, timeline: Timeline, moment: int, row: int = SEEN) -> bool:
+        """Whether it knows that moment of the timeline, or of any lane of it."""
+        if self.count(timeline, row) >= moment:
+            return True
+        return any(self.count(timeline, row, column) >= moment for column in timeline.stand_ins)
+
     def learn(
         self, timeline: Timeline, count: int, column: int | None = None, row: int | None = None
     ) -> None:
@@ -83,6 +97,11 @@ class Clock:
         self.rows = rows = _widened(known, column + 1)
         for each in (SEEN, RELEASED, VISIBLE) if row is None else (row,):
             rows[each, column] = max(count, rows.item(each, column))
+
+    def learn_privately(self, timeline: Timeline, count: int) -> None:
+        """A thread's own tcgen05 work, which needs no fence until another thread relies on it."""
+        self.tcgen05 = _widened(self.tcgen05, timeline.index + 1)
+        self.tcgen05[SEEN, timeline.index] = count
 
     def join(self, other: Clock) -> None:
         if other.cluster == self.cluster:
@@ -104,7 +123,7 @@ class Clock:
 
     def fence(self, row: int) -> None:
         if row == TCGEN05_FENCED:
-            self.tcgen05 = self.rows
+            self.tcgen05 = _latest(self.tcgen05, self.rows)
         elif row == PROXY_FENCED:
             self.rows = _with_row(self.rows, row, RELEASED)
         else:
@@ -142,6 +161,11 @@ class Access(NamedTuple):
     """The last moment at which all lanes of the warp met."""
     others: tuple[tuple[int, Clock], ...] = ()
     """Lanes, as bits, that have another clock than `clock`."""
+    bystanders: tuple[Clock, ...] = ()
+    """The clocks of the warp's lanes that take no part."""
+
+    def clocks_of_warp(self) -> tuple[Clock, ...]:
+        return self.clock, *(clock for _, clock in self.others), *self.bystanders
 
 
 def _widened(rows: Array, width: int) -> Array:

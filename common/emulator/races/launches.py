@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from common.emulator.faults import KernelFault, Party
+from common.emulator.faults import KernelFault, Party, hint
 from common.emulator.numerics import Array
 from common.emulator.races.clocks import Access
-from common.emulator.races.rules import Ledger, Timelines
+from common.emulator.races.rules import Ledger
 from common.emulator.races.shadows import Cells, Idle, Shadow
 
 if TYPE_CHECKING:
@@ -43,10 +43,21 @@ class Stream:
 class GlobalShadows:
     """One launch's: a shadow for each tensor that it touches."""
 
-    def __init__(self, ledger: Ledger, store_grain: int, stream: Stream, dependent: bool) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        store_grain: int,
+        stream: Stream,
+        dependent: bool | None,
+        waits: bool,
+        on_hint: Callable[[str], None],
+    ) -> None:
+        """A kernel that `waits` with griddepcontrol is taken to be dependent, unless one says."""
+        self._assumed = dependent is None
+        self._on_hint = on_hint if waits and dependent is False else None
         self._ledger, self._store_grain, self._stream = ledger, store_grain, stream
         self._shadows: dict[Region, _TensorShadow] = {}
-        if not dependent:
+        if not (waits if dependent is None else dependent):
             stream.busy, stream.running = False, []
         self.triggered_early = False
         """It has let the next launch start before it had waited for the last."""
@@ -60,8 +71,18 @@ class GlobalShadows:
         writes: bool,
         idle: Idle = None,
     ) -> None:
-        if not access.clock.waited and (self._stream.busy or self._stream.running):
+        waited = access.clock.waited and (
+            not access.others or all(clock.waited for _, clock in access.others)
+        )
+        if not waited and (self._stream.busy or self._stream.running):
             self._check_earlier_launches(region, base, shape, access, writes)
+        elif not waited and self._on_hint:
+            text = (
+                f"{region.name} is used before griddepcontrol.wait, which is safe here because "
+                "the launch is not dependent. To check it as one that is, pass dependent=True"
+            )
+            self._on_hint(hint(text, Party(access.timeline.name, access.site)))
+            self._on_hint = None
         if region not in self._shadows:
             self._shadows[region] = _TensorShadow(self._ledger, region, self._store_grain)
         self._shadows[region].touch(base, shape, access, writes, idle)
@@ -88,7 +109,14 @@ class GlobalShadows:
                 f"{access.timeline.name} {'writes' if writes else 'reads'} {region.name} before "
                 "griddepcontrol.wait, while the launch before this one may still be using it"
             )
-            self._ledger.report(KernelFault("race", detail, *parties), access.site)
+            if self._assumed and not parties:
+                detail += (
+                    ". The kernel has that wait, so its launch is taken to be dependent. Pass "
+                    "dependent=False if it is not, or a stream= that has run the launch before"
+                )
+            one_lane = any(clock.waited for clock in access.clocks_of_warp())
+            fault = KernelFault("race", detail, *parties, tolerated=one_lane)
+            self._ledger.report(fault, access.site)
 
 
 class _TensorShadow(Shadow):
@@ -106,8 +134,7 @@ class _TensorShadow(Shadow):
         self._written = False
         self._unfiled: list[tuple[int, Shape, int]] = []
         """Reads of a tensor that has not been written. Most never need to be looked at."""
-        timelines = Timelines((), ledger.strict, ledger=ledger)
-        super().__init__(timelines, (_PAGE // self._grain,), self._describe_cell)
+        super().__init__(ledger, (_PAGE // self._grain,), self._describe_cell)
         self._rules = ledger.rules["global"]
 
     def touch(self, base: int, shape: Shape, access: Access, writes: bool, idle: Idle) -> None:

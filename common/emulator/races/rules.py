@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 from common.emulator.faults import KernelFault, Kind, Site
@@ -38,10 +39,21 @@ _CAUSES: dict[int, Cause] = {
     GLOBAL_FENCED: ("missing proxy fence", "no fence.proxy.async.global stands between the two"),
     TCGEN05_FENCED: ("missing tcgen05 fence", "no fence::after_thread_sync follows the wait"),
 }
-_LANES: Cause = ("race between lanes", "no bar.warp.sync (__syncwarp) stands between the two")
+LANES: Cause = ("race between lanes", "no bar.warp.sync (__syncwarp) stands between the two")
+_WARPS: Cause = (
+    "race",
+    "nothing orders the two. Between warps that takes a barrier: put a __syncthreads (bar.sync), "
+    "or an mbarrier's arrival and wait, between them",
+)
+_ONE_LANE: Cause = (
+    "race between lanes",
+    "the lane that signalled did not wait for it: put a bar.warp.sync (__syncwarp) before a signal "
+    "that one lane gives, and after a wait that one lane makes",
+)
 _VOLATILE: Cause = (
     "volatile race",
-    "nothing orders the two. Volatile keeps an access, but makes no thread wait for another",
+    "nothing orders the two. Volatile keeps an access, but makes no thread wait for another: that "
+    "takes a __syncthreads, or within a warp a __syncwarp",
 )
 _NARROW: Cause = ("race", "their scopes are too narrow to make them atomic with each other")
 _ACROSS: Cause = (
@@ -50,6 +62,13 @@ _ACROSS: Cause = (
     "fence (__threadfence) on each side of it",
 )
 
+_RELIED_ON: dict[Memory, dict[int, int]] = {
+    "shared": {VISIBLE: RELEASED},  # It has no cache, so a CTA's scope serves across a cluster.
+    "global": {},
+    "TMEM": {TCGEN05_FENCED: SEEN},  # NVIDIA's own kernels leave out tcgen05's fences.
+}
+"""The weaker row with which shipped kernels make do, for each that the ISA asks for."""
+
 
 class Manner(NamedTuple):
     """How an instruction touches memory, if not as an ordinary load or store."""
@@ -57,15 +76,23 @@ class Manner(NamedTuple):
     scope: int | None = None
     """Of an atomic, or of a volatile, relaxed, acquire or release access."""
     volatile_data: bool = False
-    """A volatile store, or a volatile load whose value steers no branch, and so is no poll."""
+    """A volatile store, or a volatile load that is no poll."""
     needs_proxy_fence: bool = True
 
 
 _ORDINARY, _ATOMIC = Manner(), Manner(GPU)
 
 
-def _raise(fault: KernelFault, site: Site) -> None:
-    raise fault
+class Uses(NamedTuple):
+    """Of a load whose value goes to predicated stores and nowhere else."""
+
+    stores: frozenset[Site]
+    shuffled: bool
+    """The value may pass to other lanes on its way."""
+
+    def by(self, reader: Timeline, lane: int) -> bool:
+        lanes = -1 if self.shuffled else 1 << lane
+        return any(reader.stores.get(site, 0) & lanes for site in self.stores)
 
 
 class Ledger:
@@ -74,11 +101,17 @@ class Ledger:
     def __init__(
         self,
         sites: Sequence[Site],
-        strict: bool,
-        manners: Mapping[Site, Manner] | None = None,
-        report: Callable[[KernelFault, Site], None] = _raise,
+        manners: Mapping[Site, Manner],
+        uses: Callable[[Site], Uses | None],
+        may_skip_fence: Callable[[Site], bool],
+        report: Callable[[KernelFault, Site | None], None],
     ) -> None:
-        self.manners, self.strict, self.report = {**(manners or {})}, strict, report
+        self.manners, self.report = {**manners}, report
+        self.uses, self.may_skip_fence = cache(uses), cache(may_skip_fence)
+        self.reported: set[Hashable] = set()
+        """The races that the run has gone on from, which need no second report."""
+        self.if_used: list[tuple[Callable[[], bool], KernelFault]] = []
+        """Races of loads whose values have gone nowhere so far, each with a test of that."""
         self._sites = sites
         self.timelines = [Timeline(0, "nobody", False, False)]
         self.moments = array("i", [0])
@@ -103,11 +136,8 @@ class Ledger:
 class Timelines:
     """One cluster's. It hands out the columns of that cluster's clocks."""
 
-    def __init__(
-        self, sites: Sequence[Site], strict: bool, cluster: int = 0, ledger: Ledger | None = None
-    ) -> None:
-        self.strict, self.cluster = strict, cluster
-        self.ledger = ledger or Ledger(sites, strict)
+    def __init__(self, ledger: Ledger, cluster: int) -> None:
+        self.ledger, self.cluster = ledger, cluster
         self._columns = itertools.count()
 
     def new(
@@ -115,9 +145,14 @@ class Timelines:
     ) -> Timeline:
         return Timeline(next(self._columns), name, generic, ordered, self.cluster, cta)
 
+    def column(self) -> int:
+        return next(self._columns)
+
     def lane_column(self, timeline: Timeline, lane: int) -> int:
+        """Of a warp. While that is converged, a GPU lets any of its lanes stand in for the rest."""
         if lane not in timeline.lane_columns:
-            timeline.lane_columns[lane] = next(self._columns)
+            timeline.lane_columns[lane] = self.column()
+            timeline.stand_ins.append(timeline.lane_columns[lane])
         return timeline.lane_columns[lane]
 
 
@@ -127,8 +162,7 @@ class Rules:
     def __init__(self, ledger: Ledger, memory: Memory) -> None:
         self.ledger, self.memory = ledger, memory
         self._rows = {
-            case: _rows_needed(memory, ledger.strict, *case)
-            for case in itertools.product((False, True), repeat=3)
+            case: _rows_needed(memory, *case) for case in itertools.product((False, True), repeat=3)
         }
 
     def covers(self, epoch: int, wrote: bool, access: Access) -> bool:
@@ -146,8 +180,8 @@ class Rules:
 
     def fault(
         self, stamp: int, wrote: bool, access: Access, lane: int, writes: bool
-    ) -> Cause | None:
-        """What is wrong between one stamp and one lane of `access`, if anything."""
+    ) -> tuple[Cause, bool] | None:
+        """What is wrong between one stamp and one lane of `access`, and whether it is tolerated."""
         ledger, epoch = self.ledger, stamp >> EPOCH_SHIFT
         earlier, moment, later = ledger.timelines[epoch], ledger.moments[epoch], access.timeline
         if earlier is later and earlier.generic and stamp & LANE_BITS == lane:
@@ -163,29 +197,49 @@ class Rules:
         rows = self._rows[earlier.generic and first.needs_proxy_fence, wrote, later.generic]
         if not any(map(lacks, rows)):
             return None
-        if not (wrote or ledger.strict or lacks(SEEN) or lacks(PROXY_FENCED)):
-            return None  # The reader's own proxy fence has waited for the read, as cuDNN assumes.
-        row = next(row for row in (*range(rows[0]), *rows) if lacks(row))
         if first.scope is not None and second.scope is not None:
             if min(first.scope, second.scope) < _distance(earlier, later):
-                return _NARROW
+                return _NARROW, False
             # To the ISA this is no race, but the value that is read is anyone's guess.
-            guessed = first.volatile_data and second.volatile_data and wrote != writes
-            return _VOLATILE if guessed else None
-        if row == SEEN and earlier is later and earlier.generic:
-            return _LANES
-        if row == SEEN and _knows_another_lane(access, earlier, moment):
-            return "race between lanes", (
-                "the lane that signalled did not wait for it: put a bar.warp.sync (__syncwarp) "
-                "before a signal that one lane gives, and after a wait that one lane makes"
+            if not (first.volatile_data and second.volatile_data and wrote != writes):
+                return None
+
+        def in_practice(row: int) -> bool:
+            """As if the lanes of each warp went in step."""
+            if earlier is later and row <= VISIBLE and moment <= earlier.in_step:
+                return True
+            return any(each.has_heard(earlier, moment, row) for each in access.clocks_of_warp())
+
+        relied_on = (_RELIED_ON[self.memory].get(row, row) for row in rows)
+        tolerated = all(map(in_practice, relied_on))
+        if not (tolerated or wrote):
+            # A reader's proxy fence waits for its read, and cuDNN then arrives with no release.
+            tolerated = (in_practice(SEEN) and in_practice(PROXY_FENCED)) or (
+                PROXY_FENCED in rows
+                and in_practice(RELEASED)
+                and ledger.may_skip_fence(ledger.site(stamp))
             )
-        return _ACROSS if row == SEEN and earlier.cluster != later.cluster else _CAUSES[row]
+        weaker = (SEEN,) if self.memory == "TMEM" else range(rows[0])
+        if first.volatile_data and second.volatile_data:
+            cause = _VOLATILE
+        elif (row := next(row for row in (*weaker, *rows) if lacks(row))) != SEEN:
+            cause = _CAUSES[row]
+        else:
+            cause = _unordered(earlier, later, in_practice(SEEN))
+        return cause, tolerated
 
 
-def _knows_another_lane(access: Access, earlier: Timeline, moment: int) -> bool:
-    clocks = (access.clock, *(clock for _, clock in access.others))
-    columns = (earlier.index, *earlier.lane_columns.values())
-    return any(c.count(earlier, SEEN, column) >= moment for c in clocks for column in columns)
+def _unordered(earlier: Timeline, later: Timeline, by_one_lane: bool) -> Cause:
+    if earlier.needs:
+        return "race", f"nothing orders the two. That takes {earlier.needs}"
+    if earlier is later and earlier.generic:
+        return LANES
+    if by_one_lane:
+        return _ONE_LANE
+    if earlier.cluster != later.cluster:
+        return _ACROSS
+    threads = earlier.generic and later.generic and earlier.cta == later.cta
+    return _WARPS if threads else _CAUSES[SEEN]
 
 
 def _distance(first: Timeline, second: Timeline) -> int:
@@ -193,17 +247,15 @@ def _distance(first: Timeline, second: Timeline) -> int:
 
 
 def _rows_needed(
-    memory: Memory, strict: bool, was_generic: bool, wrote: bool, is_generic: bool
+    memory: Memory, was_generic: bool, wrote: bool, is_generic: bool
 ) -> tuple[int, ...]:
     """The rows of the later access's clock that must hold the earlier one."""
     crosses = was_generic and not is_generic
     if memory == "TMEM":
-        return (SEEN, TCGEN05_FENCED) if strict else (SEEN,)
+        return (TCGEN05_FENCED,)
     if memory == "global" and wrote:
         return (VISIBLE, GLOBAL_FENCED) if crosses else (VISIBLE,)
     if not was_generic:
         return (SEEN,)  # Someone has seen it complete, and there is nothing left to publish.
-    # Shared memory has no cache, so kernels get away with a CTA's scope across a cluster.
-    order = VISIBLE if strict and wrote else RELEASED
-    fenced = crosses and memory == "shared" and (wrote or strict)
-    return (order, PROXY_FENCED) if fenced else (order,)
+    order = VISIBLE if wrote else RELEASED
+    return (order, PROXY_FENCED) if crosses and memory == "shared" else (order,)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,11 @@ import numpy as np
 from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.numerics import Array
 from common.emulator.races.clocks import Access, Timeline
-from common.emulator.races.rules import CTA_BITS, EPOCH_SHIFT, LANE_BITS, WARP_BITS, Timelines
+from common.emulator.races.rules import CTA_BITS, EPOCH_SHIFT, LANE_BITS, LANES, WARP_BITS, Ledger
 
 ANY_THREAD = (LANE_BITS, WARP_BITS, CTA_BITS)
 Idle = Callable[[], bool] | None
-"""Says whether a store writes only what is there already. Two such stores may be unordered."""
+"""Says whether a store writes only what is there already. Kernels leave such stores unordered."""
 
 
 class Cells(NamedTuple):
@@ -73,12 +73,12 @@ class Shadow:
 
     def __init__(
         self,
-        timelines: Timelines,
+        ledger: Ledger,
         shape: tuple[int, ...],
         describe: Callable[[int], str],
         tmem: bool = False,
     ) -> None:
-        self._ledger, self._shape, self._describe = timelines.ledger, shape, describe
+        self._ledger, self._shape, self._describe = ledger, shape, describe
         self._rules = self._ledger.rules["TMEM" if tmem else "shared"]
         self._writes = np.zeros(math.prod(shape), np.int64)
         self._reads: dict[Timeline | None, Recent] = {}
@@ -88,8 +88,13 @@ class Shadow:
     def read(self, cells: Cells | Any, access: Access) -> None:
         """`cells` may also be a NumPy index into the shadow's shape."""
         cells = self._flattened(cells)
-        self._check_writes(cells, access, writes=False)
+        unwritten = self._check_writes(cells, access, writes=False)
         self._reads_of(access.timeline).add(cells, self._ledger.stamp(access))
+        if unwritten:
+            where = self._locate(cells, int(self._writes[cells.index].argmin()))
+            fault = KernelFault("uninitialised read", f"nothing has written {where}")
+            fault.provisional = access.timeline.generic
+            self._ledger.report(fault, access.site)
 
     def write(self, cells: Cells | Any, access: Access, idle: Idle = None) -> None:
         cells, covers = self._flattened(cells), self._rules.covers
@@ -102,12 +107,24 @@ class Shadow:
                 continue
             for layer in reads.layers():
                 self._check(layer[cells.index], False, cells, access, True)
-        self._check_writes(cells, access, True, None if self._ledger.strict else idle)
+        self._check_writes(cells, access, True, idle)
         stamp = self._ledger.stamp(access)
         self._writes[cells.index] = stamp if cells.lanes is None else cells.lanes + stamp
         if access.atomic:
             self._atomics = self._atomics or Recent(len(self._writes), ANY_THREAD)
             self._atomics.add(cells, stamp)
+
+    def adopt(self, cells: Cells, copy: Access, waiter: Access) -> None:
+        """What `copy` wrote, and nothing has overwritten, now counts as written by `waiter`."""
+        assert cells.lanes is not None and not isinstance(cells.index, slice)
+        intact = self._writes[cells.index] >> EPOCH_SHIFT == self._ledger.stamp(copy) >> EPOCH_SHIFT
+        self._writes[cells.index[intact]] = cells.lanes[intact] + self._ledger.stamp(waiter)
+
+    def forget(self, cells: slice) -> None:
+        self._writes[cells] = 0
+        for reads in self._reads.values():
+            for layer in reads.layers():
+                layer[cells] = 0
 
     def last_writer(self, cell: int) -> Site | None:
         stamp = self._writes.item(cell)
@@ -126,16 +143,13 @@ class Shadow:
             self._reads[timeline] = Recent(len(self._writes), fields)
         return self._reads[timeline]
 
-    def _check_writes(self, cells: Cells, access: Access, writes: bool, idle: Idle = None) -> None:
-        stamps = self._writes[cells.index]
-        unwritten = self._check(stamps, True, cells, access, writes, idle)
-        if unwritten and not writes and self._rules.memory != "global":
-            where = self._locate(cells, int(stamps.argmin()))
-            fault = KernelFault("uninitialised read", f"nothing has written {where}")
-            self._ledger.report(fault, access.site)
+    def _check_writes(self, cells: Cells, access: Access, writes: bool, idle: Idle = None) -> bool:
+        """Returns whether any cell has never been written."""
+        unwritten = self._check(self._writes[cells.index], True, cells, access, writes, idle)
         if self._atomics and not access.atomic:
             for layer in self._atomics.layers():
                 self._check(layer[cells.index], True, cells, access, writes)
+        return unwritten
 
     def _check(
         self,
@@ -156,32 +170,51 @@ class Shadow:
                 and all(timelines[epoch] is access.timeline for epoch in doubtful)
                 and not np.count_nonzero((stamps ^ lanes) & LANE_BITS)
             )
-            if not private and not (idle and idle()):
-                self._examine(stamps, {*doubtful}, wrote, cells, access, writes)
+            if not private:
+                self._examine(stamps, {*doubtful}, wrote, cells, access, writes, idle)
         return 0 in epochs
 
     def _examine(
         self, stamps: Array, epochs: set[int], wrote: bool, cells: Cells, access: Access,
-        writes: bool,
+        writes: bool, idle: Idle,
     ) -> None:  # fmt: skip
         """Lane by lane."""
+        ledger = self._ledger
         lanes = [0] * len(stamps) if cells.lanes is None else cells.lanes.tolist()
         pairs = [*zip(stamps.tolist(), lanes, strict=True)]
         for stamp, lane in dict.fromkeys(pairs):
             if stamp >> EPOCH_SHIFT not in epochs:
                 continue
-            if found := self._rules.fault(stamp, wrote, access, lane, writes):
-                kind, cause = found
-                earlier = self._ledger.timelines[stamp >> EPOCH_SHIFT]
-                first, second = earlier.name, access.timeline.name
-                if kind == "race between lanes" or earlier is access.timeline:
-                    first += f" lane {stamp & LANE_BITS}" * earlier.generic
-                    second += f" lane {lane}" * (cells.lanes is not None)
-                did, does = "wrote" if wrote else "read", "writes" if writes else "reads"
-                where = self._locate(cells, pairs.index((stamp, lane)))
-                detail = f"{second} {does} {where}, which {first} {did}, and {cause}"
-                party = Party(f"{first} {did} it", self._ledger.site(stamp))
-                self._ledger.report(KernelFault(kind, detail, party), access.site)
+            if not (found := self._rules.fault(stamp, wrote, access, lane, writes)):
+                continue
+            cause, tolerated = found
+            earlier, site = ledger.timelines[stamp >> EPOCH_SHIFT], ledger.site(stamp)
+            tolerated = tolerated or bool(idle and idle())
+            if (key := (site, access.site, cause, tolerated)) in ledger.reported:
+                continue
+            first, second = earlier.name, access.timeline.name
+            if cause[0] == "race between lanes" or earlier is access.timeline:
+                first += f" lane {stamp & LANE_BITS}" * earlier.generic
+                second += f" lane {lane}" * (cells.lanes is not None)
+            did, does = "wrote" if wrote else "read", "writes" if writes else "reads"
+            where = self._locate(cells, pairs.index((stamp, lane)))
+            fault = KernelFault(
+                cause[0],
+                f"{second} {does} {where}, which {first} {did}, and {cause[1]}",
+                Party(f"{first} {did} it", site),
+                tolerated=tolerated,
+            )
+            fault.provisional = cause is LANES
+            # Triton lets the threads that a small block does not need load it too, and not store.
+            reader = (access.timeline, lane) if wrote else (earlier, stamp & LANE_BITS)
+            uses = ledger.uses(access.site if wrote else site) if wrote != writes else None
+            if uses and not uses.by(*reader):
+                fault.parties.insert(0, Party(second, access.site))
+                fault.provisional = False
+                ledger.if_used.append((partial(uses.by, *reader), fault))
+            else:
+                ledger.report(fault, access.site)
+                ledger.reported.add(key)
 
     def _locate(self, cells: Cells, place: int) -> str:
         index = cells.index

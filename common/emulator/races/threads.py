@@ -1,8 +1,4 @@
-"""What each lane of a warp has synchronised with.
-
-In strict mode every lane is a thread of its own, as the ISA has it. Otherwise a lane releases and
-acquires for its whole warp, which is what a GPU does while the warp is converged.
-"""
+"""What each lane of a warp has synchronised with. Each is a thread of its own, as in the ISA."""
 
 from __future__ import annotations
 
@@ -53,9 +49,9 @@ class Order:
     def __init__(self, timelines: Timelines, name: str, cta: int, lanes: int) -> None:
         self.timeline = timelines.new(name, generic=True, ordered=False, cta=cta)
         self.live = lanes
-        self._timelines, self._strict = timelines, timelines.strict
+        self._timelines = timelines
         self._views = [_View(lanes, Clock(cluster=timelines.cluster))]
-        self._moment = 1
+        self.moment = 1
         self._met = 0
         """The last moment at which all lanes met."""
 
@@ -71,9 +67,10 @@ class Order:
         """It holds until these lanes next synchronise."""
         views = self._views
         if len(views) == 1:
-            return Access(self.timeline, self._moment, views[0].clock, site, atomic, self._met)
+            return Access(self.timeline, self.moment, views[0].clock, site, atomic, self._met)
         (_, clock), *others = ((view.lanes, view.clock) for view in views if view.lanes & lanes)
-        return Access(self.timeline, self._moment, clock, site, atomic, self._met, (*others,))
+        rest = (*[view.clock for view in views if not view.lanes & lanes],)
+        return Access(self.timeline, self.moment, clock, site, atomic, self._met, (*others,), rest)
 
     def meet(self, lanes: int) -> None:
         """As `bar.warp.sync`."""
@@ -83,14 +80,19 @@ class Order:
             return
         while len(self._views) > 1:
             _merge(self._views[0], self._views.pop())
-        self._met = self._moment
-        self._moment += 1
+        self._met = self.moment
+        self.moment += 1
+
+    def go_in_step(self) -> None:
+        """As a shuffle or a vote."""
+        self.timeline.in_step = self.moment
+        self.moment += 1
 
     def release(self, lanes: int) -> Clock:
         """What these lanes have done and seen so far, for another thread to acquire."""
         clock = self.clock(lanes)
-        self._add_own(clock, lanes, self._moment, self._met)
-        self._moment += 1
+        self._add_own(clock, lanes, self.moment, self._met)
+        self.moment += 1
         return clock
 
     def acquire(self, lanes: int, clock: Clock | None) -> None:
@@ -98,10 +100,14 @@ class Order:
             for view in self._views_of(lanes):
                 view.clock.join(clock)
 
-    def learn(self, lanes: int, timeline: Timeline, moment: int) -> None:
+    def learn(self, lanes: int, timeline: Timeline, moment: int, column: int | None = None) -> None:
         """These lanes have seen an asynchronous operation complete."""
         for view in self._views_of(lanes):
-            view.clock.learn(timeline, moment)
+            view.clock.learn(timeline, moment, column)
+
+    def learn_privately(self, timeline: Timeline, moment: int) -> None:
+        for view in self._views:
+            view.clock.learn_privately(timeline, moment)
 
     def send(self, lanes: int, scope: int | None) -> Message:
         """What a write that releases at this scope hands on."""
@@ -138,17 +144,17 @@ class Order:
                     view.clock.join(clock)
                 view.observed = (*_NOTHING[:reach], *view.observed[reach:])
             if releases:
-                fence = _Fence(view.clock.copy(), self._moment)
+                fence = _Fence(view.clock.copy(), self.moment)
                 fence.clock.learn(self.timeline, self._met)
                 view.fences = (*[fence] * reach, *view.fences[reach:])
-        self._moment += 1
+        self.moment += 1
 
     def proxy_fence(self, lanes: int, row: int) -> None:
         for view in self._views_of(lanes):
             view.clock.fence(row)
             if row != TCGEN05_FENCED:
-                self._add_own(view.clock, lanes, self._moment, self._met, row)
-        self._moment += 1
+                self._add_own(view.clock, lanes, self.moment, self._met, row)
+        self.moment += 1
 
     def see_flags(self, lanes: int, horizon: int) -> None:
         for view in self._views_of(lanes):
@@ -159,7 +165,7 @@ class Order:
             view.clock.waited = True
 
     def _is_whole(self, lanes: int) -> bool:
-        return not self.live & ~lanes or not self._strict
+        return not self.live & ~lanes
 
     def _add_own(
         self, clock: Clock, lanes: int, moment: int, met: int, row: int | None = None

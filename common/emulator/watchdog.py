@@ -1,0 +1,73 @@
+"""What stops a kernel that runs for ever, and finds the loop that it is in."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from typing import TYPE_CHECKING
+
+from common.emulator import deadlock
+from common.emulator.faults import KernelFault
+
+if TYPE_CHECKING:
+    from common.emulator.machine import Machine
+
+DEFAULT_BUDGET = 10_000_000
+PATIENCE = 12.0
+"""With no budget given, the seconds of CPU for which a launch may get nowhere."""
+_CTAS = 16
+"""More than this many share the time, and are given more."""
+_LOOK_EVERY = 1000
+
+
+class Watchdog:
+    """A launch gets somewhere when lanes exit, or store to a new line of global memory."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, budget = machine, machine.config.budget
+        self._budget, self._timed = DEFAULT_BUDGET if budget is None else budget, budget is None
+        self._next_look = 0
+        self._exits, self._stored = 0, set[int]()
+        self._progress, self._since = 0, time.thread_time()
+        self._counts = deque([(0, [*machine.executed])], maxlen=2)
+        """How often each instruction had run, at the last two doublings of the total."""
+
+    def note_exit(self) -> None:
+        self._exits += 1
+
+    def note_store(self, address: int) -> None:
+        if self._timed:
+            self._stored.add(address)
+
+    def check(self, spent: int) -> None:
+        if spent < self._next_look:
+            return
+        self._next_look = min(spent + _LOOK_EVERY, self._budget + 1)
+        if spent >= 2 * self._counts[-1][0]:
+            self._counts.append((spent, [*self._machine.executed]))
+        if spent > self._budget:
+            raise self._stop(f"has not finished after {self._budget:,} warp instructions")
+        if not self._timed:
+            return
+        now, progress = time.thread_time(), self._exits + len(self._stored)
+        if progress != self._progress:
+            self._progress, self._since = progress, now
+        ctas = sum(len(cluster.ctas) for cluster in self._machine.resident)
+        if now - self._since > PATIENCE * max(1, ctas / _CTAS):
+            raise self._stop(
+                f"has run {spent:,} warp instructions, and for {now - self._since:.0f} seconds no "
+                "thread has exited or stored anything new"
+            )
+
+    def _stop(self, what: str) -> KernelFault:
+        machine, before = self._machine, self._counts[0][1]
+        turning = [
+            loop
+            for loop in machine.program.flow.loops
+            if machine.executed[loop[-1]] > before[loop[-1]]
+        ]
+        return KernelFault(
+            "instruction budget",
+            f"the kernel {what}. If it is long and not endless, pass a larger budget=",
+            *deadlock.whereabouts(machine.resident[:1], turning),
+        )
