@@ -61,10 +61,3 @@ class PairRing(Ring):
 
     def wait_free(self, cursor: Cursor) -> None:
         mbarrier.wait_asleep(self.free(cursor), cursor.parity ^ 1)
-
-    def wait_all_free(self, cursor: Cursor) -> None:
-        """Wait until the slot before `cursor` has been used, and with it every earlier one."""
-        wraps = cursor.slot == 0
-        slot = dsl.Int32(dsl.select_(wraps, self.slots - 1, cursor.slot - 1))
-        last = Cursor(slot, cursor.parity ^ dsl.Int32(wraps))
-        mbarrier.wait_asleep(self.free(last), last.parity)

@@ -112,8 +112,10 @@ def run_loader(cta: PairCta, load: Loader, ring: PairRing) -> None:
 
 
 def producer_tail(ring: PairRing, cursor: Cursor) -> None:
-    """Wait for the last slot's release: a CTA may not exit while a signal is on its way to it."""
-    ring.wait_all_free(cursor)
+    """Wait for every slot's release, in any order: a CTA may not exit before a signal to it."""
+    for _ in range(ring.slots):
+        ring.wait_free(cursor)
+        cursor = ring.next(cursor)
 
 
 @dsl.jit
