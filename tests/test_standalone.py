@@ -34,6 +34,7 @@ def last_row(shared, x: ladder.TensorMap, out: torch.Tensor, rows: int):
     cursor, word = Cursor.start(), dsl.Int32(0)
     for row in range(rows):
         if thread.index() == 0:
+            memory.fence_for_async_readers()
             mbarrier.arrive_expecting(shared.ring.ready(cursor), 128)
             tma.load(shared.rows[cursor.slot], x, (0, row), shared.ring.ready(cursor))
         shared.ring.wait_ready(cursor)

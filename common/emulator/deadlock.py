@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 from common.emulator.cta import Cluster, Cta
 from common.emulator.faults import KernelFault, Kind, Party, Site
@@ -26,21 +26,21 @@ def report(clusters: list[Cluster]) -> KernelFault:
     return KernelFault(kind, f"every warp waits and nothing is in flight{others}", *waits)
 
 
-def whereabouts(clusters: list[Cluster], loops: Sequence[range] = ()) -> list[Party]:
+def whereabouts(clusters: list[Cluster], loops: Mapping[range, Site] | None = None) -> list[Party]:
     """Where each warp is. One that runs in some of `loops` is put at the outermost one's line."""
     groups: dict[tuple[Cta, str, Site], dict[int, None]] = {}
     strands = [strand for cluster in clusters for warp in cluster.warps for strand in warp.strands]
     for strand in sorted(strands, key=lambda s: bool(loops and (s.parked or s.gathering))):
-        warp, pc = strand.warp, strand.pc
+        warp, site = strand.warp, strand.warp.machine.program.sites[strand.pc]
         if strand.parked:
             reason = strand.parked.reason()
         elif strand.gathering:
             reason = "waits for its other lanes"
-        elif around := [loop for loop in loops if pc in loop]:
-            reason, pc = "keeps going round this loop", max(around, key=len)[-1]
+        elif loops and (around := [loop for loop in loops if strand.pc in loop]):
+            reason, site = "keeps going round this loop", loops[max(around, key=len)]
         else:
             reason = "is running"
-        groups.setdefault((warp.cta, reason, warp.machine.program.sites[pc]), {})[warp.index] = None
+        groups.setdefault((warp.cta, reason, site), {})[warp.index] = None
     # In a wide cluster, one entry for each CTA would bury the wait that differs.
     alike: dict[tuple[str, str, Site], dict[Cta, str]] = {}
     for (cta, reason, site), warps in groups.items():

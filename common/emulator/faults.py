@@ -45,8 +45,8 @@ WAIVABLE: tuple[Kind, ...] = (
     "exited CTA",
 )
 """The kinds after which a run can go on."""
-_HOST_SIDE = "common/runtime/compiler.py"
-"""The DSL credits a kernel's last instruction to the line that compiled it."""
+HOST_SIDE = "common/runtime/compiler.py"
+"""The DSL credits a kernel's last instruction, and its branches, to the line that compiled it."""
 
 
 class PtxError(ValueError):
@@ -93,7 +93,7 @@ class Party(NamedTuple):
 
     def __str__(self) -> str:
         site = self.site
-        if site.opcode == "ret" and site.file == _HOST_SIDE:
+        if site.opcode == "ret" and site.file == HOST_SIDE:
             return f"  {self.doing}\n    at the end of the kernel"
         lines = [f"  {self.doing}", f"    {site.place}: {site.source or site.opcode}"]
         if site.caller:

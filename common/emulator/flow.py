@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -11,7 +12,8 @@ from common.emulator.faults import Site
 from common.emulator.races.rules import Uses
 
 _ENDS = ("ret", "exit", "trap")
-_SIGNALS = ("mbarrier.arrive", "bar.sync", "bar.arrive", "bar.red", "barrier", "cp.async.bulk")
+_SIGNALS = re.compile(r"m?bar(rier)?(\.\w+)?\.arrive|cp\.async\.bulk")
+_CTA_BARRIER = re.compile(r"bar(rier)?(\.cta)?\.(sync|red)")
 
 
 class Edges(NamedTuple):
@@ -117,8 +119,8 @@ class Flow:
                 left += self._instructions[pc].successors
         return site.index in reached
 
-    def is_used_before_signal(self, load: Site) -> bool:
-        """Whether every path uses its value before it signals or starts a copy."""
+    def ends_before_signal(self, load: Site) -> bool:
+        """Whether every path uses its value, or waits at a CTA's barrier, before any signal."""
         made = self._instructions[load.index]
         reached, left = set[int](), made.successors
         while left:
@@ -126,9 +128,10 @@ class Flow:
                 continue
             reached.add(pc)
             each = self._instructions[pc]
-            if each.site.opcode.startswith(_SIGNALS):
+            if _SIGNALS.match(each.site.opcode):
                 return False
-            if _is_move(each) or not each.reads & made.writes:
+            used = each.reads & made.writes and not _is_move(each)
+            if not (used or _CTA_BARRIER.match(each.site.opcode)):
                 left += each.successors
         return True
 

@@ -2,7 +2,7 @@
 
 With no `__syncthreads`, the first warp to run reads what the others have yet to write, or races
 with its own lanes. To say so would hide the cause. So such a fault is held while its cluster's
-warps run on for a little, and if they then race on the same lines, that race is reported instead.
+warps run on for a little, and if they then race with each other, that race is reported instead.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ class Inquiry:
         if self.left <= 0 or not isinstance(other, KernelFault) or other.kind not in _RACES:
             return
         held, found = ({site.place for site in each.sites} for each in (self.fault, other))
-        if held <= found and other.kind != self.fault.kind:
+        explains = held <= found or self.fault.kind == "race between lanes"
+        if explains and other.kind != self.fault.kind:
             self.fault = other
             self.left *= other.provisional

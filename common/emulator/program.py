@@ -61,10 +61,10 @@ class Program:
     def may_skip_fence(self, load: Site) -> bool:
         """Whether TMA is tolerated to refill what `load` has read, with no proxy fence between.
 
-        On an H100 that goes wrong unless the value is used before the release. On an SM120 it has
+        On an H100 that goes wrong if the release can overtake the read. On an SM120 it has
         not been seen to, and FlashInfer's kernel releases a stage straight after its reads.
         """
-        return self.entry.target.startswith("sm_12") or self.flow.is_used_before_signal(load)
+        return self.entry.target.startswith("sm_12") or self.flow.ends_before_signal(load)
 
     def observed_by(self, observer: Observer) -> Program:
         """A copy with the observer's probes, so that a run without them pays nothing."""

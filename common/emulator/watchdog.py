@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from common.emulator import deadlock
-from common.emulator.faults import KernelFault
+from common.emulator.faults import HOST_SIDE, KernelFault, Site
+from common.places import Place
 
 if TYPE_CHECKING:
     from common.emulator.machine import Machine
@@ -61,13 +65,35 @@ class Watchdog:
 
     def _stop(self, what: str) -> KernelFault:
         machine, before = self._machine, self._counts[0][1]
-        turning = [
-            loop
+        turning = {
+            loop: _head_of(machine.program.sites[loop.start : loop.stop])
             for loop in machine.program.flow.loops
             if machine.executed[loop[-1]] > before[loop[-1]]
-        ]
+        }
         return KernelFault(
             "instruction budget",
             f"the kernel {what}. If it is long and not endless, pass a larger budget=",
             *deadlock.whereabouts(machine.resident[:1], turning),
         )
+
+
+def _head_of(loop: Sequence[Site]) -> Site:
+    """Its last branch. The DSL gives that no line, so take the loop round most of its lines."""
+    branch = loop[-1]
+    if branch.file != HOST_SIDE:
+        return branch
+    places = {Place(site.file, site.line) for site in loop if site.file and site.file != HOST_SIDE}
+    heads = Counter(head for place in places for head in _loops_around(place))
+    head = max(heads or places, key=lambda at: (at.is_readers, heads[at], at.line), default=None)
+    return dataclasses.replace(branch, file=head.file, line=head.line) if head else branch
+
+
+def _loops_around(place: Place) -> Iterator[Place]:
+    """The lines of Python's run-time loops that `place` is in, or is the head of."""
+    depth = None
+    for number, text in reversed([*enumerate(place.lines_of_file[: place.line], 1)]):
+        indent = len(text) - len(text.lstrip())
+        if text.strip()[:1] not in ("", "#") and (depth is None or indent < depth):
+            depth = indent
+            if re.match(r"\s*(for|while)\b(?!.*constexpr)", text):
+                yield Place(place.file, number)

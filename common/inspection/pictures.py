@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from common.inspection.descriptors import Decoded
 
 _UNWRITTEN = "#F2F2F2"
-_CHUNKS_A_LINE = 8
+_CHUNKS_A_LINE, _CELL_CHARACTERS = 8, 6
 _CHUNK_COLOURS = [tint(colour, 0.45) for colour in (*SERIES, INDIGO)]
 _ROUGH = "Counted in the emulator. Its clock is rough: read the order and the gaps, not the speed."
 
@@ -38,14 +39,15 @@ def shared(
     picture, whole = canvas(title, 1.6 + 0.22 * max(rows, lines), note)
     whole.remove()
     stored, logical = picture.subplots(1, 2, width_ratios=[_CHUNKS_A_LINE, max(4, across)])
+    size = min(8, 128 / (_CHUNKS_A_LINE + across))
     for (row, chunk), place in np.ndenumerate(places):
         piece = data[row, chunk * CHUNK :][:CHUNK]
         written = bool((piece != POISON).any())
-        text = f"{piece.view(dtype)[0].item():.4g}" if dtype else piece[:2].numpy().tobytes().hex()
+        text = _short(piece.view(dtype)[0].item()) if dtype else piece[:2].numpy().tobytes().hex()
         colour = _CHUNK_COLOURS[chunk % _CHUNKS_A_LINE] if written else _UNWRITTEN
         for axes, (y, x) in ((stored, divmod(place, _CHUNKS_A_LINE)), (logical, (row, chunk))):
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=colour, ec="white"))
-            axes.text(x, y, text if written else "·", ha="center", va="center", fontsize=8)
+            axes.text(x, y, text if written else "·", ha="center", va="center", fontsize=size)
     how = f"with the {swizzle}-byte swizzle" if swizzle else "with no swizzle"
     panels = (
         (stored, f"As stored, {how}", _CHUNKS_A_LINE, lines, "chunk of the line", "128-byte line"),
@@ -57,6 +59,12 @@ def shared(
         axes.set(xticks=range(width), yticks=range(0, height, 1 + height // 12))
         axes.spines[:].set_visible(False)
     return picture
+
+
+def _short(value: float) -> str:
+    """With as many digits as fit in a cell."""
+    forms = (re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.{digits}g}") for digits in range(6, 0, -1))
+    return next((form for form in forms if len(form) <= _CELL_CHARACTERS), f"{value:.0e}")
 
 
 def tmem(title: str, words: Array, scale_columns: Collection[int]) -> Picture:

@@ -43,8 +43,8 @@ before, step = ladder.load("step11"), ladder.load("step12")
 step.diff()
 
 # %% [markdown]
-# `strict=True` makes the emulator insist on every ordering that the PTX manual asks for, including
-# those that real kernels are known to get away without.
+# In the emulator, `verify` insists on every ordering that the PTX manual asks for, including those
+# that real kernels are known to get away without. That is strict mode, and it is the default.
 
 # %%
 step.verify(strict=True)

@@ -74,9 +74,9 @@ def test_an_index_past_the_branch_targets_is_a_fault():
 
 def test_one_error_lists_every_form_that_is_not_modelled():
     with pytest.raises(ladder.PtxError) as caught:
-        run("addc.u32 t, t, t;\npmevent 1;\naddc.u32 t, t, 1;\nld.global.nonsense.b32 t, [in];")
+        run("vadd.u32 t, t, t;\npmevent 1;\nvadd.u32 t, t, 1;\nld.global.nonsense.b32 t, [in];")
     assert [line.split("`")[1] for line in str(caught.value).splitlines()] == [
-        "addc.u32",
+        "vadd.u32",
         "pmevent",
         "ld.global.nonsense.b32",
     ]

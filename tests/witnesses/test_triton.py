@@ -12,7 +12,7 @@ from common.nvfp4.cases import exact_case
 sys.path.append(str(Path(__file__).parents[2] / ".witnesses"))
 triton = pytest.importorskip("triton", reason="`make test` installs it")
 tl = triton.language
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::ladder.KernelWarning")]
 
 TARGETS = ["sm_90a", "sm_100a"]
 
@@ -116,3 +116,49 @@ def test_nvfp4_by_dot_scaled(target):
     counters = ladder.emulate_triton(nvfp4, grid=1, args=args, target=target)
     assert torch.equal(c, ladder.reference(a, b).float())
     assert counters["mma_k"] == {"sm_90a": 16, "sm_100a": 64}[target] * counters["mma_instructions"]
+
+
+@triton.jit
+def product(a, b, c, SIDE: tl.constexpr):
+    at = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
+@pytest.mark.parametrize(("target", "side"), [("sm_90a", 32), ("sm_90a", 64), ("sm_100a", 128)])
+def test_fp32_operands_are_multiplied_as_tf32(target, side):
+    a, b, c = (each.float() for each in operands(side, side, side))
+    beyond_tf32 = a * (1 + 2**-12)
+    counters = ladder.emulate_triton(product, grid=1, args=[beyond_tf32, b, c, side], target=target)
+    assert torch.equal(c, a @ b)
+    assert counters["mma_k"] == 8 * counters["mma_instructions"] > 0
+
+
+@triton.jit
+def sine_in_place(x, COUNT: tl.constexpr):
+    at = x + COUNT * tl.program_id(0) + tl.arange(0, COUNT)
+    tl.store(at, tl.sin(tl.load(at)))
+
+
+@triton.jit
+def scale_in_place(x, COUNT: tl.constexpr):
+    at = x + COUNT * tl.program_id(0) + tl.arange(0, COUNT)
+    tl.store(at, 3 * tl.load(at))
+
+
+@pytest.mark.parametrize("count", [8, 32, 64])
+def test_a_block_smaller_than_its_threads_is_updated_in_place(count):
+    x = torch.arange(2.0 * count)
+    ladder.emulate_triton(scale_in_place, grid=2, args=[x, count], strict=True)
+    assert torch.equal(x, 3 * torch.arange(2.0 * count))
+
+
+def test_the_sine_of_small_and_of_huge_angles():
+    angles = torch.logspace(-3, 30, 128)
+    ladder.emulate_triton(sine_in_place, grid=1, args=[x := angles.clone(), 128], strict=True)
+    torch.testing.assert_close(x, angles.double().sin().float())
+
+
+def test_tritons_interpreter_is_named(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with pytest.raises(ValueError, match="TRITON_INTERPRET"):
+        ladder.emulate_triton(triton.jit(scale_in_place.fn), grid=1, args=[torch.ones(8), 8])

@@ -117,8 +117,11 @@ class Shadow:
     def adopt(self, cells: Cells, copy: Access, waiter: Access) -> None:
         """What `copy` wrote, and nothing has overwritten, now counts as written by `waiter`."""
         assert cells.lanes is not None and not isinstance(cells.index, slice)
-        intact = self._writes[cells.index] >> EPOCH_SHIFT == self._ledger.stamp(copy) >> EPOCH_SHIFT
-        self._writes[cells.index[intact]] = cells.lanes[intact] + self._ledger.stamp(waiter)
+        ledger, epochs = self._ledger, self._writes[cells.index] >> EPOCH_SHIFT
+        for epoch in set(epochs.tolist()):
+            if (ledger.timelines[epoch], ledger.moments[epoch]) == (copy.timeline, copy.moment):
+                intact = epochs == epoch
+                self._writes[cells.index[intact]] = cells.lanes[intact] + ledger.stamp(waiter)
 
     def forget(self, cells: slice) -> None:
         self._writes[cells] = 0

@@ -81,11 +81,12 @@ flow(
 
 # %%
 mended = SUM.replace("__syncthreads();", "__syncthreads(); else __syncwarp();")
-ladder.emulate_cuda(mended, grid=1, block=128, args=[x, total], strict=True)
+ladder.emulate_cuda(mended, grid=1, block=128, args=[x, total])
 
 # %% [markdown]
-# A clean run returns what it counted. `strict=True` also reports what the ISA forbids and today's
-# hardware mostly lets pass.
+# A clean run returns what it counted. Anything that has gone wrong on a GPU is a fault. A few
+# things that the ISA forbids, and that shipped kernels rely on, get a warning instead.
+# `strict=True` makes those faults too, as `verify` and every checker in this course do.
 #
 # ## CuTe DSL: a buffer that is reused too soon
 #
@@ -117,9 +118,9 @@ def reverse(x: cute.Tensor, y: cute.Tensor, second_barrier: cutlass.Constexpr):
     reverse_rows(x, y, second_barrier).launch(grid=[1, 1, 1], block=[WIDTH, 1, 1])
 
 
-x, y = torch.randn(4, WIDTH), torch.empty(4, WIDTH)
+matrix, flipped = torch.randn(4, WIDTH), torch.empty(4, WIDTH)
 try:
-    ladder.emulate_cute(reverse, x, y, False, target="sm_90a")
+    ladder.emulate_cute(reverse, matrix, flipped, False, target="sm_90a")
 except ladder.KernelFault as fault:
     print(fault)
 
@@ -129,8 +130,8 @@ except ladder.KernelFault as fault:
 # That is why every ring in this project has a `ready` and a `free` barrier for each slot.
 
 # %%
-ladder.emulate_cute(reverse, x, y, True, target="sm_90a", strict=True)
-assert torch.equal(y, x.flip(1))
+ladder.emulate_cute(reverse, matrix, flipped, True, target="sm_90a", strict=True)
+assert torch.equal(flipped, matrix.flip(1))
 
 # %% [markdown]
 # ## Triton: a counter that orders nothing
@@ -222,8 +223,9 @@ run_split_sum("acq_rel")
 # ## Try it
 #
 # In the CUDA kernel, lane 0 alone reads `part[0]` at the end. Let every thread store it, with
-# `total[t] = part[0]` and a tensor of 128 values. Which barrier does that need, and where? Check
-# your answer with `strict=True`.
+# `total[t] = part[0]` and a tensor of 128 values. Which barrier does that need, and where? Each
+# value should come out as 8128. Then take the `__syncthreads()` out of the loop, and read what the
+# emulator suggests.
 #
 # ---
 #
