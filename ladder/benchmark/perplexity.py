@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,6 +37,16 @@ def load_model() -> tuple[Any, torch.Tensor] | None:
     )
     text = PASSAGE.read_text(encoding="utf-8")
     return model.eval(), tokenizer(text, return_tensors="pt").input_ids
+
+
+def passage_for(folder: str | os.PathLike[str]) -> torch.Tensor:
+    """The passage's tokens, by the tokeniser in a model's folder."""
+    if not any((folder := Path(folder).expanduser()).glob("tokenizer*")):
+        raise FileNotFoundError(f"{folder} has no tokeniser. Add it with tokenizer.save_pretrained")
+    load = importlib.import_module("transformers").AutoTokenizer.from_pretrained
+    tokenizer = load(str(folder), local_files_only=True, trust_remote_code=False)
+    tokens: torch.Tensor = tokenizer(PASSAGE.read_text("utf-8"), return_tensors="pt").input_ids
+    return tokens
 
 
 def of(model: Any, tokens: torch.Tensor) -> float:

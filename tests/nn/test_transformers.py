@@ -26,7 +26,7 @@ def tiny(family, dtype=torch.bfloat16, **changes):
     torch.manual_seed(0)
     name, settings, _ = MODELS[family]
     config = getattr(transformers, f"{family}Config")(**SIZES | settings | changes)
-    return getattr(transformers, name)(config).to(dtype).eval()
+    return getattr(transformers, name)._from_config(config, dtype=dtype).eval()
 
 
 def logits(model):

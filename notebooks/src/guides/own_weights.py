@@ -2,76 +2,98 @@
 # # Your own weights
 #
 # Two things decide whether NVFP4 suits a model: how far it moves a layer's outputs, and how much
-# time it saves. We ask both of one layer of SmolLM2-135M-Instruct, the projection that makes the
-# attention queries of block 15.
+# time it saves. We ask both of one layer. **To ask them of your own model, change `path`** to its
+# file or folder. It may be from ModelOpt, compressed-tensors, torchao, ComfyUI or MLX.
 #
-# NVIDIA's ModelOpt quantised and exported the model. `data/` keeps this layer of that export, so
-# it needs no download. For a model of your own, give `load_checkpoint` its folder: it reads what
-# ModelOpt, compressed-tensors, torchao, ComfyUI and MLX write.
+# Our sample is the projection that makes the attention queries in block 15 of
+# SmolLM2-135M-Instruct, as NVIDIA's ModelOpt exported it. Nothing is downloaded unless you ask.
 
 # %%
 import torch
-from safetensors.torch import load_file
 
 import ladder
 from common.display import distributions
 from common.display.tables import Table
 from common.paths import DATA
-from ladder.benchmark import perplexity
+from common.runtime.gpu import current_gpu
+from ladder.benchmark import own_layer, perplexity
 from ladder.hopper import layer_figures
 from ladder.layer.reference import reference, rounded_activations, rounded_weights
 
-checkpoint = ladder.load_checkpoint(DATA / "smollm2-nvfp4.safetensors")
+path = DATA / "smollm2-nvfp4.safetensors"
+
+# The rest is optional.
+name = None  # A layer's name. By default it is the middle one.
+unquantised = DATA / "smollm2-original.safetensors"  # It is used only if it has that very layer.
+inputs = None  # A tensor of the layer's inputs, [..., K], such as a forward hook catches.
+whole_model = False  # True also runs the whole model. For the sample, that downloads 270 MB.
+
+checkpoint = ladder.load_checkpoint(path)
 checkpoint
 
 # %% [markdown]
 # So far only the file's header has been read. A look-up fetches one layer, so a checkpoint can be
-# far larger than your memory.
+# far larger than your memory. `checkpoint[name]` gives the weights. `awq_layer` also gives the
+# factor by which an AWQ export multiplies each input, which is 1 for any other.
 
 # %%
-name = "model.layers.15.self_attn.q_proj"
-w = checkpoint[name]
-w
+name = name or list(checkpoint)[len(checkpoint) // 2]
+w, factors = checkpoint.awq_layer(name)
+n, k = w.shape
+print(f"{name}: {w}")
+print(f"The weights take {2 * n * k:,} bytes in BF16, and {w.nbytes:,} in NVFP4.")
 
 # %% [markdown]
-# To judge it we need what it replaced, and something to multiply. The second file holds the BF16
-# weights, and the inputs that a forward hook caught while the model read 64 tokens of English.
-# Random inputs would not do: real ones have a few channels that dwarf the rest.
+# To judge it we need what it replaced, and something to multiply. For the sample, the second file
+# holds the BF16 weights, and the inputs that a forward hook caught while the model read 64 tokens
+# of English. Real inputs have a few channels that dwarf the rest. If there are none for your layer
+# we make some up, and the errors below are then only a rough guide.
 
 # %%
-original = load_file(DATA / "smollm2-original.safetensors")
-weights, x = original[f"{name}.weight"], original["inputs"].float()
-print(f"The weights take {weights.nbytes:,} bytes in BF16, and {w.nbytes:,} in NVFP4.")
-print(
-    "ladder.quantize gives ModelOpt's codes:", torch.equal(ladder.quantize(weights).codes, w.codes)
-)
+original, caught = own_layer.originals(unquantised, name, w.dequantize() * factors)
+if original is None:
+    print("`unquantised` does not hold this layer, so the weights' own error cannot be shown.")
+else:
+    same = torch.equal(ladder.quantize(original).codes, w.codes)
+    print("ladder.quantize gives the checkpoint's codes:", same)
 
+x = caught if inputs is None else inputs
+if x is None:
+    print("These inputs are made up. Set `inputs` to use real ones.")
+    x = own_layer.made_up_inputs(k)
+x = x.detach().cpu().reshape(-1, x.shape[-1]).float()
 peaks = x.abs().amax(dim=0)
-print(
-    f"The median input channel peaks at {peaks.median():.2f}, and the largest at {peaks.max():.2f}."
-)
+print(f"The median input channel peaks at {peaks.median():.2f}, the largest at {peaks.max():.2f}.")
+scaled = (x * factors).bfloat16()
 
 # %% [markdown]
 # ## As a layer
 #
-# `ladder.nn.Linear` takes the weights, any bias and the calibrated input scale from the checkpoint.
-# It runs on a GPU if you move it to one that has its kernel, and else in the emulator.
+# `ladder.nn.Linear.from_checkpoint(checkpoint, name)` takes the weights, any bias and the
+# calibrated input scale. It runs on a GPU if you move it there, and else in the emulator. The
+# emulator is slow, so here we build the layer from at most a corner of a large matrix.
 
 # %%
-layer = ladder.nn.Linear.from_checkpoint(checkpoint, name)
-y = layer(original["inputs"])
+tokens, corner = own_layer.corner(scaled, w)
+bias = checkpoint.bias(name)
+bias = None if bias is None else bias[: corner.shape[0]].bfloat16()
+
+device = "cuda" if (gpu := current_gpu()) and gpu.architecture else "cpu"
+layer = ladder.nn.Linear.from_weight(corner, bias).to(device)
+y = layer(tokens.to(device)).cpu()
 layer, y.shape, y.dtype
 
 # %% [markdown]
 # ## Where the error comes from
 #
 # The weights are always rounded. The inputs are rounded only if you pass `activations="fp8"`, which
-# makes long prompts faster on a Hopper, or `"nvfp4"`, which is what a Blackwell runs. `reference`
-# makes each kind's roundings in plain torch.
+# makes long prompts faster on a Hopper, or `"nvfp4"`, which is what a Blackwell's tensor cores
+# take. `reference` makes each kind's roundings in plain torch. The bias is not rounded, so only the
+# check of the kernel includes it.
 
 # %%
-exact = x.double() @ weights.double().T
-outputs = {kind: reference(x, w, activations=kind) for kind in (None, "fp8", "nvfp4")}
+outputs = {kind: reference(scaled, w, activations=kind) for kind in (None, "fp8", "nvfp4")}
+exact = outputs[None] if original is None else x.double() @ original.double().T
 
 
 def error(value, truth=exact):
@@ -81,72 +103,85 @@ def error(value, truth=exact):
 Table(
     ["What is rounded", "Error of the output"],
     [
-        ["Only the kernel's sums and its BF16 result", error(y, outputs[None])],
-        ["The weights, to NVFP4", error(outputs[None])],
+        ["Only the kernel's sums and its BF16 result", error(y, reference(tokens, corner, bias))],
+        ["The weights, to NVFP4", "not known" if original is None else error(outputs[None])],
         ["Then both operands, to FP8", error(outputs["fp8"])],
-        ["The weights and the inputs, to NVFP4", error(outputs["nvfp4"])],
+        ["Or then the inputs, to NVFP4", error(outputs["nvfp4"])],
     ],
-    "The norm of the difference, over the norm of the output.",
+    "The norm of the difference, over the norm of the output with "
+    + ("the NVFP4 weights." if original is None else "the original weights."),
 )
 
 # %% [markdown]
 # The kernel's share is far smaller than the format's. The large errors are nearly independent, so
-# they add as squares. Note that NVFP4 inputs cost as much as the weights do: a checkpoint that was
-# evaluated with 16-bit activations has not met the last row.
+# they add as squares. In the sample, NVFP4 inputs cost as much as the weights do: a checkpoint that
+# was evaluated with 16-bit activations has not met the last row.
 #
 # An average can hide a bad token, so look at each.
 
 # %%
-distributions.row_errors(exact, {"16-bit inputs": outputs[None], "NVFP4 inputs": outputs["nvfp4"]})
+first = {"FP8 inputs": outputs["fp8"]} if original is None else {"16-bit inputs": outputs[None]}
+distributions.row_errors(exact, {**first, "NVFP4 inputs": outputs["nvfp4"]})
 
 # %% [markdown]
 # ## The whole model
 #
 # Whether errors of this size matter is a question for the whole model. One answer is its
 # *perplexity* on a text: roughly, how many equally likely guesses it has for each next token. Lower
-# is better.
+# is better. Computing it needs `pip install transformers accelerate`, and `whole_model = True`.
 #
-# `replace_linears` swaps every linear but the output's. On a GPU you would now simply run the
-# model. The emulator is far too slow for that, so each swapped layer here computes from its
-# dequantised values. This needs `pip install transformers`, and downloads 270 MB. Without either,
-# the cell shows what we found.
+# `ladder.nn.from_pretrained` loads a quantised model's folder, which must hold its tokeniser too.
+# The sample is a single layer, so for it we download the model and call `replace_linears`, which
+# swaps every linear but the output's. On a GPU you would now simply run the model. The emulator is
+# far too slow for that, so each layer here computes from its dequantised values.
 
 
 # %%
 def from_dequantised_values(layer, kind):
-    values = rounded_weights(layer.quantized_weight(), kind)
-    return lambda x: rounded_activations(x, kind) @ values.T  # This model has no biases.
+    def forward(x):
+        weights = rounded_weights(layer.quantized_weight(), kind)
+        return torch.nn.functional.linear(rounded_activations(x, kind), weights, layer.bias)
+
+    return forward
 
 
-if loaded := perplexity.load_model():
-    model, tokens = loaded
-    found = {"unquantised": perplexity.of(model, tokens)}
-    swapped = [model.get_submodule(each) for each in ladder.nn.replace_linears(model)]
-    print(f"Swapped {len(swapped)} linears, and read {tokens.numel()} tokens.")
+is_sample, found, model = checkpoint.path.parent == DATA, {}, None
+if whole_model and not is_sample:
+    text = perplexity.passage_for(path).to(device)
+    model = ladder.nn.from_pretrained(path, dtype=torch.float32, device_map=device)
+elif whole_model and (loaded := perplexity.load_model()):
+    model, text = loaded
+    found["unquantised"] = perplexity.of(model, text)
+    ladder.nn.replace_linears(model)
+
+if model is not None:
     for label, kind in (("16-bit", None), ("FP8", "fp8"), ("NVFP4", "nvfp4")):
-        for each in swapped:
-            each.forward = from_dequantised_values(each, kind)
-        found[f"NVFP4 weights, {label} activations"] = perplexity.of(model, tokens)
-else:
-    found = perplexity.shipped()
+        for each in model.modules():
+            if isinstance(each, ladder.nn.Linear):
+                each.forward = from_dequantised_values(each, kind)
+        found[f"NVFP4 weights, {label} activations"] = perplexity.of(model, text)
 
-Table(
+table = Table(
     ["Model", "Perplexity"],
-    [[label, f"{value:.1f}"] for label, value in found.items()],
-    f"{'Computed now' if loaded else 'Our record'}, on data/passage.txt.",
+    [[label, f"{value:.1f}"] for label, value in (found or perplexity.shipped()).items()],
+    f"{'Computed now' if found else 'Our record for SmolLM2-135M-Instruct'}, on data/passage.txt.",
 )
+table if found or is_sample else "Set whole_model = True to compute your model's perplexity."
 
 # %% [markdown]
-# One short passage is a rough measure, and a model this small suffers more than a large one does.
-# Run your own evaluation before you ship anything.
+# One short passage is a rough measure, and a model as small as SmolLM2 suffers more than a large
+# one does. Run your own evaluation before you ship anything.
 #
 # ## What it saves
 #
-# Here is the layer at this model's size, and at the size that it has in a model of 70 billion
-# parameters. 16 tokens stand for generating text, and 8192 for reading a long prompt.
+# Here is a layer of this one's size: measured if you have a Hopper, and else estimated. 16 tokens
+# stand for generating text, and 8192 for reading a long prompt.
 
 # %%
-layer_figures.times("small", "A layer of SmolLM2-135M")
+own_layer.speed(n, k)
+
+# %% [markdown]
+# For comparison, this is a layer of a model with 70 billion parameters.
 
 # %%
 layer_figures.times("prompts", "A layer of a 70B model", [(m, 8192, 8192) for m in (16, 8192)])
@@ -176,12 +211,12 @@ except ladder.CheckpointError as refusal:
 # %% [markdown]
 # | You have | Do this |
 # |---|---|
-# | Floats | `ladder.quantize(weight)` |
+# | Floats | `ladder.quantize(weight)`, or `ladder.nn.replace_linears(model)` |
 # | A model that torchao has quantised in memory | `ladder.from_torchao(layer.weight)` |
 # | An AWQ export | `w, scale = checkpoint.awq_layer(name)`, then `ladder.quantize(x * scale)` |
 # | MXFP4, FP8 or integers | Dequantise with the library that wrote it, then `ladder.quantize` |
 #
-# [The API's page](../../docs/api.md) lists each library's names, and the other refusals.
+# [The page on models](../../docs/models.md) lists each library's names, and the other refusals.
 #
 # ---
 #
