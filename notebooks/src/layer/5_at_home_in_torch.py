@@ -29,8 +29,9 @@ print(model)
 print(f"The output moves by {(model(x) - before).norm() / before.norm():.0%}.")
 
 # %% [markdown]
-# It holds the weights once, in [the kernel's order](1_sixteen_bit_activations.ipynb). That order is
-# nobody else's business, so the `state_dict` has the standard one, under ModelOpt's names.
+# It holds the weights once, in [the kernel's order](1_sixteen_bit_activations.ipynb). Those buffers
+# are its `state_dict`, so whatever loads into one has loaded into the other. For other libraries,
+# `ladder.nn.standard_state_dict` gives ModelOpt's names and order.
 
 # %%
 layer = model[0]
