@@ -19,7 +19,7 @@ def current_device() -> int:
 
 
 def is_traced() -> bool:
-    """Whether something records torch's operators, and would miss a launch that is not one."""
+    """Whether anything watches torch's operators, and would miss a launch that is not one."""
     return torch.compiler.is_compiling() or bool(
         torch._C._len_torch_dispatch_stack()  # make_fx, and fake tensors
         or torch._C._is_tracing()
@@ -28,6 +28,15 @@ def is_traced() -> bool:
             and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
         )
     )
+
+
+def makes_a_graph() -> bool:
+    """Whether that watcher is `torch.jit.trace` or `make_fx`, whose graph would then be wrong."""
+    if not is_traced() or torch.compiler.is_compiling():
+        return False
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return torch._C._is_tracing() or get_proxy_mode() is not None
 
 
 any_autocast = torch._C._is_any_autocast_enabled

@@ -74,7 +74,9 @@ class Linear(torch.nn.Module):
         with torch.inference_mode(False):
             layer._buffers.update(storage.lay_out(layer._form, codes, scales))
             layer.weight_scale_2 = tensor_scale.clone()
-            if input_scale is not None:
+            if input_scale is not None and (
+                activations == "nvfp4" or quantizer.was_calibrated(input_scale)
+            ):
                 value = quantizer.usable_tensor_scale(input_scale)
                 layer.input_scale = torch.full_like(tensor_scale, value)
             if bias is not None:
@@ -325,5 +327,5 @@ class _NoValues(torch.Tensor):
             "that layer's name to `skip` in replace_linears, or call its quantized_weight()"
         )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"<{self.dtype} weights of shape {list(self.shape)}, held in NVFP4>"

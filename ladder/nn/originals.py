@@ -88,16 +88,27 @@ def hand_over(layer: Any, new: torch.nn.Module) -> None:
     new.train(layer.training)
     for name, value in vars(layer).items():
         if name.startswith("_forward"):
-            setattr(new, name, value)  # The very dictionaries, so that handles still remove hooks.
+            setattr(new, name, copy.copy(value))
         elif not name.startswith("_") and not hasattr(new, name):
             setattr(new, name, value)
-    if computing := _reparametrisations(layer):
-        hooks = layer._forward_pre_hooks
-        new._forward_pre_hooks = type(hooks)((i, h) for i, h in hooks.items() if h not in computing)
+    for key, hook in layer._forward_pre_hooks.items():
+        if isinstance(hook, _REPARAMETRISATIONS):
+            del new._forward_pre_hooks[key]
     if hook := getattr(layer, "_hf_hook", None):  # It moves the inputs to the layer's GPU.
         from accelerate.hooks import add_hook_to_module
 
         add_hook_to_module(new, hook)
+
+
+def pass_on_handles(layer: torch.nn.Module, new: torch.nn.Module) -> None:
+    """Let the handles of the layer's hooks remove them from `new`, which has taken its place."""
+    for name in ("_forward_pre_hooks", "_forward_hooks"):
+        old, kept = getattr(layer, name), getattr(new, name)
+        # A handle refers to the very dictionary, so the two modules exchange theirs.
+        setattr(layer, name, copy.copy(old))
+        old.clear()
+        old.update(kept)
+        setattr(new, name, old)
 
 
 def _reparametrisations(layer: Any) -> list[Any]:

@@ -58,6 +58,8 @@ def replace_linears(
     _warn_of_what_is_left(model, {*made}, skipped, left)
     for name, module in found.items():
         model.set_submodule(name, made[module])
+    for module, new in made.items():
+        originals.pass_on_handles(module, new)
     if found and _is_of_transformers(model):
         from ladder.nn import transformers_hooks
 

@@ -17,7 +17,7 @@ from common.emulator.watchdog import DEFAULT_BUDGET
 from common.inspection.causes import likely_causes
 from common.inspection.recorder import Recorder
 from common.progress import progress_bar
-from common.runtime import cache, gpu
+from common.runtime import cache, gpu, torch_private
 from common.runtime.fingerprint import source_digest
 from common.runtime.launch import Launch, Plan
 from common.runtime.tensor_map import TensorMap
@@ -65,6 +65,11 @@ class Options:
 
 def run(plan: Plan, options: Options | None = None) -> Counters | None:
     """Launch the plan's kernels on its GPU, or else emulate them and return the counters."""
+    if torch_private.makes_a_graph():
+        raise RuntimeError(
+            f"{plan.name} is no operator of torch's, so this trace would miss it. Trace "
+            "ladder.gemm or ladder.linear, or wrap the call with torch.library.custom_op"
+        )
     if plan.device.type != "cuda":
         return run_in_emulator(plan, options)
     if INSPECTION.get():

@@ -23,7 +23,8 @@ def guide(monkeypatch):
     def run(**settings):
         source, names = SOURCE, {"settings": settings}
         for name in settings:
-            source, count = re.subn(rf"(?m)^{name} = .*", f"{name} = settings[{name!r}]", source)
+            line = f"{name} = settings[{name!r}]"
+            source, count = re.subn(rf"(?m)^{name} = .*", line, source, count=1)
             assert count == 1
         exec(source, names)
         kernel = names["reference"](names["tokens"], names["corner"], names["bias"])

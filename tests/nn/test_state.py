@@ -106,7 +106,7 @@ def test_a_nan_block_scale_is_refused(kind):
 def test_an_idle_experts_input_scale_means_none(idle):
     into = layer(2, "nvfp4", 0.01)
     into.load_state_dict(layer(1).state_dict() | {"input_scale": torch.tensor(idle)})
-    assert into.input_scale is None
+    assert into.input_scale is None and layer(1, None, idle).input_scale is None
 
 
 @each_form
@@ -179,6 +179,22 @@ def test_a_trace_holds_the_kernel(tracer, device):
         traced = TRACERS[tracer](function, x)
         a.tensor_scale *= 2
         assert torch.equal(traced(2 * x), function(2 * x))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_launch_that_is_no_operator_refuses_to_be_traced(tracer):
+    a = ladder.quantize(X)
+    a.repacked_scales()
+    with pytest.raises(RuntimeError, match="would miss"):
+        TRACERS[tracer](lambda x: x[:, :4] + ladder.load(0)(a, a), X)
+
+
+@pytest.mark.full
+@each_form
+def test_an_exported_program_holds_the_kernel(kind):
+    made = layer(1, kind)
+    assert torch.equal(torch.export.export(made, (X,)).module()(2 * X), made(2 * X))
 
 
 @pytest.mark.parametrize("size", [1e-4, 1e4])

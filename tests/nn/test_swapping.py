@@ -40,6 +40,15 @@ def test_hooks_carry_over_and_can_still_be_removed():
     assert near(model(X), plain) and not model[0].training
 
 
+def test_the_original_shares_no_later_hook():
+    original, seen = (model := mlp())[0], []
+    made = Linear.from_linear(original)
+    replace_linears(model)
+    original.register_forward_hook(lambda *_: seen.append(1))
+    made(X), model(X), original(X)
+    assert seen == [1]
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
