@@ -90,5 +90,9 @@ def _refuse(ctx: Any, of_output: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(_no_gradient(of_output, size) if needed else None for size, needed in wanted)
 
 
-for _operator in (linear, packed_linear, swizzled_linear):
-    _operator.register_autograd(_refuse, setup_context=_note_sizes)
+def refuse_gradients(*operators: Any) -> None:
+    for operator in operators:
+        operator.register_autograd(_refuse, setup_context=_note_sizes)
+
+
+refuse_gradients(linear, packed_linear, swizzled_linear)

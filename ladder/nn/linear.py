@@ -15,6 +15,7 @@ from common.runtime import torch_private
 from ladder.layer import checks, eager, functional, packing
 from ladder.layer.checks import Activations
 from ladder.nn import originals, storage
+from ladder.nn.experts import Experts
 from ladder.nn.storage import TENSOR_SCALE
 
 _SCALES = (TENSOR_SCALE, "input_scale")
@@ -296,7 +297,7 @@ class Linear(torch.nn.Module):
 
 
 def standard_state_dict(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """`model.state_dict()` for other libraries: each `Linear` has ModelOpt's names and layout.
+    """`model.state_dict()` for other libraries: each layer has ModelOpt's names and layout.
 
     Those layers' weights are copies on the CPU. `load_state_dict` takes the result too.
     """
@@ -308,6 +309,10 @@ def standard_state_dict(model: torch.nn.Module) -> dict[str, torch.Tensor]:
                 del state[prefix + part]
             for part, tensor in layer._standard_parts().items():
                 state[prefix + part] = tensor if tensor.is_meta else tensor.cpu()
+        elif isinstance(layer, Experts) and not layer.down_panels.is_meta:
+            for part in layer.state_dict():
+                del state[prefix + part]
+            state.update({prefix + part: each for part, each in layer.standard_state().items()})
     return state
 
 

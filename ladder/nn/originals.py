@@ -46,10 +46,8 @@ def weight_and_bias(layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
 def why_not_plain(layer: Any) -> str | None:
     """Why the layer is more than `x @ weight.T + bias` between hooks that can be handed over."""
     computed = bool(_reparametrisations(layer)) or parametrize.is_parametrized(layer)
-    if getattr(getattr(layer, "_hf_hook", None), "offload", False):
-        return "accelerate has offloaded its weights, so swap the layers before it does"
-    if not _has_its_own_forward(layer):
-        return "its forward was replaced on the instance"
+    if reason := why_not_own_forward(layer):
+        return reason
     if not computed and "weight" not in layer._parameters:
         return "its weight is no parameter, so a hook may be computing it"
     if type(layer.weight) not in (torch.Tensor, torch.nn.Parameter):
@@ -70,6 +68,12 @@ def why_not_plain(layer: Any) -> str | None:
     if type(layer).forward is not torch.nn.Linear.forward and not _acts_as_linear(layer):
         return f"the forward of {type(layer).__name__} is not that of a plain linear layer"
     return None
+
+
+def why_not_own_forward(layer: Any) -> str | None:
+    if getattr(getattr(layer, "_hf_hook", None), "offload", False):
+        return "accelerate has offloaded its weights, so swap the layers before it does"
+    return None if _has_its_own_forward(layer) else "its forward was replaced on the instance"
 
 
 def reader_of_weight(model: torch.nn.Module, name: str) -> str | None:

@@ -12,7 +12,7 @@ import torch
 from common.nvfp4.elements import BLOCK
 from ladder.layer import checks
 from ladder.layer.checks import Activations
-from ladder.nn import originals
+from ladder.nn import original_experts, originals
 from ladder.nn.linear import Linear
 
 _HEAD = "lm_head"
@@ -24,7 +24,7 @@ _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 def replace_linears(
     model: torch.nn.Module, activations: Activations = None, skip: str | Iterable[str] = (_HEAD,)
 ) -> list[str]:
-    """Quantise the linear layers inside `model`, in place, and return their names.
+    """Quantise the linear layers and experts inside `model`, in place, and return their names.
 
     A layer that would no longer compute the same thing is left alone, and one warning lists all
     such. An error changes nothing.
@@ -71,10 +71,12 @@ def replace_linears(
 
 
 def _is_candidate(module: torch.nn.Module) -> bool:
-    return originals.is_linear(module)
+    return originals.is_linear(module) or original_experts.is_experts(module)
 
 
 def _why_left(model: torch.nn.Module, name: str, module: torch.nn.Module) -> str | None:
+    if original_experts.is_experts(module):
+        return original_experts.why_left(module)
     if owner := originals.reader_of_weight(model, name):
         return f"its owner, a {owner}, uses its weight directly"
     if reason := originals.why_not_plain(module):
@@ -86,6 +88,8 @@ def _why_left(model: torch.nn.Module, name: str, module: torch.nn.Module) -> str
 
 
 def _quantized(module: torch.nn.Module, activations: Activations) -> torch.nn.Module:
+    if original_experts.is_experts(module):
+        return original_experts.quantized(module)
     return Linear.from_linear(module, activations)  # type: ignore[arg-type]
 
 

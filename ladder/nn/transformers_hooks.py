@@ -10,7 +10,7 @@ import contextlib
 import json
 import re
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -23,10 +23,12 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from common.checkpoints import dialects
 from common.checkpoints.checkpoint import Checkpoint
 from common.checkpoints.files import CheckpointError
-from ladder.nn import originals
+from ladder.nn import original_experts, originals
 from ladder.nn.linear import Linear, standard_state_dict
 
 _METHOD = "nvfp4_ladder"
+_PANELS = (".gate_up_panels", ".down_panels")
+"""The buffers of `Experts`, which a model that was not adopted saves as they are."""
 
 
 @register_quantization_config(_METHOD)
@@ -66,8 +68,9 @@ def adopt(model: Any, swapped: Collection[str]) -> None:
 
 
 def load(checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> Any:
-    if checkpoint.other_formats:
-        name, what = next(iter(checkpoint.other_formats.items()))
+    others = [each for each in checkpoint.other_formats.items() if not each[0].endswith(_PANELS)]
+    if others:
+        name, what = others[0]
         raise CheckpointError(
             f"{checkpoint.path} cannot be loaded whole: {name} is {what}. ladder.load_checkpoint "
             "reads its NVFP4 layers one by one"
@@ -139,10 +142,9 @@ def _swap(
     model: Any, checkpoint: Checkpoint, activations: Any, device: torch.device | None
 ) -> dict[str, torch.Tensor]:
     """Swap the empty model's layers, and return all of its tensors."""
-    names, kinds = _module_names(model, checkpoint), checkpoint.saved_activations()
-    state: dict[str, torch.Tensor] = {}
-    swapped, left = [], {}
-    for stored, name in names.items():
+    kinds, swapped = checkpoint.saved_activations(), []
+    state, left, others = _swap_experts(model, checkpoint, device)
+    for stored, name in _module_names(model, others).items():
         module = _linear_at(model, name, stored, checkpoint)
         with torch.device("cpu"):  # The model is being built on the meta device.
             weight, bias = checkpoint[stored], checkpoint.bias(stored)
@@ -182,17 +184,47 @@ def _swap(
         return state | {key: stored.read() for key, stored in checkpoint.unquantized().items()}
 
 
-def _module_names(model: Any, checkpoint: Checkpoint) -> dict[str, str]:
+def _swap_experts(
+    model: Any, checkpoint: Checkpoint, device: torch.device | None
+) -> tuple[dict[str, torch.Tensor], dict[str, str], list[str]]:
+    """The blocks' tensors, the reason for each block that stays, and the other NVFP4 layers."""
+    blocks = original_experts.blocks_of(checkpoint)
+    saved = [
+        key.removesuffix(_PANELS[1]) for key in checkpoint.other_formats if key.endswith(_PANELS[1])
+    ]
+    state, left, taken = {}, {}, set[str]()
+    modules = dict(model.named_modules())
+    for stored, name in _module_names(model, [*blocks, *saved], "down_proj").items():
+        if not original_experts.is_experts(module := modules.get(name)):
+            continue
+        layers, tensors = blocks.get(stored), {}
+        with torch.device("cpu"):
+            reason = original_experts.why_left(module)
+            if layers and reason:
+                left[name] = reason
+                tensors = original_experts.dequantized_tensors(module, layers, checkpoint)
+            elif layers:
+                tensors = original_experts.packed_tensors(
+                    module, layers, checkpoint, device or "cpu"
+                )
+        if not reason:
+            model.set_submodule(name, original_experts.quantized(module))
+        state.update({f"{name}.{part}": tensor for part, tensor in tensors.items()})
+        taken.update(layer for each in (layers or {}).values() for layer in each.values())
+    return state, left, [layer for layer in checkpoint if layer not in taken]
+
+
+def _module_names(model: Any, layers: Iterable[str], part: str = "weight") -> dict[str, str]:
     """Each layer's name in the model, which transformers may have changed since it was saved."""
     rules = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
     own, names = model.state_dict(), {}
-    for stored in checkpoint:
+    for stored in layers:
         for renamings in (rules, []):
             key, _ = rename_source_key(
-                f"{stored}.weight", renamings, [], model.base_model_prefix, own
+                f"{stored}.{part}", renamings, [], model.base_model_prefix, own
             )
             if key in own or stored not in names:
-                names[stored] = key.removesuffix(".weight")
+                names[stored] = key.removesuffix(f".{part}")
             if key in own:
                 break
     return names
