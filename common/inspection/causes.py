@@ -7,6 +7,7 @@ from itertools import chain
 
 from common.emulator.cta import Cta
 from common.emulator.faults import KernelFault, Party, Site, hint
+from common.emulator.memory import OFFSET_MASK
 from common.inspection import descriptors
 from common.inspection.events import Load, Mma, Wait, name_at, record_of
 from common.inspection.recorder import ONE_THREAD, READERS
@@ -22,7 +23,7 @@ def likely_causes(ctas: Iterable[Cta], fault: KernelFault | None = None) -> list
     """Call it only when something has gone wrong: a right kernel may do some of these things."""
     found: dict[Hashable, str] = {}
     for cta in ctas:
-        causes = [_crowds(cta), _empty_waits(cta, fault), _boxes(cta), _scale_columns(cta)]
+        causes = [_crowds(cta), _empty_waits(cta, fault), _boxes(cta, fault), _scale_columns(cta)]
         if fault and fault.kind == "wrong transaction count":
             causes.append(_byte_counts(cta, fault))
         if fault and fault.kind == "deadlock":
@@ -33,8 +34,12 @@ def likely_causes(ctas: Iterable[Cta], fault: KernelFault | None = None) -> list
 
 
 def _crowds(cta: Cta) -> Causes:
-    crowded = {site: who for site, who in record_of(cta).issuers.items() if len(who) > 1}
-    for site, threads in crowded.items():
+    """Threads may share such work, each with an address or a counted arrival of its own."""
+    for (site, addresses), threads in record_of(cta).issuers.items():
+        arrives = site.opcode.startswith(("mbarrier.arrive", "tcgen05.commit"))
+        barrier = cta.mbarriers.get(addresses[0] & OFFSET_MASK) if arrives else None
+        if len(threads) <= (barrier.expected if barrier else 1):
+            continue
         text = (
             "every thread that reaches this instruction runs it for itself, and it is meant for "
             "one. Put it in a branch that a single thread takes"
@@ -111,7 +116,7 @@ def _byte_counts(cta: Cta, fault: KernelFault) -> Causes:
         yield "bytes", hint(text, *dict.fromkeys(parties))
 
 
-def _boxes(cta: Cta) -> Causes:
+def _boxes(cta: Cta, fault: KernelFault | None) -> Causes:
     for load in record_of(cta).loads:
         tiled, party = load.tiled, Party(f"it loads {_box(load)}", load.site)
         name, within = cta.shared.part_at(load.offset)
@@ -120,7 +125,13 @@ def _boxes(cta: Cta) -> Causes:
             padded = ", since each row fills a line of its swizzle" * (taken > tiled.box_bytes)
             text = f"a box takes {taken} bytes of shared memory{padded}, and `{name}` has {room}"
             yield (load.site, "room"), hint(text, party)
-        if _outside(load.at, tiled.extents) and not _outside(load.at[::-1], tiled.extents):
+        # Zeros cause no fault, and a pair's second CTA may well lie past a ragged edge.
+        matters = not fault and not cta.rank
+        if (
+            matters
+            and _outside(load.at, tiled.extents)
+            and not _outside(load.at[::-1], tiled.extents)
+        ):
             text = (
                 f"the box at {load.at} lies outside the tensor, and so is all zeros. Coordinates "
                 f"start with the contiguous dimension, and in that order its sides are "

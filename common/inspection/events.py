@@ -86,15 +86,15 @@ class Record:
 
     waiting: dict[tuple[int, int], Wait] = field(default_factory=dict)
     """The waits that have not passed yet, by warp and first lane."""
-    bad_parities: dict[Site, int] = field(default_factory=dict)
-    """Those other than 0 and 1, which are all that the ISA allows."""
     passed: dict[tuple[int, int, MBarrier], int] = field(default_factory=dict)
     """The phase in which each barrier last let a warp's lane pass."""
     empty_waits: dict[int, Wait] = field(default_factory=dict)
     """Each warp's last wait, if no phase had ended that it did not know of."""
     after_empty_wait: dict[Site, Wait] = field(default_factory=dict)
-    issuers: dict[Site, set[int]] = field(default_factory=lambda: defaultdict(set))
-    """The threads that ran each instruction that is meant for one."""
+    issuers: dict[tuple[Site, tuple[int, ...]], set[int]] = field(
+        default_factory=lambda: defaultdict(set)
+    )
+    """The threads that ran each instruction that is meant for one, by the addresses in it."""
 
 
 def record_of(cta: Cta) -> Record:

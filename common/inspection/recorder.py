@@ -13,8 +13,9 @@ from common.emulator.lanes import WARP, Lanes
 from common.emulator.machine import Machine
 from common.emulator.numerics import PRED, S32, U64
 from common.emulator.observer import Observer, Probe
-from common.emulator.syntax import Address, Vector
+from common.emulator.syntax import Address, Operand, Vector
 from common.emulator.tensor_core import descriptor_fields
+from common.emulator.tensor_maps import Tiled
 from common.emulator.warp import Strand, Warp
 from common.inspection.events import Load, Mma, ScaleCopy, Stall, Wait, record_of
 from common.inspection.stop import Stop
@@ -100,16 +101,35 @@ def _unless_illegal(probe: Probe) -> Probe:
 def _who_and_when(op: Op) -> Probe:
     site = op.site
     reads, for_one = site.opcode.startswith(READERS), site.opcode.startswith(ONE_THREAD)
+    operands = op.operands(1, 8) if for_one else ()
+    places = [op.lane_address(each) for each in operands if isinstance(each, Address)]
 
     def probe(warp: Warp, lanes: Lanes) -> None:
         record = record_of(warp.cta)
-        if for_one:
-            record.issuers[site].update(warp.index * WARP + lane for lane in lanes.ids)
+        for lane in lanes.ids if for_one else ():
+            named = tuple(place(warp, lane) for place in places)
+            record.issuers[site, named].add(warp.index * WARP + lane)
         # A producer's first lap is meant to pass its waits at once. A reader's never is.
         if (wait := record.empty_waits.get(warp.index)) and (reads or wait.phase):
             record.after_empty_wait.setdefault(site, wait)
 
     return probe
+
+
+def box_reader(op: Op, operand: Operand) -> Callable[[Warp, int], tuple[Tiled, tuple[int, ...]]]:
+    """A reader of the tensor map and the coordinates that one lane gives to TMA."""
+    vector = op.expect(op.expect(operand, Address).coordinates, Vector)
+    coordinates = [op.lane_value(item, S32) for item in vector.items]
+    map_address = op.lane_address(operand)
+
+    def read(warp: Warp, lane: int) -> tuple[Tiled, tuple[int, ...]]:
+        kind, address = spaces.resolve_generic(map_address(warp, lane))
+        machine = warp.machine
+        region = machine.parameters if kind == "param" else machine.memory.region(address)
+        tiled = tensor_maps.decode(region.slice(address, tensor_maps.BYTES)[:64].tobytes())
+        return tiled, tuple(coordinate(warp, lane) for coordinate in coordinates)
+
+    return read
 
 
 def _tma_load(op: Op) -> Probe | None:
@@ -118,17 +138,11 @@ def _tma_load(op: Op) -> Probe | None:
     destination, source, counter, *_ = op.operands(3, 5)
     space = op.need("shared::cta", "shared::cluster")
     place, barrier_place = (spaces.shared_place(op, at, space) for at in (destination, counter))
-    vector = op.expect(op.expect(source, Address).coordinates, Vector)
-    coordinates = [op.lane_value(item, S32) for item in vector.items]
-    map_address = op.lane_address(source)
+    read_box = box_reader(op, source)
 
     def probe(warp: Warp, lanes: Lanes) -> None:
         for lane in lanes.ids:
-            kind, address = spaces.resolve_generic(map_address(warp, lane))
-            machine = warp.machine
-            region = machine.parameters if kind == "param" else machine.memory.region(address)
-            tiled = tensor_maps.decode(region.slice(address, tensor_maps.BYTES)[:64].tobytes())
-            at = tuple(coordinate(warp, lane) for coordinate in coordinates)
+            tiled, at = read_box(warp, lane)
             barrier = _begin(warp, *barrier_place(warp, lane))
             offset = place(warp, lane)[1]
             load = Load(op.site, warp.index, warp.time, offset, tiled, at, barrier, barrier.phase)
@@ -164,9 +178,7 @@ def _wait(op: Op) -> Probe | None:
     def probe(warp: Warp, lanes: Lanes) -> None:
         cta, offset = place(warp, lanes.first)
         record, barrier, who = record_of(warp.cta), cta.mbarrier(offset), (warp.index, lanes.first)
-        if (given := parity(warp, lanes.first)) not in (0, 1):
-            record.bad_parities.setdefault(op.site, given)
-        wait = Wait(op.site, warp.index, barrier, given & 1, barrier.phase)
+        wait = Wait(op.site, warp.index, barrier, parity(warp, lanes.first) & 1, barrier.phase)
         if not barrier.has_ended(wait.parity):
             record.waiting[who] = wait
             return

@@ -23,6 +23,11 @@ _FULL_CHECK_MACS = 2**40
 class VerificationError(AssertionError):
     """A kernel's result is wrong."""
 
+    def __init__(self, message: str, value: torch.Tensor | None = None) -> None:
+        super().__init__(message)
+        self.address = None if value is None else value.data_ptr()
+        """Of the wrong `value` that the message shows, which is a view of the result."""
+
     def _render_traceback_(self) -> list[str]:
         return without_traceback(self)
 
@@ -47,15 +52,15 @@ class Case:
         if not c.numel():
             return 0.0
         if c.amax().isnan():
-            raise VerificationError(self._locate(c.isnan(), "are NaN, or were never written"))
-        used = max(self._check_rows(c[rows], rows) for rows in _row_pieces(m, n, k, c.device))
+            raise self._error(c, c.isnan(), "are NaN, or were never written")
+        used = max(self._check_rows(c, rows) for rows in _row_pieces(m, n, k, c.device))
         if self.unquantized:
             x, y = (rows[:_UNQUANTIZED_ROWS] for rows in self.unquantized)
             _check_against_unquantized(c[: len(x), : len(y)], x, y)
         return used
 
-    def _check_rows(self, c: torch.Tensor, rows: torch.Tensor) -> float:
-        a = self.a.dequantize(torch.float64, rows)
+    def _check_rows(self, whole: torch.Tensor, rows: torch.Tensor) -> float:
+        a, c = self.a.dequantize(torch.float64, rows), whole[rows]
         expected, bound = (torch.empty_like(c, dtype=torch.float64) for _ in range(2))
         for columns in row_slices(*self.b.shape):
             b = self.b.dequantize(torch.float64, columns)
@@ -68,23 +73,26 @@ class Case:
             share = (c - expected).abs() / bound
             wrong, used = ~(share <= 1), share.max().item()
         if wrong.any():
-            row, column = wrong.nonzero()[0].tolist()
-            raise VerificationError(
-                self._locate(wrong, "are wrong", rows)
-                + f" It is {c[row, column].item()}, and should be {expected[row, column].item()}."
-            )
+            raise self._error(whole, wrong, "are wrong", rows)
         return used
 
-    def _locate(self, wrong: torch.Tensor, problem: str, rows: torch.Tensor | None = None) -> str:
+    def _error(
+        self, c: torch.Tensor, wrong: torch.Tensor, problem: str, rows: torch.Tensor | None = None
+    ) -> VerificationError:
         bad_rows, bad_columns = wrong.any(1).nonzero()[:, 0], wrong.any(0).nonzero()[:, 0]
-        first_column = wrong[bad_rows[0]].nonzero()[0, 0]
+        column = int(wrong[bad_rows[0]].nonzero()[0, 0])
         count = sum(int(wrong[piece].sum()) for piece in row_slices(*wrong.shape))
         if rows is not None:
             bad_rows = rows[bad_rows]
-        return (
+        row = int(bad_rows[0])
+        a = self.a.dequantize(torch.float64, slice(row, row + 1))
+        expected = (a * self.b.dequantize(torch.float64, slice(column, column + 1))).sum()
+        return VerificationError(
             f"On {self.name} data, {count} of {wrong.numel()} outputs {problem}, within rows "
             f"{bad_rows[0]}–{bad_rows[-1]} and columns {bad_columns[0]}–{bad_columns[-1]}. "
-            f"The first is C[{bad_rows[0]}, {first_column}]."
+            f"The first is C[{row}, {column}]. It is {c[row, column].item()}, and should be "
+            f"{expected.item()}.",
+            c[row, column],
         )
 
 

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 
-from common.emulator.faults import Party, hint
-from common.inspection.run import Run
+from common.emulator.faults import Party, Site, hint
+from common.inspection.watchers import TmemAccesses
+from common.places import Place
 from common.sizes import ceil_div
-from ladder.basics.trial import Launcher, Trial, sites
+from ladder.basics.rules import CTA_BARRIERS
+from ladder.basics.trial import (
+    MOVED_TMEM,
+    Failure,
+    Launcher,
+    Trial,
+    is_about_data,
+    lacks,
+    races,
+    reads_unwaited,
+    sites,
+)
 from ladder.exercise import NotYetError, checker, line_of
+from ladder.inspection import inspect
 
 _TMA = {"cp.async.bulk.tensor": "tma.load"}
 _BARRIER = {"mbarrier.init": "mbarrier.init", "mbarrier.try_wait": "mbarrier.wait"}
@@ -27,17 +42,27 @@ def check_launch(launch: Launcher) -> str:
     for rows, columns in ((5, 3), (300, 10)):
         x = _integers(rows, columns).float()
         needs = {"ld.global": "memory.load_global_float"}
-        trial = Trial(f"a {rows} × {columns} matrix", (x,), x.sum(1), (), needs, _too_few_threads)
+        mistakes = partial(_wrong_rows, launch=launch, columns=columns)
+        trial = Trial(f"a {rows} × {columns} matrix", (x,), x.sum(1), (), needs, mistakes)
         trial.emulate(launch)
     return f"{trial.where_right(launch)}, for two shapes from one compiled kernel."
 
 
-def _too_few_threads(run: Run) -> Iterator[str]:
-    config = run.cta.cluster.machine.config
-    if run.fault:
-        yield hint("an address counts bytes, and a thread past the last row must touch nothing")
-    elif config.grid[0] * config.threads < 300 and run.counters["global_store_sectors"] > 1:
-        threads = config.grid[0] * config.threads
+def _wrong_rows(failure: Failure, launch: Launcher, columns: int) -> Iterator[str]:
+    fault, config, rows = (
+        failure.run.fault,
+        failure.run.cta.cluster.machine.config,
+        len(failure.out),
+    )
+    threads = config.grid[0] * config.threads
+    if fault and fault.kind == "misaligned access":
+        yield hint("an address counts bytes, so multiply the index of an FP32 value by 4")
+    elif fault and fault.kind == "out of bounds" and threads > rows:
+        # A row for every thread cures a missing guard, and nothing else.
+        x, out = torch.ones(threads, columns), torch.zeros(threads)
+        if not inspect(launch, x, out).fault and (out == columns).all():
+            yield hint(f"it works with {threads} rows. A thread past the last must touch nothing")
+    elif not fault and threads < rows and len({*failure.out[threads:].tolist()}) == 1:
         yield hint(f"grid={config.grid[0]} starts {threads} threads, and each row needs one")
 
 
@@ -57,8 +82,13 @@ def check_tma(launch: Launcher) -> str:
     )
 
 
-def _wrong_box(run: Run, box: tuple[int, int], corners: list[tuple[int, int]]) -> Iterator[str]:
-    for load, corner in zip(run.record.loads, corners, strict=False):
+def _wrong_box(
+    failure: Failure, box: tuple[int, int], corners: list[tuple[int, int]]
+) -> Iterator[str]:
+    if reads_unwaited(failure.run, "ld.shared"):
+        yield hint("every thread must wait for a box before it reads")
+    loads = failure.run.record.loads if is_about_data(failure.run) else []
+    for load, corner in zip(loads, corners, strict=False):
         party = Party("this load", load.site)
         if (given := load.tiled.box[::-1]) != box:
             yield hint(
@@ -87,23 +117,28 @@ def check_mbarrier(launch: Launcher) -> str:
     return f"{trial.where_right(launch)}, with no race. One barrier went through {phases} phases."
 
 
-def _wrong_turn(run: Run, rows: int) -> Iterator[str]:
-    yield from _wrong_box(run, (8, 64), [(0, row) for row in range(0, rows, 8)])
+def _wrong_turn(failure: Failure, rows: int) -> Iterator[str]:
+    run = failure.run
+    yield from _wrong_box(failure, (8, 64), [(0, row) for row in range(0, rows, 8)])
     if not run.fault and len(run.record.loads) < rows / 8:
         yield hint(
             f"{rows} rows take {ceil_div(rows, 8)} boxes, and {len(run.record.loads)} were loaded"
         )
-    elif run.fault and any(site.opcode.startswith("ld.shared") for site in run.fault.sites):
-        yield hint(
-            "every thread must wait for a box before it reads, and all must meet at "
-            "`thread.sync_cta()` before the next load overwrites it"
-        )
+    elif races(run, "ld.shared", "cp.async.bulk"):
+        last_read = sites(run, "ld.shared")[-1].index
+        if all(site.index < last_read for site in sites(run, CTA_BARRIERS)):
+            yield hint(
+                "all threads must have read a box, and meet at `thread.sync_cta()`, before the "
+                "next load overwrites it"
+            )
 
 
 @checker
 def check_swizzle(launch: Launcher) -> str:
     x = _integers(32, 32)
-    trial = Trial("a 32 × 32 matrix", (x,), x.T.contiguous(), (), _TMA, _wrong_swizzle)
+    trial = Trial(
+        "a 32 × 32 matrix", (x,), x.T.contiguous(), (), _TMA, partial(_wrong_swizzle, x=x)
+    )
     run = trial.emulate(launch)
     passes, excess = run.counters["shared_wavefronts"], run.counters["excess_shared_wavefronts"]
     if excess:
@@ -117,15 +152,19 @@ def check_swizzle(launch: Launcher) -> str:
     return f"{trial.where_right(launch)}. Counted: {passes} wavefronts, and no bank conflict."
 
 
-def _wrong_swizzle(run: Run) -> Iterator[str]:
-    yield from _wrong_box(run, (32, 32), [(0, 0)])
+def _wrong_swizzle(failure: Failure, x: torch.Tensor) -> Iterator[str]:
+    yield from _wrong_box(failure, (32, 32), [(0, 0)])
+    run, rows = failure.run, torch.arange(32)[:, None]
+    # The swizzle is its own inverse, so this is the result if either side lacks it.
+    if not failure.out.T.equal(x[rows, torch.arange(32) ^ rows % 8 * 4]):
+        return
     for load, read in zip(run.record.loads, sites(run, "ld.shared"), strict=False):
         text = (
             "TMA wrote the tile with the 128-byte swizzle, so chunk c of row r is at chunk "
-            "c ^ (r % 8) of that row's line, and the threads look for it elsewhere"
+            "c ^ (r % 8) of that row's line, and the threads read as if it were in order"
             if load.tiled.swizzle
             else "the tensor map has no swizzle, so TMA wrote each row in order, and the threads "
-            "read in another. The map and the addresses must agree"
+            "read as if it had one. The map and the addresses must agree"
         )
         yield hint(text, Party("they read here", read))
 
@@ -139,19 +178,43 @@ def check_tmem(launch: Launcher) -> str:
         "tcgen05.ld": "tcgen05.load",
     }
     trial = Trial("a 128 × 16 matrix", (x,), x[:, 4:12].contiguous(), (), needs, _wrong_address)
-    if not trial.emulate(launch).tmem()[:, :16].equal(x):
+    trial.emulate(launch)
+    if not trial.emulate(launch, MOVED_TMEM).tmem()[:, :16].equal(x):
         raise NotYetError("The output is right, but columns 0 to 15 of TMEM do not hold `x`.")
     return f"{trial.where_right(launch, needs_tmem=True)}, and TMEM holds a row in each lane."
 
 
-def _wrong_address(run: Run) -> Iterator[str]:
-    if not run.fault or run.fault.kind == "out of bounds":
+def _wrong_address(failure: Failure) -> Iterator[str]:
+    run = failure.run
+    if run.fault and lacks(run, CTA_BARRIERS, after="tcgen05.alloc", before="ld.shared"):
+        yield hint("one warp allocates, and all must `meet()` before they read the address")
+    accesses = failure.watch(TmemAccesses()).seen if is_about_data(run) else []
+    for site, warp, lane, column in accesses:
+        if lane != 32 * warp or not 0 <= column < 32:
+            text = (
+                f"warp {warp} names lane {lane} and column {column}. A TMEM address is "
+                f"`tmem + (lane << 16) + column`, and this warp's lanes start at {32 * warp}"
+            )
+            brackets = ". In Python `+` binds more tightly than `<<`, so use brackets"
+            yield hint(text + brackets * _shifts_a_sum(site), Party("here", site))
+        elif site.opcode.startswith("tcgen05.ld") and column not in range(4, 12):
+            text = f"the load starts at column {column}, and columns 4 to 11 are wanted"
+            yield hint(f"{text}. A column is one word, and not one byte", Party("here", site))
+    if run.fault and lacks(run, CTA_BARRIERS, after="tcgen05.ld", before="tcgen05.dealloc"):
         yield hint(
-            "a TMEM address is `(lane << 16) + column`, with the first lane of the warp and the "
-            "column in words. In Python `+` binds more tightly than `<<`, so use brackets",
-            *([] if run.fault else [Party("the load", sites(run, "tcgen05.ld")[0])]),
+            "no barrier stands between the loads and `free`. All warps must `meet()` there, or "
+            "one frees the columns while others still use them",
+            Party("the columns are freed here", sites(run, "tcgen05.dealloc")[0]),
         )
-    elif run.fault.kind in ("race", "uninitialised read") and "`tmem_address`" in run.fault.detail:
-        yield hint(
-            "one warp allocates, and all must pass a `sync_cta` before they read the address"
-        )
+
+
+def _shifts_a_sum(site: Site) -> bool:
+    """Whether the site's cell or file has an `a + b << c` or an `a << b + c`, with no brackets."""
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse("".join(Place(site.file or "", 0).lines_of_file))):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.LShift):
+                bare = [node.left] * (node.left.col_offset == node.col_offset)
+                bare += [node.right] * (node.right.end_col_offset == node.end_col_offset)
+                if any(isinstance(getattr(side, "op", None), ast.Add) for side in bare):
+                    return True
+    return False

@@ -17,18 +17,40 @@ from common.nvfp4.scale_layout import ATOM_BYTES, ATOM_ROWS
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.operands import ATOM_K
 from common.sizes import ceil_div
+from ladder.basics.trial import Failure, is_about_data, lacks, races, reads_unwaited
 
-_STEP_K = 256
+STEP_K = 256
 _MMA_BYTES = ATOM_K // 2
 
 
-def in_product(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
+def in_product(failure: Failure, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
+    yield from _ordering(failure.run)
+    if is_about_data(failure.run):
+        yield from _operands(failure.run, a, b)
+
+
+def _ordering(run: Run) -> Iterator[str]:
+    if reads_unwaited(run, "tcgen05.ld") or races(run, "tcgen05.ld", "tcgen05.mma"):
+        yield hint(
+            "an MMA finishes later. `tcgen05.commit` must follow the last one, and each thread "
+            "must wait on that barrier before it reads TMEM"
+        )
+    readers = ("tcgen05.mma", "tcgen05.cp")
+    is_of_a_tile = run.fault is not None and "shared memory" in run.fault.detail
+    if (is_of_a_tile and reads_unwaited(run, readers)) or races(run, "cp.async.bulk", readers):
+        yield hint(
+            "a tile may be read only once its loads have landed, and loaded again only once a "
+            "`tcgen05.commit` has said that the MMAs have finished with it"
+        )
+
+
+def _operands(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
     tensors = {}
     for side, operand in (("A", a), ("B", b)):
         tensors[operand.codes.data_ptr()] = f"{side}'s codes"
         tensors[operand.repacked_scales().data_ptr()] = f"{side}'s scales"
     k, mmas, ctas = a.shape[1], run.record.mmas, run.cta.cluster.ctas
-    atoms = min(k, _STEP_K) // ATOM_K
+    atoms = min(k, STEP_K) // ATOM_K
 
     for cta in ctas:
         yield from _loads(cta, tensors, atoms)
@@ -38,16 +60,6 @@ def in_product(run: Run, a: NVFP4Tensor, b: NVFP4Tensor) -> Iterator[str]:
     if mmas and not run.fault and len(mmas) < k / ATOM_K:
         text = f"K = {k} takes {ceil_div(k, ATOM_K)} MMAs, and the kernel issues {len(mmas)}"
         yield hint(text, Party("the last", mmas[-1].site))
-    if run.fault and any(site.opcode.startswith("tcgen05.ld") for site in run.fault.sites):
-        yield hint(
-            "an MMA finishes later. `tcgen05.commit` must follow the last one, and each thread "
-            "must wait on that barrier before it reads TMEM"
-        )
-    elif run.fault and run.fault.kind == "race" and mmas:
-        yield hint(
-            "a tile may be read only once its loads have landed, and loaded again only once a "
-            "`tcgen05.commit` has said that the MMAs have finished with it"
-        )
 
 
 def rules_of_a_pair(run: Run) -> Iterator[str]:
@@ -55,12 +67,12 @@ def rules_of_a_pair(run: Run) -> Iterator[str]:
     if len(run.cta.cluster.ctas) == 1:
         return
     peer, detail = record_of(run.cta.cluster.ctas[1]), run.fault.detail if run.fault else ""
-    if (
-        "after its init" in detail
-        or (run.fault and run.fault.kind == "exited CTA")
-        or "has been initialised" in detail
-    ):
-        yield hint("rule 4: the CTAs must meet at `thread.sync_cluster()`, before and after")
+    kind = run.fault.kind if run.fault else ""
+    is_early = "after its init" in detail or "has been initialised" in detail
+    if is_early and lacks(run, "barrier.cluster", after="mbarrier.init", before="cp.async.bulk"):
+        yield hint("rule 4: the CTAs must meet at `thread.sync_cluster()` before they start")
+    if kind == "exited CTA" and lacks(run, "barrier.cluster", "tcgen05.ld", "tcgen05.dealloc"):
+        yield hint("rule 4: the CTAs must meet at `thread.sync_cluster()` before they leave")
     if "cannot signal" in detail:
         yield hint("rule 2: a load that counts on the other CTA's barrier needs `pair=True`")
     for load in peer.loads:

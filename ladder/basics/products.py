@@ -6,11 +6,14 @@ from functools import partial
 
 import torch
 
+from common.inspection.events import Record, name_at
+from common.inspection.run import Run
 from common.nvfp4.cases import exact_case
 from common.nvfp4.tensor import NVFP4Tensor
-from common.sizes import Shape
-from ladder.basics.mistakes import in_product, rules_of_a_pair
-from ladder.basics.trial import Launcher, Trial, sites
+from common.runtime.operands import ATOM_K
+from common.sizes import Shape, ceil_div
+from ladder.basics.mistakes import STEP_K, in_product, rules_of_a_pair
+from ladder.basics.trial import MOVED_TMEM, Launcher, Trial, sites
 from ladder.exercise import NotYetError, checker, line_of
 
 _MMA = {"tcgen05.mma": "tcgen05.mma", "tcgen05.commit": "tcgen05.commit"}
@@ -39,6 +42,37 @@ def _trial(shape: Shape, block_scales: bool = True, whole: bool = False) -> Tria
     )
 
 
+def _stepped(trial: Trial, launch: Launcher, k: int, seed: int = 0) -> Run:
+    """Past K, TMA supplies zeros, so a loop with too many steps still gives the right result."""
+    run = trial.emulate(launch, seed)
+    if (mmas := len(run.record.mmas)) > (enough := ceil_div(k, STEP_K) * STEP_K // ATOM_K):
+        raise NotYetError(
+            f"The result is right, but K = {k} takes {enough} MMAs a tile, and the kernel issues "
+            f"{mmas}. The rest multiply zeros: a step covers {STEP_K} values."
+            + line_of(run.record.mmas[-1].site)
+        )
+    return run
+
+
+def _refuse_waits_for_mmas(record: Record) -> None:
+    """A consumer needs only the barriers that loads count on, and perhaps one for the very end."""
+    first, last = record.mmas[0], record.mmas[-1]
+    landings = {load.barrier for load in record.loads}
+    for (warp, _, barrier), phases in record.passed.items():
+        if warp == first.warp and barrier not in landings and phases > 1:
+            stalls = [
+                each for each in record.stalls if each.warp == warp and each.start < last.time
+            ]
+            for_loads = {each.site.place for each in stalls if each.start < first.time}
+            others = [each.site for each in stalls if each.site.place not in for_loads]
+            raise NotYetError(
+                "The result is right, but the consumer waits on "
+                f"`{name_at(barrier.cta, barrier.offset)}`, which no load signals. While it waits "
+                "for its own MMAs it queues none, and the tensor cores stand idle."
+                + "".join(map(line_of, others[:1]))
+            )
+
+
 def _right(trial: Trial, launch: Launcher) -> str:
     return f"{trial.where_right(launch, needs_tmem=True)}, bit for bit"
 
@@ -46,7 +80,8 @@ def _right(trial: Trial, launch: Launcher) -> str:
 @checker
 def check_mma(launch: Launcher) -> str:
     trial = _trial((128, 128, 64), block_scales=False)
-    counters = trial.emulate(launch).counters
+    trial.emulate(launch)
+    counters = trial.emulate(launch, MOVED_TMEM).counters
     if (count := counters["mma_instructions"]) > 1:
         raise NotYetError(f"The result is right, but {count} MMAs ran. Let one thread issue one.")
     return f"{_right(trial, launch)}. One instruction did {counters['mma_macs']:,} multiply-adds."
@@ -62,6 +97,7 @@ def check_scales(launch: Launcher) -> str:
                 f"The result is right, but an atom is copied to column {copy.column}. Each fills "
                 f"four columns, so start it at a multiple of 4.{line_of(copy.site)}"
             )
+    trial.emulate(launch, MOVED_TMEM)
     return (
         f"{_right(trial, launch)}, from {counters['tmem_copies']} copies of scales and "
         f"{counters['mma_instructions']} MMAs."
@@ -70,19 +106,18 @@ def check_scales(launch: Launcher) -> str:
 
 @checker
 def check_k_loop(launch: Launcher) -> str:
-    for k in (256, 1056):
-        trial = _trial((128, 128, k))
-        trial.emulate(launch)
+    for k, seed in ((256, 0), (1056, MOVED_TMEM)):
+        _stepped(trial := _trial((128, 128, k)), launch, k, seed)
     return f"{_right(trial, launch)}, also when K ends part of the way through a step."
 
 
 @checker
 def check_ring(launch: Launcher) -> str:
-    for k in (256, 2048):
-        trial = _trial((128, 128, k))
-        record = (run := trial.emulate(launch)).record
+    for k, seed in ((256, 0), (2080, MOVED_TMEM)):
+        record = (run := _stepped(trial := _trial((128, 128, k)), launch, k, seed)).record
     if {load.warp for load in record.loads} & {mma.warp for mma in record.mmas}:
         raise NotYetError("The result is right, but one warp both loads and multiplies.")
+    _refuse_waits_for_mmas(record)
     # A step's loads share a phase of a barrier, and it is under way until that phase ends.
     steps = [
         (record.begun[key], record.ended[key[0]][key[1]])
@@ -101,7 +136,7 @@ def check_ring(launch: Launcher) -> str:
 def check_pair(launch: Launcher) -> str:
     for shape in ((256, 256, 512), (300, 264, 1312)):
         trial = _trial(shape, whole=True)
-        run = trial.emulate(launch)
+        run = _stepped(trial, launch, shape[2])
         if alone := sites(run, "tcgen05.mma.cta_group::1"):
             raise NotYetError(
                 f"The result is right, but each CTA still works alone. With {trial.about}, TMA "

@@ -67,7 +67,8 @@ def check(
         row, column = wrong.nonzero()[0].tolist()
         raise VerificationError(
             f"{wrong.sum()} of {wrong.numel()} outputs are wrong. The first is y[{row}, {column}], "
-            f"which is {y[row, column].item()} and should be {expected[row, column].item()}."
+            f"which is {y[row, column].item()} and should be {expected[row, column].item()}.",
+            y[row, column],
         )
     return (
         f"exact data: {'within the rounding of its sums' if fp8 else 'bit-equal to the reference'}"

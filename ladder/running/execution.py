@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -21,6 +22,8 @@ from common.runtime import cache, gpu, torch_private
 from common.runtime.fingerprint import source_digest
 from common.runtime.launch import Launch, Plan
 from common.runtime.tensor_map import TensorMap
+
+Watcher = TypeVar("Watcher", bound=Observer)
 
 INSPECTION: ContextVar[Mapping[str, Any] | None] = ContextVar("inspection", default=None)
 """While `ladder.inspect` calls a launcher, the options that it adds to each emulated launch."""
@@ -95,6 +98,17 @@ def run_in_emulator(plan: Plan, options: Options | None = None) -> Counters:
         for launch in plan.launches:
             counters += _emulate(launch, plan, {**chosen, "stream": stream})
     return counters
+
+
+def watch(observer: Watcher, call: Callable[[], object], **options: Any) -> Watcher:
+    """Repeat a call that has gone wrong, as far as any fault, with `observer` on its launches."""
+    token = INSPECTION.set({"observer": observer, "races": False, "strict": False, **options})
+    try:
+        with contextlib.suppress(KernelFault):
+            call()
+    finally:
+        INSPECTION.reset(token)
+    return observer
 
 
 def digest(plan: Plan) -> str:

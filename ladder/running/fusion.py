@@ -72,7 +72,8 @@ def check_results(expected: Any, results: Tensors) -> bool:
             raise VerificationError(
                 f"On exact data, {wrong.sum()} of {wrong.numel()} values of {name} differ from the "
                 f"step's own reference. The first is at {list(first)}: it is {got[first]:g}, and "
-                f"should be {right[first]:g}."
+                f"should be {right[first]:g}.",
+                result[first],
             )
         is_equal &= torch.equal(got, right)
     return is_equal

@@ -13,10 +13,12 @@ from typing import Any
 import torch
 
 from common.emulator import Counters, KernelFault, PtxError
+from common.inspection.watchers import LastStore
 from common.nvfp4.cases import VerificationError
 from common.nvfp4.tensor import NVFP4Tensor
 from common.nvfp4.validation import check_k
 from common.sizes import Shape
+from ladder.running.execution import watch
 
 _GUARD_VALUES = 4096
 _POISON = 0x7FAD  # A NaN in FP16 and in BF16, which no arithmetic produces.
@@ -71,7 +73,10 @@ def attempt(
     try:
         return trial.check(c[:, :n]), counters
     except VerificationError as error:
-        error.args = ("\n".join([str(error), *(counters.hints if counters else ())]),)
+        lines = [str(error)]
+        if counters and error.address:
+            lines.append(str(watch(LastStore(error.address), lambda: fill(c, trial.arguments))))
+        error.args = ("\n".join([*lines, *(counters.hints if counters else ())]),)
         raise
 
 
