@@ -51,10 +51,10 @@ def checker(check: Callable[[Any], str]) -> Callable[[Any], Verdict]:
 
 
 def run(step: Step, m: int, n: int, k: int, **options: Any) -> Counters:
-    """`step.count`, which also checks the result. A failure says what the shape was."""
+    """`step.count`, which also checks the result and the order. A failure says the shape."""
     step.ptx  # noqa: B018  (If it does not compile, the shape is beside the point.)
     try:
-        return step.count(m, n, k, **options)
+        return step.count(m, n, k, **{"races": True, "strict": True, **options})
     except (KernelFault, VerificationError) as error:
         error.add_note(f"  The product had M = {m}, N = {n} and K = {k}.")
         raise

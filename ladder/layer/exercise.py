@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,8 @@ from common.nvfp4 import elements
 from common.nvfp4.cases import exact_case
 from common.nvfp4.elements import E2M1_MAGNITUDES, E4M3_NAN
 from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.validation import describe
+from common.places import Place
 from common.runtime.launch import Kernel, Launch, Parameter, Plan
 from common.runtime.targets import SM90
 from common.sizes import Shape
@@ -31,15 +34,35 @@ def every_code_and_scale() -> NVFP4Tensor:
     return NVFP4Tensor(codes, scales[:, None])
 
 
+def _decode_one_scale(decoder: Bf16, args: Any) -> None:
+    four = memory.load_global(args.words)
+    memory.store_global_16_bytes(args.words, decoder.fragment([four], [four], 0, []))
+
+
+def _uses(method: Callable[..., Any], decoder: Bf16) -> bool:
+    """Whether the decoder inherits or calls `method`, whose lines the PTX would then cite."""
+    kernel = Kernel("decode", _decode_one_scale, decoder, {"words": Parameter.POINTER}, 1)
+    launch = Launch(kernel, 1, {"words": torch.zeros(4, dtype=torch.int32)})
+    counters = execution.run_in_emulator(Plan("decode", SM90, torch.device("cpu"), [launch]))
+    (lines, first), file = inspect.getsourcelines(method), inspect.getfile(method)
+    own = {Place(file, first + offset).name for offset in range(len(lines))}
+    return bool(own & counters.by_line("instructions").keys())
+
+
 @checker
 def check_decoder(decoder: Bf16) -> str:
+    if _uses(Bf16.scale_pair, decoder):
+        raise NotYetError("That runs the layer's own `scale_pair`. Write one of your own.")
     tiling, weight = choice.best_tiling((16, 4096, 4096), SM90.sm_count), every_code_and_scale()
     tiling = replace(tiling, roles=replace(tiling.roles, decoder=decoder), split=1)
     y = tiling(torch.eye(16, dtype=torch.bfloat16), weight, races=False)
-    if wrong := (y.float() != weight.dequantize().T).any(dim=0).nonzero()[:, 0].tolist():
+    differs = y.float() != (expected := weight.dequantize().T)
+    if wrong := differs.any(dim=0).nonzero()[:, 0].tolist():
+        code = int(differs[:, wrong[-1]].nonzero()[0])
         raise NotYetError(
             f"{len(wrong)} of the {E4M3_NAN} block scales are decoded wrongly. Their bytes lie "
-            f"from {wrong[0]} to {wrong[-1]}."
+            f"from {wrong[0]} to {wrong[-1]}. Under the last, code {code} gives "
+            f"{y[code, wrong[-1]]:g}, and should give {expected[code, wrong[-1]]:g}."
         )
     return f"All 16 codes are exact under all {E4M3_NAN} block scales."
 
@@ -99,13 +122,23 @@ def check_rounding(rounded: Callable[[torch.Tensor], torch.Tensor]) -> str:
 
 @checker
 def check_no_wait(forward: Callable[[torch.Tensor, NVFP4Tensor], torch.Tensor]) -> str:
-    x, weight = torch.arange(96).view(3, 32).bfloat16(), exact_case(0, 16, 32).b
+    # The peak is 6 × 448 / 64, so the scale is exact whichever type it is divided in.
+    x, weight = (torch.arange(96).view(3, 32) % 73 - 30).bfloat16(), exact_case(0, 16, 32).b
     try:
         forward(x.to("meta"), weight.to("meta"))
     except (RuntimeError, TypeError) as error:
         if "meta" not in str(error):
             raise
         raise NotYetError("It reads a tensor's value on the host, which would be a wait.") from None
-    if not torch.equal(forward(x, weight), linear(x, weight, activations="nvfp4")):
-        raise NotYetError("It does not wait, but its result is not that of a fitted scale.")
+    for each in (x, -x.flip(0) / 2**20):
+        got, fitted = forward(each, weight), linear(each, weight, activations="nvfp4")
+        if not isinstance(got, torch.Tensor) or got.shape != fitted.shape:
+            raise NotYetError(f"Return the layer's result, and not {describe(got)}.")
+        if not got.equal(fitted):
+            row, column = (got != fitted).nonzero()[0].tolist()
+            raise NotYetError(
+                f"It does not wait, but its result is not that of a fitted scale. For values from "
+                f"{each.min():g} to {each.max():g}, y[{row}, {column}] is {got[row, column]:g}, "
+                f"and should be {fitted[row, column]:g}."
+            )
     return "It never reads a value on the host, and its result is right."

@@ -11,7 +11,7 @@ _RINGS = ("operand_stages", "scale_stages")
 
 
 def _run(geometry: Geometry) -> None:
-    run(STEP.but(geometry=geometry), 256, 256, 3072, races=True)
+    run(STEP.but(geometry=geometry), 256, 256, 3072)
 
 
 def _finishes(geometry: Geometry) -> bool:

@@ -47,7 +47,7 @@ def write(
 @checker
 def check(drain: Callable[[Cta[Roles], Tile, dsl.Int32, Cursor, dsl.Float32], None]) -> str:
     step = STEP.but(drain=drain)
-    run(step, 256, 768, 768, sm_count=2, races=True, strict=True)
+    run(step, 256, 768, 768, sm_count=2)
     # Each parity's code reads some columns, releases, and reads the rest of its 256.
     *stretches, _ = step.ptx.split("mbarrier.arrive.shared::cluster")
     early = [sum(map(int, re.findall(r"32x32b\.x(\d+)", text))) for text in stretches]

@@ -25,7 +25,7 @@ def check(a_codes: Callable[[Geometry, dsl.Int32, dsl.Int32, int], list[dsl.Int3
         return Fragments(a, fragments.b_fragments(cta, slot, first_column, k))
 
     step = STEP.but(read=read)
-    passes = run(step, *_SHAPE, races=True)["shared_wavefronts"]
+    passes = run(step, *_SHAPE)["shared_wavefronts"]
     before, after = sass.main_loop(STEP.sass), sass.main_loop(step.sass)
     tile = STEP.roles.geometry
     for_b = sass.total(before, "LDSM") * tile.stripes // (tile.stripes + tile.bands)

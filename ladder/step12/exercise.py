@@ -13,7 +13,7 @@ _SPELLINGS = ("bar.sync", "bar.cta.sync", "barrier.sync", "barrier.cta.sync")
 @checker
 def check(store: Store) -> str:
     step = STEP.but(store=store)
-    counters = run(step, 128, 128 * _TILES, 128, sm_count=1, races=True, strict=True)
+    counters = run(step, 128, 128 * _TILES, 128, sm_count=1)
     passed = sum(times_passed(counters, step.ptx, name) for name in _SPELLINGS)
     # Every warp of the CTA also meets once at the start, which is not the store's doing.
     barriers = (passed - STEP.kernels["gemm"].threads // thread.WARP) // _WARPS

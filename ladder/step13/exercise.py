@@ -14,7 +14,7 @@ _SHAPE = (128, 128 * _TILES, 640)
 def check(helper: Helper) -> str:
     step = STEP.but(helpers=(helper,))
     try:
-        merged = run(step, *_SHAPE, sm_count=1, races=True, trace=True)
+        merged = run(step, *_SHAPE, sm_count=1, trace=True)
     except KernelFault as fault:
         if fault.kind == "deadlock" and "barrier 1" in str(fault):
             raise NotYetError(

@@ -25,7 +25,7 @@ def check(both_bands: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, int], list[dsl
         ]
         return Fragments(a, fragments.b_fragments(cta, slot, first_column, k))
 
-    counters = run(step := step13.STEP.but(read=read), 128, 128, 256, races=True)
+    counters = run(step := step13.STEP.but(read=read), 128, 128, 256)
     if excess := counters["excess_shared_wavefronts"]:
         (worst, _), *_ = counters.by_site["excess_shared_wavefronts"].most_common()
         raise NotYetError(

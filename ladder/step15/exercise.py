@@ -20,7 +20,7 @@ def check(geometry: Geometry) -> str:
     if spilled := step.build().spill_bytes:
         raise NotYetError(f"{geometry.mma_registers} registers are too few: {spilled} bytes spill.")
     shape = (768, 128, 256)  # On one SM, so that the rings wrap.
-    ours, before = run(step, *shape, sm_count=1, races=True), STEP.count(*shape)
+    ours, before = run(step, *shape, sm_count=1), STEP.count(*shape)
     found = (
         f"It is right, in {needed:,} bytes and {geometry.mma_registers} registers. For the same "
         f"product, TMA loads {1 - ours['tma_load_bytes'] / before['tma_load_bytes']:.0%} less, and "

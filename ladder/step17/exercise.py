@@ -12,7 +12,7 @@ _SEEDS = range(3)
 def check(loader: Helper) -> str:
     step = STEP.but(helpers=(loader, run_store_warp))
     for seed in _SEEDS:
-        trace = run(step, 192, 512, 128, sm_count=2, races=True, trace=True, seed=seed).trace
+        trace = run(step, 192, 512, 128, sm_count=2, trace=True, seed=seed).trace
         own = [span for span in trace if span.cta == 0]
         asks = sorted(span.start for span in own if span.unit == "launch control")
         loads = sorted(s.start for s in own if s.unit == "TMA" and "mbarrier" in s.site.opcode)

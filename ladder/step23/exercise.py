@@ -26,10 +26,10 @@ def check(shuffle: Callable[[torch.Tensor], torch.Tensor]) -> str:
     emulate(STEP.ptx, **launch.settings(), races=False)
     try:
         case.check(c)
-    except VerificationError:
+    except VerificationError as error:
         first = shuffle(torch.arange(k, dtype=torch.float32)[None])[0, :8].int().tolist()
         raise NotYetError(
-            f"The product is wrong. Your rows start with the values {first}, and the first 8 of "
-            "an MMA are the first pair of each of its four threads."
+            f"The product is wrong. {error} Your rows start with the values {first}, and the "
+            "first 8 of an MMA are the first pair of each of its four threads."
         ) from None
     return "The compiled GEMM gives the exact product from your B."

@@ -11,7 +11,7 @@ _ROWS_LEFT, _WARPS = 87, 6
 @checker
 def check(produce: Callable[..., None]) -> str:
     step = STEP.but(produce=produce)
-    counters = run(step, 16, 256 + _ROWS_LEFT, 32, sm_count=2, races=True)
+    counters = run(step, 16, 256 + _ROWS_LEFT, 32, sm_count=2)
     if not (claims := sum(executed(counters, "atom").values())):
         raise NotYetError(
             "The result is right, but no row is claimed. With rows that are dealt out in advance, "

@@ -20,7 +20,7 @@ def check(geometry: StreamingGeometry) -> str:
     # One CTA's share of that product, with a K that goes round the ring and on.
     n, k = geometry.tile_m, (geometry.stages + CONSUMER_WARPS) * geometry.stage_k
     step = STEP.but(geometry=geometry)
-    rows = run(step, 1, n, k, sm_count=1, races=True)["mma_macs"] // (n * k)
+    rows = run(step, 1, n, k, sm_count=1)["mma_macs"] // (n * k)
     if rows > 8:
         raise NotYetError(f"The result is right, but the MMAs cover {rows} rows, where 8 would do.")
     found = f"{ctas} CTAs, {ring:,} bytes in each ring, the narrowest MMA, and the right result."

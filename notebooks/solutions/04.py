@@ -22,7 +22,6 @@ def store(cta, row, column, pairs):
             address, inside = place_in_c(cta, row - odd + down, column + 8 * odd, first)
             if inside:
                 memory.store_global_16_bytes(address, rows[down])
-        thread.sync_warp()
 
 
 solution = store

@@ -108,8 +108,8 @@ show.throughput(step)
 #
 # `pairs` holds 16 words, of two FP16 values each, which belong in `row` from `column` on.
 # `place_in_c(cta, row, column, first)` gives the address of word number `first`, and whether it is
-# inside C. The cell defines two tools. All 32 lanes must reach `from_neighbour` together, so put
-# `thread.sync_warp()` after an `if`.
+# inside C. The cell defines two tools. `from_neighbour` waits for all 32 lanes, so call it outside
+# any `if`.
 
 # %%
 from common.device import dsl, memory, thread

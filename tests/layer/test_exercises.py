@@ -4,8 +4,9 @@ import runpy
 
 import pytest
 
+import ladder
 from common.paths import ROOT
-from ladder.layer import exercise
+from ladder.layer import decoders, exercise
 
 CHECKS = {
     1: exercise.check_decoder,
@@ -22,6 +23,41 @@ def test_the_solution_passes(number):
     solution = runpy.run_path(str(ROOT / f"notebooks/solutions/layer/{number}.py"))["solution"]
     verdict = CHECKS[number](solution)
     assert verdict, verdict
+
+
+class Inherited(decoders.Bf16):
+    pass
+
+
+class Borrowed(decoders.Bf16):
+    def scale_pair(self, four, odd):
+        return super().scale_pair(four, odd)
+
+
+@pytest.mark.parametrize("decoder", [Inherited(), Borrowed()])
+def test_the_layers_own_scale_pair_is_no_solution(decoder):
+    pytest.importorskip("cutlass")
+    assert "Write one of your own" in exercise.check_decoder(decoder).explanation
+
+
+SCALES = {
+    "divided in BF16": (lambda x: x.abs().max() / (6 * 448), True),
+    "by a reciprocal": (lambda x: x.float().abs().amax() * (1 / 2688), True),
+    "no abs": (lambda x: x.max().float() / 2688, False),
+    "the minimum": (lambda x: -x.min().float() / 2688, False),
+    "no 6": (lambda x: x.abs().max().float() / 448, False),
+    "a constant": (lambda x: 1 / 64, False),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("scale", "is_right"), SCALES.values(), ids=SCALES)
+def test_a_scale_passes_only_if_it_is_fitted(scale, is_right):
+    verdict = exercise.check_no_wait(
+        lambda x, w: ladder.linear(x, w, activations="nvfp4", input_scale=scale(x))
+    )
+    assert verdict.passed == is_right, verdict
+    assert is_right or "and should be" in verdict.explanation
 
 
 def test_not_rounding_at_all_is_no_solution():

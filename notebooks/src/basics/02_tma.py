@@ -20,6 +20,7 @@
 
 # %%
 import torch
+from IPython.display import display
 
 import ladder
 from common.device import mbarrier, memory, thread, tma
@@ -36,7 +37,8 @@ ladder.decode(ladder.TensorMap(x, box=(4, 16)))
 # elements, and not bytes.
 #
 # A box lands in shared memory row after row, with no gaps. It may hang over the tensor's edge, and
-# TMA then fills the rest with zeros, so a kernel needs no bounds checks for its loads.
+# TMA then fills the rest with zeros, so a kernel needs no bounds checks for its loads. But
+# **a box must start on 16 bytes** along a row: for int32, at a column that is a multiple of 4.
 
 # %%
 cells = torch.full((12, 14), -1)
@@ -66,7 +68,8 @@ diagrams.grid(
 # ## Puzzle: fetch a box
 #
 # Copy the **8 rows × 32 columns** of the int32 matrix `x` that start at (`row`, `column`) into
-# `shared.tile`. Give the tensor map its box, announce the bytes, and start the load.
+# `shared.tile`. `column` is a multiple of 4. Give the tensor map its box, announce the bytes, and
+# start the load.
 
 
 # %%
@@ -114,11 +117,13 @@ verdict
 # ## Look inside
 #
 # `ladder.inspect` calls your launcher in the emulator, and keeps what the CTA held at its end, or
-# at a fault. The tile is empty until your load works. Then try row 36 and column 80, and try
-# announcing too many bytes.
+# at a fault. The cell prints how the run ended and what the barrier still waits for, and draws the
+# tile, which is empty until your load works. Then try row 36 and column 80, where the zeros show.
+# Try column 30, which is not on 16 bytes, and try announcing too many bytes.
 
 # %%
 run = ladder.inspect(launch, x, torch.zeros(8, 32, dtype=torch.int32), 16, 32)
+display(run, run.barriers())
 run.draw_shared("tile", torch.int32)
 
 # %% [markdown]

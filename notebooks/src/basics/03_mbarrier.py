@@ -59,7 +59,9 @@ diagrams.grid(
 # both. `rows` need not be a multiple of 8.
 #
 # `memory.load_shared(address)` reads an int32. Think also about when the next box may overwrite
-# this one.
+# this one. TMA takes another path to shared memory than threads do, so a barrier alone does not
+# order its writes after their reads. `memory.fence_for_async_readers()`, which is
+# `fence.proxy.async`, does that together with the barrier.
 
 
 # %%
@@ -95,9 +97,8 @@ verdict
 # <details><summary>Hint 3</summary>
 #
 # Wait with parity `step % 2`. End each turn with `thread.sync_cta()`, or thread 0 starts the next
-# load while the other warp still reads. PTX also asks for `memory.fence_for_async_readers()` just
-# before that barrier, because TMA takes another path to shared memory than threads do. The checker
-# does not insist on it.
+# load while the other warp still reads. Call `memory.fence_for_async_readers()` just
+# before that barrier, or the next box can still overtake a read.
 #
 # </details></details></details>
 #

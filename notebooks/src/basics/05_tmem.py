@@ -4,8 +4,9 @@
 # A tiled CUDA matmul keeps its sums in registers. Blackwell's data-centre GPUs, the B200 and the
 # GB300, keep them in a memory of their own beside the tensor cores: *tensor memory*, or **TMEM**.
 # The instructions that use it are all called `tcgen05`, for the fifth generation of tensor cores.
-# Other GPUs have none, so from here on they leave the puzzles to the emulator. **These kernels have
-# never run on a B200 or a GB300.**
+# Jetson Thor has TMEM too, but this course does not build for it. Hopper and the RTX Blackwells
+# have none. On any GPU but a B200 or a GB300, the puzzles from here on run only in the emulator.
+# **These kernels have never run on a B200 or a GB300.**
 #
 # Each SM's TMEM is **128 lanes by 512 columns** of 32 bits. A lane will hold one row of C. An
 # address is `(lane << 16) + column`. A kernel allocates its columns, and adds such an offset to
@@ -40,8 +41,8 @@ diagrams.grid(
 #   `memory.load_shared(result)` reads it after a barrier.
 # - `tcgen05.store(address, values)` is `tcgen05.st.32x32b`. A whole warp calls it, and each thread
 #   writes a list of 1, 2, 4, 8, 16 or more values.
-# - `tcgen05.load(address, count)` is `tcgen05.ld.32x32b`. A whole warp calls it, and each thread
-#   gets a list of `count` FP32 values.
+# - `tcgen05.load(address, columns)` is `tcgen05.ld.32x32b`. A whole warp calls it, and each thread
+#   gets a list of that many FP32 values.
 # - `tcgen05.wait_for_stores()` is `tcgen05.wait::st`. Stores and loads are asynchronous, so wait
 #   before you rely on one. For loads there is `tcgen05.wait_for_loads()`.
 # - `tcgen05.free(address, columns, cta_group=1)` is `tcgen05.dealloc`. One whole warp calls it,

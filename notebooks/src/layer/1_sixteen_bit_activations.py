@@ -58,7 +58,7 @@ layer_figures.panel()
 # **Predict.** BF16 keeps only 8 significant bits. Is a code times its scale still exact?
 
 # %%
-source_of(decoders.Bf16)
+source_of(decoders.Bf16.decode)
 
 # %% [markdown]
 # It is: a code has 2 significant bits and a scale has 4, so their product has at most 6. Here is
@@ -109,9 +109,10 @@ layer_figures.times("linear", "A layer of 8192 × 8192, from BF16 to BF16", shap
 #
 # ## Exercise: the two factors
 #
-# `Bf16.scale_pair` multiplies twice, where the FP16 decoder multiplies once. This version saves an
-# instruction by setting the exponent's top bits with an OR. It passes on ordinary weights, but it
-# is wrong. Which block scales does it get wrong, and why? Mend it. The checker tries every scale.
+# `decode` takes a `scale_pair`: two rows' block scales, times 2¹¹⁹, as a pair of BF16 values. This
+# version moves each E4M3 byte into place, sets the exponent's top bits with an OR, and multiplies
+# once. It passes on ordinary weights, but it is wrong. Which block scales does it get wrong, and
+# why? Mend it, without calling the layer's own. The checker tries every scale.
 
 # %%
 from dataclasses import dataclass
@@ -137,8 +138,8 @@ check_decoder(Cheaper())
 #
 # <details><summary>Hint 2</summary>
 #
-# A multiplication does treat such a number rightly, so you need two after all. `bits`, without the
-# OR, is the scales × 2⁻¹²⁰, and the result must be the scales × 2¹¹⁹. The BF16 number 2ⁿ has the
+# A multiplication does treat such a number rightly, and you need two. `bits`, without the OR,
+# is the scales × 2⁻¹²⁰, and the result must be the scales × 2¹¹⁹. The BF16 number 2ⁿ has the
 # bits `(n + 127) << 7`, and a factor holds it twice.
 #
 # <details><summary>Hint 3</summary>

@@ -113,8 +113,8 @@ check_no_wait(forward)
 #
 # <details><summary>Hint 2</summary>
 #
-# Drop `.item()`. The kernel wants the scale in FP32, and `x` is in BF16, so convert before you
-# divide.
+# Drop `.item()`. `x` is in BF16, so convert to FP32 before you divide if you want the very scale
+# that the layer would fit.
 #
 # <details><summary>Hint 3</summary>
 #
