@@ -33,6 +33,8 @@ class MBarrier:
         self.last_bytes = 0
         """What the last phase counted."""
         self.copies_in_flight = 0
+        self.issuers: set[Warp] = set()
+        """The warps whose copies and MMAs this phase has counted."""
         self.expecter: Party | None = None
         self.waiters = Waiters()
         self.clock = Clock(cluster=cta.cluster.index)
@@ -148,8 +150,12 @@ class MBarrier:
                     "wait for the phase before. The parity would then have flipped twice, and that "
                     "warp would hang. Let each warp that waits also hold back the next phase"
                 )
-                machine.report(KernelFault("race", detail, Party(f"{warp.name} waits", site)))
+                # Kernels get away with it where a fellow waiter first runs a copy or an MMA.
+                tolerated = not self.issuers.isdisjoint(self._passed)
+                party = Party(f"{warp.name} waits", site)
+                machine.report(KernelFault("race", detail, party, tolerated=tolerated))
         self._passed.clear()
+        self.issuers.clear()
 
 
 class Meeting:
@@ -181,6 +187,10 @@ class Meeting:
         else:
             self.ended = self._present() >= self.needed
         if self.ended:
+            if self.clock and self.needed is None:  # It has also waited for warps to exit.
+                for warp in self._warps:
+                    if not warp.live and warp.at_exit:
+                        self.clock.join(warp.at_exit)
             self.waiters.wake(time)
 
     def describe(self) -> str:

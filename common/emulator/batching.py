@@ -7,12 +7,13 @@ many times over. Such a stretch touches only registers, so nothing can see it re
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from common.emulator.decoder import Elementwise
+from common.emulator.decoder import Elementwise, Reader
 from common.emulator.lanes import WARP, Lanes
 from common.emulator.warp import Instruction, Run, Warp
 
@@ -64,13 +65,12 @@ def _batches(code: list[Instruction], stretch: dict[int, Elementwise]) -> Iterat
 
 def _together(operations: list[Elementwise]) -> Run:
     function, writers = operations[0].function, [operation.write for operation in operations]
-    columns = list(zip(*(operation.readers for operation in operations), strict=True))
+    columns = [_column(operations, place) for place in range(len(operations[0].readers))]
     slots = [op.destination for op in operations if op.destination is not None]
     stored, *other_types = {operation.stored for operation in operations}
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        inputs = [np.concatenate([read(warp) for read in column]) for column in columns]
-        rows = function(*inputs).reshape(-1, WARP)
+        rows = function(*[read(warp) for read in columns]).reshape(-1, WARP)
         if (
             lanes.full
             and not other_types
@@ -85,6 +85,20 @@ def _together(operations: list[Elementwise]) -> Run:
                 write(warp, lanes, values)
 
     return run
+
+
+def _column(operations: list[Elementwise], place: int) -> Reader:
+    """A reader of one operand of all the operations, end to end."""
+    sources = [operation.sources[place] for operation in operations]
+    if len(numbers := [each for each in sources if isinstance(each, np.ndarray)]) == len(sources):
+        values = np.concatenate(numbers)
+        return lambda warp: values
+    registers = [each for each in sources if isinstance(each, tuple)]
+    if len(registers) == len(sources) and len({each[1:] for each in registers}) == 1:
+        pick, dtype = operator.itemgetter(*(each[0] for each in registers)), registers[0][2]
+        return lambda warp: np.concatenate(pick(warp.regs)).view(dtype)
+    readers = [operation.readers[place] for operation in operations]
+    return lambda warp: np.concatenate([read(warp) for read in readers])
 
 
 def _in_turn(runs: list[Run]) -> Run:

@@ -6,7 +6,7 @@ emulator never runs an instruction as if it were a similar one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +26,8 @@ Reader = Callable[[Warp], Array]
 LaneReader = Callable[[Warp, int], int]
 Writer = Callable[[Warp, Lanes, Array], None]
 Family = Callable[["Op"], Run]
+Source = Array | tuple[int, DType, DType] | None
+"""An immediate; or a register's slot, its type, and one of its width to view it as; or neither."""
 Kind = TypeVar("Kind")
 
 FAMILIES: dict[str, list[tuple[Collection[str] | None, Family]]] = {}
@@ -53,6 +55,7 @@ class Elementwise(NamedTuple):
     destination: int | None
     stored: DType | None = None
     """The type in which the destination is kept."""
+    sources: Sequence[Source] = ()
 
 
 def nothing(warp: Warp, lanes: Lanes) -> None:
@@ -226,7 +229,8 @@ class Op:
         kind = self.site if self.name == "mov" else (self.site.opcode, *operands[len(sources) :])
         slot = self.destination(destination) if self.variable(destination) else None
         stored = None if slot is None else self.program.registers.dtype(slot)
-        self.arithmetic = Elementwise(kind, function, readers, write, slot, stored)
+        plain = [*map(self._source, operands, sources)]
+        self.arithmetic = Elementwise(kind, function, readers, write, slot, stored, plain)
         if len(readers) == 1:
             (a,) = readers
             return lambda warp, lanes: write(warp, lanes, function(a(warp)))
@@ -237,6 +241,15 @@ class Op:
             a, b = readers
             return lambda warp, lanes: write(warp, lanes, function(a(warp), b(warp)))
         return lambda warp, lanes: write(warp, lanes, function(*[read(warp) for read in readers]))
+
+    def _source(self, operand: Operand, dtype: DType) -> Source:
+        if isinstance(operand, Number):
+            return constant(operand, dtype)
+        name = self.expect(operand, Name)
+        if name.text in CLOCKS or name.negated or name.offset:
+            return None
+        stored = self.program.registers.dtype(slot := self._source_slot(name))
+        return (slot, stored, dtype) if stored.itemsize == dtype.itemsize else None
 
     def _address_type(self, base: Name | Number) -> DType:
         variable = self.variable(base)

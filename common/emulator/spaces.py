@@ -151,8 +151,7 @@ def _locate_in(
         if kind != UPDATE:
             counts[f"global_{kind.name}_instructions"][site] += 1
             counts[f"global_{kind.name}_sectors"][site] += shape.sectors
-        if kind.writes:
-            machine.watchdog.note_store(base)
+        machine.watchdog.note_access(base, kind.writes)
         if last >= machine.memory.region(low).end:
             starts = [machine.memory.region(address).start for address in addresses.tolist()]
             parts = _split(np.array(starts))

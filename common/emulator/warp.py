@@ -10,12 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from common.emulator.faults import KernelFault, Party, PtxError, Site
 from common.emulator.lanes import EVERY_LANE, WARP, Lanes, lanes_of, true_lanes
 from common.emulator.numerics import Array
 from common.emulator.races import Access, Clock, Timeline
+from common.emulator.races.clocks import CLUSTER
 from common.emulator.races.threads import Order
 
 if TYPE_CHECKING:
@@ -127,6 +129,11 @@ class Warp:
     @property
     def clock(self) -> Clock:
         return self.order.clock(EVERY_LANE) if self.order else Clock()
+
+    @cached_property
+    def at_exit(self) -> Clock | None:
+        """What its exit shows: that it has come so far, and not that its stores are visible."""
+        return self.order.signal(EVERY_LANE, None, CLUSTER) if self.order else None
 
     def access(self, site: Site, lanes: int = EVERY_LANE, atomic: bool = False) -> Access | None:
         return self.order.access(lanes, site, atomic) if self.order else None

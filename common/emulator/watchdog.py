@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from common.emulator.machine import Machine
 
 DEFAULT_BUDGET = 10_000_000
-PATIENCE = 12.0
+PATIENCE = 8.0
 """With no budget given, the seconds of CPU for which a launch may get nowhere."""
 _CTAS = 16
 """More than this many share the time, and are given more."""
@@ -25,13 +25,13 @@ _LOOK_EVERY = 1000
 
 
 class Watchdog:
-    """A launch gets somewhere when lanes exit, or store to a new line of global memory."""
+    """A launch gets somewhere when lanes exit, or touch a new line of global memory."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine, budget = machine, machine.config.budget
         self._budget, self._timed = DEFAULT_BUDGET if budget is None else budget, budget is None
         self._next_look = 0
-        self._exits, self._stored = 0, set[int]()
+        self._exits, self._touched = 0, set[int]()
         self._progress, self._since = 0, time.thread_time()
         self._counts = deque([(0, [*machine.executed])], maxlen=2)
         """How often each instruction had run, at the last two doublings of the total."""
@@ -39,9 +39,9 @@ class Watchdog:
     def note_exit(self) -> None:
         self._exits += 1
 
-    def note_store(self, address: int) -> None:
+    def note_access(self, address: int, writes: bool = False) -> None:
         if self._timed:
-            self._stored.add(address)
+            self._touched.add(2 * address + writes)
 
     def check(self, spent: int) -> None:
         if spent < self._next_look:
@@ -53,14 +53,14 @@ class Watchdog:
             raise self._stop(f"has not finished after {self._budget:,} warp instructions")
         if not self._timed:
             return
-        now, progress = time.thread_time(), self._exits + len(self._stored)
+        now, progress = time.thread_time(), self._exits + len(self._touched)
         if progress != self._progress:
             self._progress, self._since = progress, now
         ctas = sum(len(cluster.ctas) for cluster in self._machine.resident)
         if now - self._since > PATIENCE * max(1, ctas / _CTAS):
             raise self._stop(
                 f"has run {spent:,} warp instructions, and for {now - self._since:.0f} seconds no "
-                "thread has exited or stored anything new"
+                "thread has exited or touched new global memory"
             )
 
     def _stop(self, what: str) -> KernelFault:

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error::ladder.KernelWarning")
 PAIR = {"grid": 2, "cluster": 2}
 BLACKWELL = {
     "pair_frees_at_once": Case("race", torch.ones(64), **PAIR),
+    "allocator_exits_before_the_barrier": Case("race", torch.ones(64), 64, **PAIR),
     "tmem_is_taken_to_start_at_zero": Case("out of bounds", torch.ones(64), grid=2),
 }
 CASES = BLACKWELL | {
@@ -38,6 +39,7 @@ CASES = BLACKWELL | {
     "one_lane_signals_and_nobody_fences": Case(PROXY, X[:32]),
     "vectors_are_added_atomically": Case("race", X[:12].view(3, 4).sum(0), 1, grid=3),
     "refill_after_the_values_are_used": Case(PROXY, X[:64], 64, tolerated=True),
+    "onlookers_wait_for_each_copy": Case("race", X[:96], 96, tolerated=True),
     "one_lane_waits": Case(LANES, X[:32], 64, tolerated=True),
     "a_vote_for_a_barrier": Case(LANES, X[:32].flip(0), tolerated=True),
 }
@@ -161,11 +163,11 @@ def test_an_endless_loop_is_stopped_at_its_line(monkeypatch):
         endless(torch.zeros(32), 21)
 
 
-def test_a_kernel_that_keeps_storing_new_results_is_not_stopped(monkeypatch):
+def test_a_kernel_that_keeps_reading_new_memory_is_not_stopped(monkeypatch):
     monkeypatch.setattr(watchdog, "PATIENCE", 0.0)
-    body = """mov.u32 %r0, t; NEXT: mad.wide.u32 %d0, %r0, 4, out; st.global.b32 [%d0], 1;
+    body = """mov.u32 %r0, t; NEXT: mad.wide.u32 %d0, %r0, 4, in; ld.global.b32 %r1, [%d0];
     add.u32 %r0, %r0, 32; setp.lt.u32 %p0, %r0, 65536; @%p0 bra NEXT;"""
-    assert run(body, words=65536)[0].all()
+    assert run(body, source=torch.zeros(65536))[1]["global_load_instructions"] == 2048
 
 
 def test_the_hosts_flush_to_zero_changes_no_result_and_is_kept():

@@ -134,6 +134,8 @@ def copy(op: Op) -> Run:
             sources.append(region.slice(at, count) if region else b"")
             if region and count == size:
                 reads.append((region, at))
+        if reads:
+            warp.machine.watchdog.note_access(reads[0][1])
 
         queue, clock = queue_of(warp, _COPIES, generic=True), warp.release(lanes.bits)
         target, landing = footprint(offsets, size, lanes), None

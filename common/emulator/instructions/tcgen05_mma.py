@@ -300,6 +300,7 @@ def commit(op: Op) -> Run:
                 access.clock.learn(access.timeline, access.moment)
             for barrier in barriers:
                 barrier.cta.visit(access)
+                barrier.issuers.add(warp)
                 barrier.arrive(1, access.clock if access else None, warp.machine.now)
 
         _issue(warp, lane, op.site, [warp.cta], 0, complete)

@@ -146,6 +146,7 @@ def deliver(
         _touch(warp, source, own.delivery(clock, site), writes=False)
         for cta, barrier in targets:
             barrier.copies_in_flight -= 1
+            barrier.issuers.add(warp)
             access = barrier.delivery(clock, site)
             cta.visit(access)
             barrier.cta.visit(access)
@@ -158,6 +159,8 @@ def deliver(
 def _touch(
     warp: Warp, overlap: Overlap | None, access: Access | None, writes: bool, idle: Idle = None
 ) -> None:
+    if overlap:
+        warp.machine.watchdog.note_access(overlap.address, writes)
     if overlap and access:
         shape = block(overlap.data.shape, overlap.data.strides)
         warp.machine.shadows.touch(overlap.region, overlap.address, shape, access, writes, idle)
@@ -250,14 +253,14 @@ def _store(op: Op, read_box: BoxReader, source: Operand) -> Run:
             data = warp.cta.shared.read_chunks(chunks, access if stored is chunks else None)
             if stored and stored is not chunks:
                 warp.cta.shared.read_chunks(stored, access)
-            if access and (overlap := box.overlap) and (landings := _landings(warp)):
+            if overlap := box.overlap:
                 values = data.reshape(box.shape)[overlap.within]
                 idle = functools.partial(np.array_equal, overlap.data, values)
-                _touch(warp, overlap, access._replace(timeline=landings), True, idle)
+                landings = _landings(warp)
+                landing = access._replace(timeline=landings) if access and landings else None
+                _touch(warp, overlap, landing, True, idle)
             box.write(data)
 
-        if box.overlap:
-            warp.machine.watchdog.note_store(box.overlap.address)
         warp.machine.counters.add(op.site, tma_stores=1, tma_store_bytes=box.size)
         time = _transfer(warp, op.site, box.size)
         queue_of(warp, _STORES).issue(warp, op.site, time, warp.release(1 << lane), complete)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -223,6 +222,7 @@ def load_or_store(op: Op) -> Run:
     height, width = int(rows.max()) + 1, (int(columns.max()) + 1) * (1 + packed)
     # With packing, a register holds the low halves of two neighbouring columns.
     index: Any = (rows[..., None], 4 * columns[..., None] + [0, 2]) if packed else (rows, columns)
+    is_plain = shape == "32x32b" and not packed
 
     def words(warp: Warp, lanes: Lanes) -> list[Array]:
         first, *others = dict.fromkeys(lanes.pick(address(warp)).tolist())
@@ -255,21 +255,25 @@ def load_or_store(op: Op) -> Run:
 
         return store
 
-    writers, slots = [op.write(item, U32) for item in items], set(map(op.destination, items))
+    writers, slots = [op.write(item, U32) for item in items], [*map(op.destination, items)]
+    as_they_are = all(op.program.registers.dtype(slot) == U32 for slot in slots)
 
     def load(warp: Warp, lanes: Lanes) -> None:
         views, result = words(warp, lanes), np.zeros((count, WARP), U32)
 
-        @functools.cache  # At the first call only.
         def finish() -> None:
-            for part, view in zip(
-                result.reshape(count, -1, threads).swapaxes(0, 1), views, strict=True
-            ):
-                part[:] = view[index].view(U32).reshape(count, threads)
+            parts = result.reshape(count, -1, threads).swapaxes(0, 1)
+            for part, view in zip(parts, views, strict=False):
+                part[:] = view.T if is_plain else view[index].view(U32).reshape(count, threads)
+            views.clear()  # Only the first call reads.
 
-        for write, row in zip(writers, result, strict=True):
-            write(warp, lanes, row)
-        warp.late_registers |= slots
+        if lanes.full and as_they_are:
+            for slot, row in zip(slots, result, strict=True):
+                warp.regs[slot] = row
+        else:
+            for write, row in zip(writers, result, strict=True):
+                write(warp, lanes, row)
+        warp.late_registers.update(slots)
         warp.late_loads.append(finish)
         later(warp, op.site, warp.time + _LATENCY, finish)
 

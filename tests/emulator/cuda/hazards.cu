@@ -79,6 +79,20 @@ KERNEL(an_onlooker_is_lapped) {
   y[t] = x[t];
 }
 
+KERNEL(onlookers_wait_for_each_copy) {
+  __shared__ alignas(128) float tiles[96];
+  __shared__ long long full;
+  int t = threadIdx.x;
+  if (t == 0) { init(&full, 1); proxy_fence(); }
+  __syncthreads();
+  for (int i = 0; i < 3; i++) {
+    if (t == 0) { __nanosleep(2000); load(tiles + 32 * i, x + 32 * i, 128, &full); }
+    wait(&full, i & 1);  // blamed
+    if (!BUG) __syncthreads();
+  }
+  y[t] = tiles[t];
+}
+
 KERNEL(peer_has_not_started) {
   __shared__ int total;
   if (!BUG) sync_cluster();
@@ -219,6 +233,18 @@ KERNEL(pair_frees_at_once) {
   if (BUG) __syncwarp(); else sync_cluster();
   PTX("tcgen05.dealloc.cta_group::2.sync.aligned.b32 %0, 64;" :: "r"(tmem));
   y[32 * blockIdx.x + threadIdx.x] = 1;
+}
+
+KERNEL(allocator_exits_before_the_barrier) {
+  __shared__ u32 tmem;
+  if (threadIdx.x >= 32)
+    PTX("tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%0], 512;" :: "r"(at(&tmem)));  // blamed
+  else {
+    __nanosleep(9000);
+    if (!BUG) sync_cluster();
+    PTX("tcgen05.dealloc.cta_group::2.sync.aligned.b32 0, 512;" ::);
+    y[32 * blockIdx.x + threadIdx.x] = 1;
+  }
 }
 
 KERNEL(tmem_is_taken_to_start_at_zero) {
