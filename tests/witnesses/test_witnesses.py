@@ -72,6 +72,7 @@ def frost_cache(tmp_path, monkeypatch):
 def test_witness_gives_the_reference_with_no_fault(name, seed):
     c, expected, counters = run_witness(name, seed=seed)
     assert torch.equal(c, expected)
+    assert counters.tolerated  # Each does something that the ISA forbids, which is a warning.
     if name == "sm103_nv_wide":  # Two panels of A and four of B, each read once, as in step30.
         assert counters["tma_load_bytes"] == (2 + 4) * 256 * 2304 * 9 // 16
     assert counters["mma_k"] == WITNESSES[name][2] * counters["mma_instructions"] > 0
