@@ -199,7 +199,8 @@ def _wrong_address(failure: Failure) -> Iterator[str]:
             yield hint(text + brackets * _shifts_a_sum(site), Party("here", site))
         elif site.opcode.startswith("tcgen05.ld") and column not in range(4, 12):
             text = f"the load starts at column {column}, and columns 4 to 11 are wanted"
-            yield hint(f"{text}. A column is one word, and not one byte", Party("here", site))
+            in_bytes = ". A column is one word, and not one byte"
+            yield hint(text + in_bytes * (column == 4 * 4), Party("here", site))
     if run.fault and lacks(run, CTA_BARRIERS, after="tcgen05.ld", before="tcgen05.dealloc"):
         yield hint(
             "no barrier stands between the loads and `free`. All warps must `meet()` there, or "

@@ -15,7 +15,6 @@ from common.nvfp4.cases import exact_case
 from common.nvfp4.elements import E2M1_MAGNITUDES, E4M3_NAN
 from common.nvfp4.tensor import NVFP4Tensor
 from common.nvfp4.validation import describe
-from common.places import Place
 from common.runtime.launch import Kernel, Launch, Parameter, Plan
 from common.runtime.targets import SM90
 from common.sizes import Shape
@@ -34,24 +33,10 @@ def every_code_and_scale() -> NVFP4Tensor:
     return NVFP4Tensor(codes, scales[:, None])
 
 
-def _decode_one_scale(decoder: Bf16, args: Any) -> None:
-    four = memory.load_global(args.words)
-    memory.store_global_16_bytes(args.words, decoder.fragment([four], [four], 0, []))
-
-
-def _uses(method: Callable[..., Any], decoder: Bf16) -> bool:
-    """Whether the decoder inherits or calls `method`, whose lines the PTX would then cite."""
-    kernel = Kernel("decode", _decode_one_scale, decoder, {"words": Parameter.POINTER}, 1)
-    launch = Launch(kernel, 1, {"words": torch.zeros(4, dtype=torch.int32)})
-    counters = execution.run_in_emulator(Plan("decode", SM90, torch.device("cpu"), [launch]))
-    (lines, first), file = inspect.getsourcelines(method), inspect.getfile(method)
-    own = {Place(file, first + offset).name for offset in range(len(lines))}
-    return bool(own & counters.by_line("instructions").keys())
-
-
 @checker
 def check_decoder(decoder: Bf16) -> str:
-    if _uses(Bf16.scale_pair, decoder):
+    own = inspect.unwrap(type(decoder).scale_pair)
+    if own is Bf16.scale_pair or own.__name__ in own.__code__.co_names:
         raise NotYetError("That runs the layer's own `scale_pair`. Write one of your own.")
     tiling, weight = choice.best_tiling((16, 4096, 4096), SM90.sm_count), every_code_and_scale()
     tiling = replace(tiling, roles=replace(tiling.roles, decoder=decoder), split=1)

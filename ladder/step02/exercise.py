@@ -15,8 +15,6 @@ def _run(geometry: Geometry) -> None:
 
 
 def _finishes(geometry: Geometry) -> bool:
-    if min(geometry.operand_stages, geometry.scale_stages) < 1:
-        return False
     try:
         _run(geometry)
     except KernelFault:
@@ -31,7 +29,7 @@ def check(geometry: Geometry) -> str:
         raise NotYetError("Change only operand_stages and scale_stages.")
     _run(geometry)
     for ring in _RINGS:
-        if _finishes(replace(geometry, **{ring: getattr(geometry, ring) - 1})):
+        if (fewer := getattr(geometry, ring) - 1) and _finishes(replace(geometry, **{ring: fewer})):
             raise NotYetError(f"The result is right, and it still is with one less of {ring}.")
     found = f"Nothing shallower finishes. It has {geometry.shared.bytes:,} bytes of shared memory."
     return with_speed(found, STEP, STEP.but(geometry=geometry))

@@ -36,7 +36,6 @@ class Borrowed(decoders.Bf16):
 
 @pytest.mark.parametrize("decoder", [Inherited(), Borrowed()])
 def test_the_layers_own_scale_pair_is_no_solution(decoder):
-    pytest.importorskip("cutlass")
     assert "Write one of your own" in exercise.check_decoder(decoder).explanation
 
 
