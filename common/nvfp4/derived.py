@@ -11,6 +11,9 @@ from common.nvfp4.validation import readable
 from common.pools import outside_graph_pools
 
 _REPEATS_BEFORE_WARNING = 8
+with torch.inference_mode(False):
+    _UNCOUNTED = torch.empty(0, device="cpu")
+"""It stands for an inference tensor, which has no version."""
 
 
 class Derived:
@@ -21,7 +24,7 @@ class Derived:
     when no such tensor exists until the owner next hands one out, and is otherwise made each time.
 
     Args:
-        sources: the owner's own tensors over the memory that `make` reads.
+        sources: the owner's own tensors over the one or two parts that `make` reads.
         check: raises if their values are not valid. It may wait for the GPU.
     """
 
@@ -32,14 +35,15 @@ class Derived:
         check: Callable[[], None],
     ) -> None:
         self._sources, self._make, self._check = sources, make, check
-        self._counted = [source for source in sources if not source.is_inference()]
+        ends = sources[0], sources[-1]  # Those in between are views of the first.
+        self._first, self._last = (_UNCOUNTED if end.is_inference() else end for end in ends)
         self._buffer: torch.Tensor | None = None
-        self._versions: list[int] = []
+        self._version = -1
         self._trusted = self._lent_in_capture = self._edited_by_graph = False
         self._repeats = 0
 
     def get(self) -> torch.Tensor:
-        unchanged = self._versions == [source._version for source in self._counted]
+        unchanged = self._version == self._first._version + self._last._version
         if self._trusted and unchanged:
             return self._buffer  # type: ignore[return-value]
         source = self._sources[0]
@@ -85,7 +89,7 @@ class Derived:
             return self._buffer.copy_(fresh)
 
     def _settle(self) -> None:
-        self._versions = [source._version for source in self._counted]
+        self._version = self._first._version + self._last._version
         self._trusted = self._is_private()
 
     def _is_private(self) -> bool:

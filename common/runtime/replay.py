@@ -165,7 +165,7 @@ def keep(key: Hashable, plan: Plan) -> None:
         pass  # A later call of this kind may yet give a plan.
 
 
-def layout(tensor: torch.Tensor) -> Hashable:
+def layout(tensor: torch.Tensor) -> tuple[torch.Size, tuple[int, ...], int, int]:
     """What a plan may depend on in a tensor that it reads as it lies."""
     return tensor.shape, tensor.stride(), tensor.data_ptr() % 16, tensor.get_device()
 

@@ -20,13 +20,10 @@ def current_device() -> int:
 
 def is_traced() -> bool:
     """Whether anything watches torch's operators, and would miss a launch that is not one."""
-    return torch.compiler.is_compiling() or bool(
-        torch._C._len_torch_dispatch_stack()  # make_fx, and fake tensors
-        or torch._C._is_tracing()
-        or (
-            torch._C._is_torch_function_mode_enabled()
-            and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
-        )
+    if _is_compiling() or _dispatch_modes() or _is_jit_tracing():  # make_fx is a dispatch mode.
+        return True
+    return _has_function_modes() and torch._C._dispatch_tls_is_dispatch_key_included(
+        torch._C.DispatchKey.PreDispatch
     )
 
 
@@ -41,3 +38,6 @@ def makes_a_graph() -> bool:
 
 any_autocast = torch._C._is_any_autocast_enabled
 """`torch.is_autocast_enabled`, without the name of a device's type, which is slow to get."""
+_is_compiling, _is_jit_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_modes = torch._C._is_torch_function_mode_enabled

@@ -38,7 +38,7 @@ def check_operands(x: Any, shape: tuple[int, ...], device: torch.device, bias: A
             f"x must be a torch.float16 or torch.bfloat16 tensor, not {describe(x)}. Convert it "
             "with x.bfloat16(), or call ladder.gemm if it is in NVFP4 already"
         )
-    if x.ndim == 0 or x.shape[-1] != k:
+    if not (sizes := x.shape) or sizes[-1] != k:
         raise ValueError(
             f"K differs: x is {list(x.shape)} and the weights are [{n}, {k}]. The layer computes "
             f"x @ weight.T, so x must be [..., {k}]"

@@ -103,8 +103,8 @@ class _Fresh(NVFP4Tensor):
 def _nvfp4_product(
     x: torch.Tensor, weight: NVFP4Tensor, scale: torch.Tensor | None
 ) -> torch.Tensor:
-    codes, given = weight.memory()[0], () if scale is None else (scale,)
-    n, key = codes.shape[0], (x.shape, x.dtype, replay.layout(codes), scale is None)
+    layout, given = replay.layout(weight.memory()[0]), () if scale is None else (scale,)
+    n, key = layout[0][0], (x.shape, x.dtype, layout, scale is None)
     if kept := replay.find(key, x.get_device()):
         return _trimmed(kept((x, *given, weight)), n)
 

@@ -47,12 +47,16 @@ def linear(
     checks.check_activations(activations, input_scale is not None, portable)
     if torch_private.any_autocast():
         x, bias = autocast(x, bias)
-    checks.check_operands(x, weight.shape, weight.device, bias)
-    if torch.compiler.is_compiling() and isinstance(input_scale, int | float):
-        input_scale = x.new_full((), input_scale, dtype=torch.float32)
-    scale = None if input_scale is None else _scale_on(x.device, input_scale, wait=False)
+    codes = weight.memory()[0]  # Building `weight.shape` takes half a microsecond.
+    n, k_bytes = codes.shape
+    checks.check_operands(x, (n, 2 * k_bytes), codes.device, bias)
+    scale = None
+    if input_scale is not None:
+        if torch.compiler.is_compiling() and isinstance(input_scale, int | float):
+            input_scale = x.new_full((), input_scale, dtype=torch.float32)
+        scale = _scale_on(x.device, input_scale, wait=False)
 
-    if _needs_operator(x, bias):
+    if needs_operator(x, bias):
         y: torch.Tensor = operators.linear(x, *weight.parts(), bias, scale, activations, portable)
         return y
     if activations == "nvfp4":
@@ -65,11 +69,9 @@ def packed_linear(
 ) -> torch.Tensor:
     """For weights that exist only in the kernel's order."""
     checks.check_operands(x, (weight.exponents.shape[0], weight.k), weight.panels.device, bias)
-    if _needs_operator(x, bias):
+    if needs_operator(x, bias):
         y: torch.Tensor = operators.packed_linear(x, *weight[:3], bias, fp8)
         return y
-    if (panels := eager.dense(weight.panels)) is not weight.panels:
-        weight = weight._replace(panels=panels)
     return eager.packed_linear(x, weight, bias, fp8)
 
 
@@ -80,13 +82,12 @@ def nvfp4_linear(
     scale: torch.Tensor | None,
 ) -> torch.Tensor:
     """For weights that exist only as codes, swizzled block scales and a tensor scale."""
-    codes, atoms, tensor_scale = weight
-    n, k_bytes = codes.shape
-    checks.check_operands(x, (n, 2 * k_bytes), codes.device, bias)
-    if _needs_operator(x, bias):
+    n, k_bytes = weight[0].shape
+    checks.check_operands(x, (n, 2 * k_bytes), weight[0].device, bias)
+    if needs_operator(x, bias):
         y: torch.Tensor = operators.swizzled_linear(x, *weight, bias, scale)
         return y
-    return eager.nvfp4_linear(x, Swizzled(codes, eager.dense(atoms), tensor_scale), bias, scale)
+    return eager.nvfp4_linear(x, Swizzled(*weight), bias, scale)
 
 
 def autocast(
@@ -147,7 +148,7 @@ def _is_readable(scale: torch.Tensor) -> bool:
     return not torch_private.is_traced() and validation.readable(scale)
 
 
-def _needs_operator(x: torch.Tensor, bias: torch.Tensor | None) -> bool:
+def needs_operator(x: torch.Tensor, bias: torch.Tensor | None) -> bool:
     """Torch's dispatcher takes longer than a small layer does, so plain inference goes round it."""
     if torch_private.is_traced() or x.is_meta:
         return True

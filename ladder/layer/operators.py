@@ -38,7 +38,9 @@ def packed_linear(
     bias: Tensor | None,
     fp8: bool,
 ) -> Tensor:
-    weight = packing.PackedWeight(eager.dense(panels), exponents, tensor_scale, x.shape[-1])
+    weight = packing.PackedWeight(
+        eager.dense(panels), exponents.contiguous(), tensor_scale, x.shape[-1]
+    )
     return eager.packed_linear(x, weight, bias, fp8)
 
 

@@ -10,15 +10,17 @@ import torch
 
 from common.checkpoints.checkpoint import Checkpoint
 from common.nvfp4 import quantizer, validation
-from common.nvfp4.tensor import NVFP4Tensor
+from common.nvfp4.tensor import NVFP4Tensor, Swizzled
 from common.runtime import torch_private
-from ladder.layer import checks, eager, functional, packing
+from ladder.layer import checks, eager, functional
 from ladder.layer.checks import Activations
+from ladder.layer.packing import PackedWeight
 from ladder.nn import originals, storage
 from ladder.nn.experts import Experts
 from ladder.nn.storage import TENSOR_SCALE
 
-_SCALES = (TENSOR_SCALE, "input_scale")
+_INPUT = "input_scale"
+_SCALES = (TENSOR_SCALE, _INPUT)
 _PARTS = {name for form in storage.FORMS for name in form}
 
 
@@ -32,6 +34,7 @@ class Linear(torch.nn.Module):
     _version = 2
     input_scale: torch.Tensor | None
     weight_scale_2: torch.Tensor
+    _device: torch.device
 
     def __init__(
         self,
@@ -48,7 +51,9 @@ class Linear(torch.nn.Module):
         checks.check_activations(activations)
         self.in_features, self.out_features = in_features, out_features
         self._activations, self._dtype = activations, dtype
-        self._shapes = storage.shapes(out_features, in_features)
+        self._shape, self._names = (out_features, in_features), self._form[:2]
+        self._checked: tuple[int, ...] = ()
+        """The identities of the buffers when they were last found fit, and on `_device`."""
         with torch.inference_mode(False):  # The buffers must stay writable outside that mode.
             zeros = torch.zeros(out_features, device=device, dtype=dtype)
             parameter = torch.nn.Parameter(zeros, requires_grad=False)
@@ -128,7 +133,7 @@ class Linear(torch.nn.Module):
     @property
     def weight(self) -> torch.Tensor:
         """A stand-in with the type, shape and device that an owner may ask for, and no values."""
-        shape, like = (self.out_features, self.in_features), self.weight_scale_2
+        shape, like = self._shape, self.weight_scale_2
         if torch.compiler.is_compiling():  # It cannot make a subclass, and drops what is unused.
             return like.new_full((), math.nan, dtype=self.dtype).expand(shape)
         return _NoValues(shape, self.dtype, like.device)
@@ -139,13 +144,23 @@ class Linear(torch.nn.Module):
         return NVFP4Tensor.of_parts(*parts.values())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        bias = self._parameters["bias"]  # As attributes, these are found only after a miss.
-        if torch_private.any_autocast() and functional.is_autocast(x):
-            return self._multiply(*functional.autocast(x, bias))
-        if getattr(x, "dtype", None) is torch.float32 and self.dtype is torch.float32:
-            y = self._multiply(x.bfloat16(), None).float()  # BF16 has FP32's range.
-            return y if bias is None else y + bias
-        return self._multiply(x, bias)
+        """Plain inference goes straight to the launch, since a small layer is bound by the host."""
+        held: dict[str, Any] = self._buffers  # As attributes, they are found only after a miss.
+        bias, kind, (first, second) = self._parameters["bias"], self._activations, self._names
+        large, small, scale, given = held[first], held[second], held[TENSOR_SCALE], held[_INPUT]
+        if (
+            type(x) is not torch.Tensor
+            or functional.needs_operator(x, bias)
+            or torch_private.any_autocast()
+            or x.dtype is torch.float32
+            or self._checked != (id(large), id(small), id(scale), id(given))
+        ):
+            return self._convert_and_multiply(x, bias)
+        checks.check_operands(x, self._shape, self._device, bias)
+        if kind == "nvfp4":
+            return eager.nvfp4_linear(x, Swizzled(large, small, scale), bias, given)
+        weight = tuple.__new__(PackedWeight, (large, small, scale, self.in_features))
+        return eager.packed_linear(x, weight, bias, kind == "fp8")
 
     def extra_repr(self) -> str:
         return (
@@ -157,28 +172,44 @@ class Linear(torch.nn.Module):
     def _form(self) -> storage.Form:
         return storage.SWIZZLED if self._activations == "nvfp4" else storage.PANELS
 
+    def _convert_and_multiply(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        if torch_private.any_autocast() and functional.is_autocast(x):
+            return self._multiply(*functional.autocast(x, bias))
+        if getattr(x, "dtype", None) is torch.float32 and self.dtype is torch.float32:
+            y = self._multiply(x.bfloat16(), None).float()  # BF16 has FP32's range.
+            return y if bias is None else y + bias
+        return self._multiply(x, bias)
+
     def _multiply(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        held = self._checked_buffers()
+        parts = [held[name] for name in (*self._names, TENSOR_SCALE)]
+        if self._activations == "nvfp4":
+            return functional.nvfp4_linear(x, parts, bias, held["input_scale"])
+        weight = PackedWeight(parts[0], parts[1], parts[2], self.in_features)
+        return functional.packed_linear(x, weight, bias, self._activations == "fp8")
+
+    def _checked_buffers(self) -> dict[str, Any]:
+        """Other libraries replace buffers behind our back, and a kernel takes only addresses."""
         held: dict[str, Any] = self._buffers
-        nvfp4 = self._activations == "nvfp4"
-        first, second = storage.SWIZZLED if nvfp4 else ("weight_panels", "weight_exponents")
-        large, small, scale = held[first], held[second], held[TENSOR_SCALE]
-        # Other libraries replace buffers behind our back, and a kernel takes only their addresses.
-        if not (
-            large.shape == self._shapes[first]
-            and small.shape == self._shapes[second]
-            and small.is_contiguous()
-            and large.device == small.device == scale.device
-            and large.dtype is small.dtype is torch.uint8
-            and scale.dtype is torch.float32
-        ):
-            self._refuse_buffers()
-        if not nvfp4:
-            weight = packing.PackedWeight(large, small, scale, self.in_features)
-            return functional.packed_linear(x, weight, bias, self._activations == "fp8")
-        given = held["input_scale"]
-        if given is not None and (given.dtype, given.device) != (scale.dtype, scale.device):
-            self._refuse_buffers()
-        return functional.nvfp4_linear(x, (large, small, scale), bias, given)
+        names = (*self._names, *_SCALES)
+        if not torch.compiler.is_compiling() and self._checked == tuple(id(held[n]) for n in names):
+            return held
+        shapes, device = storage.shapes(*self._shape), held[TENSOR_SCALE].device
+        wanted = {name: (shapes[name], torch.uint8) for name in self._names}
+        wanted |= {name: ((), torch.float32) for name in _SCALES if held[name] is not None}
+        for name, (shape, dtype) in wanted.items():
+            if (
+                held[name].shape != shape
+                or held[name].dtype != dtype
+                or held[name].device != device
+            ):
+                self._refuse_buffers()
+        if torch_private.is_traced():  # The operators align their operands.
+            return held
+        aligned = {name: eager.dense(held[name]) for name in self._names}
+        if all(held[name] is tensor for name, tensor in aligned.items()):
+            self._checked, self._device = tuple(id(held[name]) for name in names), device
+        return held | aligned
 
     def _refuse_buffers(self) -> NoReturn:
         found = ", ".join(
@@ -187,13 +218,13 @@ class Linear(torch.nn.Module):
         )
         raise ValueError(
             f"the buffers of this [{self.out_features}, {self.in_features}] layer must keep their "
-            f"shapes and types, with FP32 scales, and be contiguous and on one device: {found}. "
+            f"shapes and types, with FP32 scales, and be on one device: {found}. "
             "Load them with load_state_dict, and convert the model with .to()"
         )
 
     def _standard_parts(self) -> dict[str, torch.Tensor]:
         held: dict[str, Any] = self._buffers
-        codes, scales = storage.row_major(held, self.out_features, self.in_features)
+        codes, scales = storage.row_major(held, *self._shape)
         assert codes is not None and scales is not None
         parts = storage.lay_out(storage.STANDARD, codes, scales)
         return {**parts, TENSOR_SCALE: self.weight_scale_2.clone()}
@@ -201,7 +232,7 @@ class Linear(torch.nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _PARTS and name not in self._form:  # `functional_call` would add it, unread.
             raise AttributeError(
-                f"this layer keeps its weights in {' and '.join(self._form[:2])}, so it would "
+                f"this layer keeps its weights in {' and '.join(self._names)}, so it would "
                 f"never read {name}. load_state_dict converts that"
             )
         super().__setattr__(name, value)
@@ -217,20 +248,21 @@ class Linear(torch.nn.Module):
 
         with torch.inference_mode(False):
             self._dtype = fn(self.weight_scale_2.new_empty(0, dtype=self.dtype)).dtype
+            self._checked = ()
             super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A whole layer that was pickled in format 1 had other names for its buffers."""
-        if "_shapes" in state:
-            return super().__setstate__(state)  # type: ignore[no-untyped-call,no-any-return]
+        if "_shape" in state:
+            return super().__setstate__({**state, "_checked": ()})  # type: ignore[no-untyped-call,no-any-return]
         old, n, k = state["_buffers"], state["out_features"], state["in_features"]
         parts = old.get("codes"), old.get("scales")
         if "panels" in old:
             parts = storage.row_major({"weight_panels": old["panels"]}, n, k)
         weight = NVFP4Tensor.of_parts(*parts, old["tensor_scale"])
         new = self.from_weight(weight, None, state["_activations"], old["input_scale"])
-        own = ("_buffers", "_non_persistent_buffers_set", "_shapes", "_dtype")
+        own = ("_buffers", "_non_persistent_buffers_set", "_shape", "_names", "_dtype")
         state = {**state, **{name: vars(new)[name] for name in own}}
         state["_parameters"] = {"bias": state.pop("bias", None), **state["_parameters"]}
         return self.__setstate__(state)
@@ -261,6 +293,7 @@ class Linear(torch.nn.Module):
         for name in (*form, *_SCALES):
             state_dict.pop(prefix + name, None)
         state_dict.update({prefix + name: tensor for name, tensor in loaded.items()})
+        self._checked = ()
 
         missing: list[str] = []
         super()._load_from_state_dict(
@@ -274,7 +307,7 @@ class Linear(torch.nn.Module):
     ) -> dict[str, torch.Tensor]:
         """Check the given tensors, convert them, and make room for any input scale."""
         held: dict[str, Any] = self._buffers
-        shape, input_scale = (self.out_features, self.in_features), given.pop("input_scale", None)
+        shape, input_scale = self._shape, given.pop("input_scale", None)
         storage.check(given, held, *shape)
         parts = {name: given[name] for name in form if name in given}
         with torch.inference_mode(False):

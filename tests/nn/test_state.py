@@ -71,6 +71,7 @@ def test_writers_that_go_round_load_state_dict(kind, tmp_path):
 
 def test_buffers_that_the_kernel_would_not_read_or_misread_are_refused():
     into = layer(2)
+    into(X)
     for state in (standard_state_dict(layer(1)), layer(1, "nvfp4").state_dict()):
         with pytest.raises(AttributeError, match="load_state_dict converts"):
             torch.func.functional_call(into, state, X)
