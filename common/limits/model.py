@@ -61,6 +61,8 @@ class Work:
     """What earlier launches read and write."""
     critical_cycles: float = 0
     """All of one SM's tiles, if an instruction took one cycle and no other SM wanted the memory."""
+    reductions: int = 0
+    """How often, one after another, an SM takes part in adding up a split K."""
 
 
 def bounds(work: Work, gpu: Rates) -> dict[str, float]:
@@ -89,7 +91,8 @@ def _of_resources(work: Work, gpu: Rates) -> dict[str, float]:
         L2: max(work.loaded_bytes, work.stored_bytes) / gpu.l2_tb_s / 1e6,
         DRAM: work.dram_bytes / gpu.top_dram_tb_s / 1e6,
         OVERHEAD: _before_mmas(work, gpu, gpu.top_dram_tb_s)
-        + _exposed_drains(work) * _drain(work, gpu),
+        + _exposed_drains(work) * _drain(work, gpu)
+        + work.reductions * gpu.split_us,
     }
     if work.issue is None:
         del found[ISSUE]
@@ -112,7 +115,7 @@ def _blended(work: Work, gpu: Rates) -> float:
     l2 = (work.loaded_bytes + work.stored_bytes) / gpu.l2_tb_s / 1e6
     dram = work.dram_bytes / gpu.dram_tb_s / 1e6
     steady = _blend((sms, in_flight, l2, dram), _DECOUPLED)
-    return _before_mmas(work, gpu, gpu.dram_tb_s) + steady + drain
+    return _before_mmas(work, gpu, gpu.dram_tb_s) + steady + drain + work.reductions * gpu.split_us
 
 
 def _before_mmas(work: Work, gpu: Rates, dram_tb_s: float) -> float:

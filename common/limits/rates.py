@@ -35,6 +35,7 @@ WORDS = {
     "least_round_trip_us": "a ring's shortest round trip",
     "round_trip_us": "a ring's usual round trip",
     "launch_us": "the cost of a launch",
+    "split_us": "the cost of adding up a split K",
     "store_bytes_a_cycle": "the epilogue's store rate",
     "issue_slack": "the slack in issue",
     "overlap": "the overlap of issue and MMAs",
@@ -72,6 +73,8 @@ class Rates:
     round_trip_us: float
     """From a slot's release until its next bytes have landed, under load."""
     launch_us: float
+    split_us: float
+    """A cluster's two barriers, and its reads of its CTAs' sums."""
     store_bytes_a_cycle: float
     """What one SM's epilogue writes."""
     issue_slack: float

@@ -39,6 +39,8 @@ class Structure:
     """The stretches into which each tile's K is cut."""
     split_k: int = 0
     """The length of each stretch, if there are several."""
+    ctas_an_sm: int = 1
+    """How many CTAs of a kernel that is not persistent share an SM, each with its own ring."""
     sharing: tuple[int, int] = (1, 1)
     """The tiles, down and across, that share their loads by multicast in a preferred cluster."""
     value_bytes: tuple[float, float] = (NVFP4_BYTES, NVFP4_BYTES)

@@ -150,8 +150,11 @@ def fit_h100() -> dict[str, float]:
     """What data/rates.toml should say."""
     gpu = rates.known()["H100"]
     names = [name for name in gpu.fitted if gpu.sources[name].text == "half of our trials"]
-    best = fit(gpu, names, [(each.limits.work, each.microseconds) for each in trials(FITTED)])
-    return {name: float(f"{getattr(best, name):.3g}") for name in names}
+    timed = [(each.limits.work, each.microseconds) for each in trials(FITTED)]
+    # Only step26 splits K, so its cost comes last, where it cannot move a rate that all steps use.
+    others = fit(dataclasses.replace(gpu, split_us=0), names, timed)
+    best = fit(dataclasses.replace(others, split_us=gpu.split_us), ["split_us"], timed)
+    return {name: float(f"{getattr(best, name):.3g}") for name in (*names, "split_us")}
 
 
 @functools.cache

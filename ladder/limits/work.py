@@ -64,6 +64,9 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
     tiles = round_up(rows, down) * round_up(columns, across) * split
     clusters = max(1, min(gemm.ctas, gpu.sm_count) // structure.cluster)
     waves = ceil_div(tiles, clusters)
+    # CTAs that share an SM take turns at its units, but they wait for memory together.
+    turns = ceil_div(waves, structure.ctas_an_sm)
+    last_turn = min(clusters, tiles - (turns - 1) * clusters * structure.ctas_an_sm)
 
     counted = count_one_tile(program, structure, tile_k, gpu)
     counts, tile_values = counted[structure.gemm], structure.tile_m * structure.tile_n
@@ -86,25 +89,30 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
     ).dram
     is_persistent = gemm.ctas <= gpu.sm_count or structure.schedule.steals
     walked_k = counts["mma_macs"] / tile_values or tile_k
+    round_trips = turns * walked_k / structure.k_in_flight if structure.k_in_flight else 0
+    # A later CTA's start and adding up idle its ring, and the SM too unless that is shared.
+    exposed = 1 if structure.ctas_an_sm > 1 else turns
+    round_trips += (turns - exposed) * (1 + (split > 1) * gpu.split_us / gpu.round_trip_us)
     passes = [pair for pair in zip(launches, counted, strict=True) if pair[0] is not gemm]
     return Work(
         waves=waves,
-        wave_fill=tiles * structure.cluster / (waves * gpu.sm_count),
+        wave_fill=((turns - 1) * clusters + last_turn) * structure.cluster / (turns * gpu.sm_count),
         useful_share=m * n * k / (tiles * counts["mma_macs"] or m * n * k),
         tensor_cycles=tensor_cycles,
         issue=_issue(build, counts, structure, ceil_div(tile_k, structure.stage_k)),
         shared_cycles=_shared_cycles(build, counts, structure),
-        round_trips=walked_k / structure.k_in_flight if structure.k_in_flight else 0,
+        round_trips=round_trips / waves,
         drain_cycles=sass.drain_cycles(build),
         drain_bytes=stored / structure.cluster,
         exposed_drain=structure.exposed_drain,
-        starts=1 if is_persistent else waves,
+        starts=1 if is_persistent else exposed,
         launches=sum(not launch.dependent for launch in launches),
         loaded_bytes=tiles * loaded * inside,
         stored_bytes=stored * m * n / tile_values,
         dram_bytes=reads * m * n / (part_m * part_n) + 2 * m * n,
         pass_bytes=sum(_pass_bytes(*pair) for pair in passes),
-        critical_cycles=_critical_cycles(program, structure, tile_k, waves, gpu),
+        critical_cycles=_critical_cycles(program, structure, tile_k, turns, gpu),
+        reductions=exposed if split > 1 else 0,
     )
 
 
