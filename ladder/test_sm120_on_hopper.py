@@ -1,4 +1,4 @@
-"""Steps 10 to 16 with their one SM120 instruction in software, so that Hopper can run the rest."""
+"""Steps 10 to 16, 18 and 19 with their one SM120 instruction in software, for Hopper to run."""
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ from ladder.step10.on_hopper import on_hopper
 from ladder.step16.settings import PUBLISHED
 from ladder.testing import RAGGED_SHAPES, result_problems
 
-STEPS = {f"step{number}": on_hopper(ladder.load(number)) for number in range(10, 16)} | {
+STEPS = {f"step{number}": on_hopper(ladder.load(number)) for number in (*range(10, 16), 18, 19)} | {
     f"step16 at {side}": on_hopper(ladder.load(16).with_setting(setting))
     for side, setting in PUBLISHED.items()
 }
@@ -29,7 +29,7 @@ def test_the_software_mma_is_bit_equal_for_every_code_under_every_scale():
 
 
 def test_no_step_offers_it_as_a_target_so_it_is_never_benchmarked():
-    assert all(SM90 not in ladder.load(number).targets for number in range(10, 18))
+    assert all(SM90 not in ladder.load(number).targets for number in range(10, 20))
 
 
 @pytest.mark.full
@@ -50,5 +50,5 @@ def test_right_on_a_hopper_gpu(step):
         pytest.skip(f"no compiler here. Warm the cache with `pytest --full {__file__}`")
     for shape in (*RAGGED_SHAPES, (300, 520, 528)):
         assert result_problems(step, *shape, on="gpu") == []
-    for shape in ((4096, 4096, 4096), (5000, 3001, 2064)):
+    for shape in ((4096, 4096, 4096), (5000, 3001, 2064), (29, 1000, 7184)):
         assert result_problems(step, *shape, on="gpu", sm_count=gpu.sm_count) == []

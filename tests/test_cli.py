@@ -77,7 +77,12 @@ def test_errors_are_one_line(command, message, capsys, monkeypatch, tmp_path):
 def test_plot_draws_the_top_of_each_ladder(tmp_path):
     assert cli.main(["plot", "--out", str(tmp_path)]) == 0
     drawn = {path.stem.removeprefix("ladder-to-") for path in tmp_path.glob("*.png")}
-    assert drawn == {"step09", *(family.top().name for family in families.FAMILIES)}
+    assert drawn == {
+        "step09",
+        "step17",
+        "step33",
+        *(family.top().name for family in families.FAMILIES),
+    }
 
 
 def test_the_emulators_benchmark(capsys):

@@ -119,7 +119,7 @@ def test_a_report_on_a_blackwell_runs_the_summit_too(plant, monkeypatch, capabil
     monkeypatch.setattr(runtime, "current_gpu", lambda: gpu)
     monkeypatch.setattr(report, "fill", lambda record, steps, job, keep: asked.extend(steps))
     cli.main(["report"])
-    assert asked[-5:] == ["step09", "step30", "step31", "step32", "step33"]
+    assert asked[-7:] == ["step09", *(f"step{number}" for number in range(30, 36))]
 
 
 def alive(pid):

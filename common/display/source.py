@@ -68,8 +68,9 @@ def diff_roles(before: Any, after: Any, names: Sequence[str] = ()) -> Source:
     lines: list[str] = []
     used_before, used_after = (_attributes_used(r) if r else set() for r in (before, after))
     for name in _chosen(after, names):
-        if before is None or getattr(before, name) != getattr(after, name):
-            old = list(_pieces(before, name, used_before)) if before else []
+        had = hasattr(before, name)  # A step may bring a role that is new to its ladder.
+        if not had or getattr(before, name) != getattr(after, name):
+            old = list(_pieces(before, name, used_before)) if had else []
             new = list(_pieces(after, name, used_after))
             # A helper that both have may be met in another order, and would show as moved.
             sides = (_lines_of_own(old, new), _lines_of_own(new, old))

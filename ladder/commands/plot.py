@@ -25,6 +25,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
     steps = arguments.chosen_steps(args)
     if not args.steps:  # A user's own step may have no figures yet.
         tops = [family.top() for family in families.FAMILIES]
+        tops += [families.of(top.targets[0]).to_draw(catalog.lineage(top)) for top in tops]
         # The plots of the steps after it leave the GB300 article's ladder out.
         last_rung = catalog.load(published.load("gb300")["ladder"][-1]["step"])
         steps = list(dict.fromkeys([last_rung, *tops]))

@@ -47,8 +47,9 @@ def run(args: argparse.Namespace, output: Output) -> int:
         places = " and ".join(dict.fromkeys(outcomes[step].where for step in own))
         line = f"{family.name:<7} {len(right)} of {len(own)} steps are right, {places}"
         if drawn := [step for step in right if not step.edited]:
-            path = args.out / f"ladder-to-{drawn[-1].name}.png"
-            show.throughput(drawn[-1]).save(path)
+            last = family.to_draw(drawn)
+            path = args.out / f"ladder-to-{last.name}.png"
+            show.throughput(last).save(path)
             line += f". The plot is {path}"
         output.summary(line)
     for outcome in outcomes.values():

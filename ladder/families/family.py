@@ -12,6 +12,7 @@ from common.runtime.targets import Target
 from common.sizes import Shape
 from ladder import catalog
 from ladder.step import OUTPUTS, Step
+from ladder.thin.roles import ThinRoles
 
 
 def check_for_cublaslt(shape: Shape) -> None:
@@ -55,6 +56,11 @@ class Family:
     def top(self) -> Step:
         """The project's last step."""
         return [step for step in self.steps() if not step.edited][-1]
+
+    def to_draw(self, steps: Sequence[Step]) -> Step:
+        """The last of `steps` whose plot shows its ladder. A thin Blackwell step's does not."""
+        large = [step for step in steps if not isinstance(step.roles, ThinRoles)]
+        return (large or steps)[-1]
 
     def builds(self, target: Target) -> list[Step]:
         """All that `gemm` may run on `target`, in both types of output."""

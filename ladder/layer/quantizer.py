@@ -297,7 +297,8 @@ def plan(
     """
     rows, columns = len(x), x.shape[1] // BLOCK
     padded_rows, padded_columns = round_up(rows, layout.rows), round_up(columns, ATOM_COLUMNS)
-    atoms = (padded_rows // layout.rows, padded_columns // ATOM_COLUMNS, layout.rows * ATOM_COLUMNS)
+    atom_bytes = layout.offset(0, ATOM_COLUMNS, padded_columns)  # Where the second atom starts.
+    atoms = (padded_rows // layout.rows, padded_columns // ATOM_COLUMNS, atom_bytes)
     made = Quantized(
         codes=x.new_empty((rows, columns * BLOCK // 2), dtype=torch.uint8),
         scales=x.new_empty((rows, columns), dtype=torch.float8_e4m3fn),

@@ -9,7 +9,7 @@ from typing import Any
 from common.bench import published, records
 from common.bench.protocol import QUICK
 from common.bench.records import Record
-from common.display import gb300, sm120
+from common.display import bandwidth, gb300, sm120
 from common.display import throughput as plots
 from common.display.style import Picture
 from common.limits import rates
@@ -19,6 +19,7 @@ from common.runtime.targets import SM103
 from common.sizes import Shape
 from ladder import benchmark, catalog, families
 from ladder.step import EDITED, Step
+from ladder.thin.roles import ThinRoles
 
 SIDES = (2048, 4096, 8192, 16384, 32768)
 """The SM120 article's five cubes."""
@@ -38,6 +39,8 @@ def throughput(step: Step, live: bool = True) -> Picture:
     thin = family.thin_shapes if family.shape_for(step) in family.thin_shapes else ()
     if record := find_record(ladder, live, partial=True, shapes=thin):
         return plots.measured(record, _shown(ladder, record, thin), marked=ladder[-1].name)
+    if isinstance(step.roles, ThinRoles):
+        return _bytes_a_second(step, family)
     if beside_article := _ARTICLES.get(family):
         return beside_article(step)
     shipped = [rung for rung in ladder if not rung.edited] or family.steps()[:1]
@@ -168,6 +171,19 @@ def _beside_sm120_article(step: Step) -> Picture:
         for label, rung in ({anchor.name: anchor} | _up_to(step)).items()
     }
     return sm120.ladder(published.load("sm120"), ours)
+
+
+def _bytes_a_second(step: Step, family: families.Family) -> Picture:
+    """The thin steps up to this one and the step for large products, beside published times."""
+    figures = published.load("thin")[family.name]
+    gpu = rates.known()[figures["gpu"]]
+    thin = {name: rung for name, rung in _up_to(step).items() if isinstance(rung.roles, ThinRoles)}
+    steps = {figures["instead_of"]: catalog.load(figures["instead_of"]), **thin}
+    ours = {
+        (m, n, k): {name: rung.limits(m, n, k, gpu.name) for name, rung in steps.items()}
+        for m, n, k in figures["shapes"]
+    }
+    return bandwidth.against_memory(figures, ours, gpu)
 
 
 def _label(step: Step) -> str:

@@ -1,4 +1,4 @@
-"""Any SM120 step up to 16, rebuilt so that its pipelines and barriers can meet a Hopper GPU."""
+"""Any SM120 step but 17, rebuilt so that its pipelines and barriers can meet a Hopper GPU."""
 
 from common.device import mma
 from common.runtime.targets import SM90

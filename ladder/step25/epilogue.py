@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from common.schedule import Tile
 from ladder.step20.geometry import STORE_ROWS
 from ladder.step20.kernel import first_row, store_staged
 from ladder.step20.roles import Roles, Slabs, Upright
+from ladder.thin.roles import swapped
 
 BOX_ROWS = 32
 """Of C. A tile may be any multiple of this wide."""
@@ -64,7 +65,7 @@ class Swapped(Upright):
     box_rows: int = BOX_ROWS
 
     def orient(self, problem: Problem) -> Problem:
-        return replace(problem, a=problem.b, b=problem.a)
+        return swapped(problem)
 
     def output_map(self, c: torch.Tensor) -> TensorMap:
         return TensorMap(c, box=(self.box_rows, BOX_ROW_BYTES // 2), swizzle=BOX_ROW_BYTES)

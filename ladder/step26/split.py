@@ -17,6 +17,7 @@ from common.sizes import Shape, ceil_div
 from ladder.step20.geometry import DecodingGeometry, Geometry
 from ladder.step20.kernel import load_packed
 from ladder.step20.roles import Persistent, Roles
+from ladder.thin.split import MOST_SPLIT, stretch_length
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ class ShortGeometry(DecodingGeometry):
 class SplitK(Persistent):
     """The cluster's size is an attribute of the launch, so one build serves every split."""
 
-    most: int = 8
-    """The largest cluster that every Hopper GPU can launch."""
+    most: int = MOST_SPLIT
     dependent: bool = False
     """Start while the launch before, whatever it is, still runs."""
 
@@ -57,7 +57,7 @@ class SplitK(Persistent):
     def stretches(self, problem: Problem, geometry: Geometry) -> tuple[int, int]:
         (rows, columns), stages = problem.tiles(geometry), ceil_div(problem.k, geometry.stage_k)
         split = self.split(rows * columns, stages, problem.sm_count)
-        return split, ceil_div(stages, split) * geometry.stage_k
+        return split, stretch_length(problem.k, geometry.stage_k, split)
 
     def launch(
         self,

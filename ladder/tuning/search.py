@@ -50,7 +50,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """`step` has `setting`, which was "measured" now, "remembered", or "published"."""
+    """`step` has `setting`, which is "measured", "remembered", "published" or "default"."""
 
     step: Step
     shape: Shape
@@ -82,7 +82,7 @@ def tune(
             own space, or else the neighbours of its stage counts and of its schedule's sizes.
         again: search the default space even if a winner is remembered.
 
-    With no GPU that runs it, a step that has published settings returns those, and says so.
+    With no GPU that runs it, a step that has untuned settings returns those, and says so.
     """
     if not isinstance(step, Step):
         raise TypeError(f"tune takes a step, such as ladder.load(16), and not {step!r}")
@@ -100,8 +100,10 @@ def tune(
     gpu = current_gpu()
     if isinstance(step, TunedStep) and not step.runs_on(gpu):
         setting = step.published(shape)
-        why = "No GPU here runs it, so nothing was timed: this is the nearest published setting."
-        return Tuning(step.with_setting(setting), shape, setting, "published", why)
+        why = (
+            f"No GPU here runs it, so nothing was timed: this is the nearest {step.origin} setting."
+        )
+        return Tuning(step.with_setting(setting), shape, setting, step.origin, why)
     step.target_on(gpu)
     assert gpu
     if space is None and not again and (winner := winners.recall(step, shape, gpu)):

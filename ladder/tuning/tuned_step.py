@@ -28,6 +28,8 @@ class TunedStep(Step):
     published: Callable[[Shape], Setting]
     rival: Step | None = None
     """The step that `gemm` keeps to, until a tuning run finds this one faster."""
+    origin: str = "published"
+    """Where the untuned settings come from: an article, or "default" for a rule of our own."""
     _configured: dict[Any, Step] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -36,9 +38,10 @@ class TunedStep(Step):
         space: Sequence[Round],
         published: Callable[[Shape], Setting],
         rival: Step | None = None,
+        origin: str = "published",
     ) -> TunedStep:
         fields = {f.name: getattr(step, f.name) for f in dataclasses.fields(Step) if f.init}
-        return TunedStep(**fields, space=space, published=published, rival=rival)
+        return TunedStep(**fields, space=space, published=published, rival=rival, origin=origin)
 
     def with_setting(self, setting: Setting) -> Step:
         """A plain step, for a setting from `space` or a verified winner. It needs no rehearsal."""
@@ -59,6 +62,12 @@ class TunedStep(Step):
         if ours and theirs and ours.microseconds < theirs.microseconds:
             return self.with_setting(ours.setting)
         return self.rival
+
+    def best_time(self, shape: Shape, gpu: Gpu) -> float | None:
+        """In µs, of this step's winner or of its rival, if it has been tuned for the shape."""
+        steps = [self, self.timed_rival] if self.rival else [self]
+        found = (winners.recall(step, shape, gpu) for step in steps)
+        return min((winner.microseconds for winner in found if winner), default=None)
 
     @functools.cached_property
     def timed_rival(self) -> Step:
