@@ -191,5 +191,5 @@ check(claim_and_load)
 #
 # ---
 #
-# ← [16 Autotuning](16_autotuning.ipynb) · [The map](README.md) · [20 Decode in the main
-# loop](20_decode_in_the_main_loop.ipynb) →
+# ← [16 Autotuning](16_autotuning.ipynb) · [The map](README.md) ·
+# [18 A narrow tile](18_a_narrow_tile.ipynb) →

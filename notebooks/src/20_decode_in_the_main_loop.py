@@ -241,5 +241,5 @@ check(decode)
 #
 # ---
 #
-# ← [17 Cluster launch control](17_cluster_launch_control.ipynb) · [The map](README.md) ·
+# ← [19 Split K](19_split_k.ipynb) · [The map](README.md) ·
 # [21 Decode each value once](21_decode_each_value_once.ipynb) →

@@ -184,4 +184,4 @@ check(patch_for)
 # ---
 #
 # ← [32 Pace the stores](32_pace_the_stores.ipynb) · [The map](README.md) ·
-# [Write your own step](guides/own_step.ipynb) →
+# [34 One narrow CTA](34_one_narrow_cta.ipynb) →
