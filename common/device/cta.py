@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Generic, TypeVar
 
 from common.device import dsl, memory, thread
+from common.device.ring import Ring
 from common.device.shared import SharedPlan
 
 Roles = TypeVar("Roles")
@@ -21,11 +22,11 @@ class Cta(dsl.Fixed, Generic[Roles]):
         rank: this CTA's place in its cluster.
     """
 
-    def __init__(self, roles: Roles, args: Any, plan: SharedPlan) -> None:
+    def __init__(self, roles: Roles, args: Any, plan: SharedPlan, ring: type[Ring] = Ring) -> None:
         self._plan, self._base = plan, memory.shared_base()
         self.roles = roles
         self.args = args
-        self.rings = plan.rings_at(self._base)
+        self.rings = plan.rings_at(self._base, ring)
         self.shared = plan.buffers_at(self._base)
         self.rank = thread.cluster_rank()
 

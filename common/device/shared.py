@@ -72,8 +72,8 @@ class SharedPlan:
         """They go first, where the barriers leave room before the first aligned buffer."""
         return SharedPlan(self.rings, {**small, **self.buffers})
 
-    def rings_at(self, base: dsl.Int32) -> SimpleNamespace:
-        return SimpleNamespace(**{name: self._ring(name, base) for name in self.rings})
+    def rings_at(self, base: dsl.Int32, kind: type[Ring] = Ring) -> SimpleNamespace:
+        return SimpleNamespace(**{name: self._ring(name, base, kind) for name in self.rings})
 
     def buffers_at(self, base: dsl.Int32) -> SimpleNamespace:
         return SimpleNamespace(
@@ -91,8 +91,8 @@ class SharedPlan:
                 mbarrier.init(ring.free(Cursor(slot, 0)), plan.free_arrivals)
         mbarrier.fence_inits()
 
-    def _ring(self, name: str, base: dsl.Int32) -> Ring:
-        return Ring(base + self.spans[f"{name} barriers"].start, self.rings[name].slots)
+    def _ring(self, name: str, base: dsl.Int32, kind: type[Ring] = Ring) -> Ring:
+        return kind(base + self.spans[f"{name} barriers"].start, self.rings[name].slots)
 
     @cached_property
     def parts(self) -> dict[str, range]:

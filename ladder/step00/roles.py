@@ -105,11 +105,9 @@ class PairCta(Cta[Roles]):
     """
 
     def __init__(self, roles: Roles, args: Any) -> None:
-        super().__init__(roles, args, roles.shared)
+        super().__init__(roles, args, roles.shared, PairRing)
         self.leader: dsl.Int32 = LEADER
         """The rank in the cluster of this pair's first CTA."""
-        for name, ring in vars(self.rings).items():
-            setattr(self.rings, name, PairRing(ring.address, ring.slots))
 
     def in_leader(self, address: dsl.Int32) -> dsl.Int32:
         """The same place in the shared memory of the pair's first CTA."""
