@@ -109,12 +109,16 @@ def finish_in_fp16(cta, row, column, values, scale):
 #
 # This time the step *carries* its reference. So `verify`, `count`, and the check in the emulator
 # that every edited step must pass before it meets a GPU, all know what to expect. Our `activate`
-# reads the bias 16 values at a time, so from here on N must be a multiple of 16.
+# reads the bias 16 values at a time, so the bias is padded to a multiple of 16, as C's rows are.
 
 
 # %%
+def padded(n):
+    return (n + 15) // 16 * 16
+
+
 def layer(a, b, bias):
-    return (ladder.reference(a, b) + bias).relu()
+    return (ladder.reference(a, b) + bias[: b.shape[0]]).relu()
 
 
 def drain_to_fp16(cta, tile, d, cursor, scale):
@@ -124,10 +128,10 @@ def drain_to_fp16(cta, tile, d, cursor, scale):
 with_bias = base.but(
     name="bias + ReLU",
     drain=drain_to_fp16,
-    arguments={"bias": lambda m, n, k: torch.randint(-200, 200, (n,)) / 4},
+    arguments={"bias": lambda m, n, k: torch.randint(-200, 200, (padded(n),)) / 4},
     reference=layer,
 )
-with_bias.verify(*SHAPE)
+with_bias.verify()
 
 # %% [markdown]
 # ## Write C as NVFP4
@@ -193,12 +197,14 @@ def drain_to_nvfp4(cta, tile, d, cursor, scale):
 # %% [markdown]
 # The kernel now writes two arguments and leaves C alone. A reference says so by returning a
 # dictionary, with the right value of each. Bytes are compared exactly, so a pass means that the
-# kernel gives the very bytes of `ladder.quantize`.
+# kernel gives the very bytes of `ladder.quantize`. A block is 16 values, so the padding is written
+# too, and there the product is 0.
 
 
 # %%
 def quantised_layer(a, b, bias, codes, scales):
-    right = ladder.quantize(layer(a, b, bias), tensor_scale=1.0)
+    product = torch.nn.functional.pad(ladder.reference(a, b), (0, len(bias) - b.shape[0]))
+    right = ladder.quantize((product + bias).relu(), tensor_scale=1.0)
     return {"codes": right.codes, "scales": right.scales.view(torch.uint8)}
 
 
@@ -206,12 +212,12 @@ to_nvfp4 = with_bias.but(
     name="bias + ReLU to NVFP4",
     drain=drain_to_nvfp4,
     arguments={
-        "codes": lambda m, n, k: torch.zeros(m, n // 2, dtype=torch.uint8),
-        "scales": lambda m, n, k: torch.zeros(m, n // 16, dtype=torch.uint8),
+        "codes": lambda m, n, k: torch.zeros(m, padded(n) // 2, dtype=torch.uint8),
+        "scales": lambda m, n, k: torch.zeros(m, padded(n) // 16, dtype=torch.uint8),
     },
     reference=quantised_layer,
 )
-to_nvfp4.verify(*SHAPE)
+to_nvfp4.verify()
 
 # %% [markdown]
 # ## Two layers, with no pass between them
@@ -269,22 +275,30 @@ picture
 #
 # ## Take it home
 #
-# `export` writes any step, edited or not, as one file that imports nothing from this project. It
-# holds the kernel in reading order, then the wrappers that it calls, and then a launcher. For a
+# `export` writes any step, edited or not, as one file of CuTe DSL that needs nothing of this
+# project. It compiles the file first, and writes it only if its instructions are the step's. For a
 # step of the ladder, the command is `ladder export 09 --out kernel.py`.
+#
+# This cell leaves `bias_relu.py` beside the notebook. Once you have edited that file, `export`
+# refuses to replace it.
 
 # %%
-import tempfile
 from pathlib import Path
 
-with tempfile.TemporaryDirectory() as folder:
-    text = with_bias.export(Path(folder, "kernel.py")).read_text(encoding="utf-8")
+path = Path("bias_relu.py")
+try:
+    with_bias.export(path)
+except FileExistsError as kept:
+    print(kept)
+text = path.read_text(encoding="utf-8")
 print(text.split(3 * '"')[1])
-print(f"{len(text.splitlines()):,} lines. Our own functions are among them:")
-print(
-    *(line for line in text.splitlines() if line.startswith(("def activate", "def drain"))),
-    sep="\n",
-)
+print(f"{len(text.splitlines()):,} lines. Our own code is among them:\n")
+print(text[text.index("def activate") :].partition("\n\n\n")[0])
+
+# %% [markdown]
+# The roles and the geometry are gone, and their values are constants at the top of the file.
+# `python bias_relu.py --emulate` checks it after an edit. [Exporting](../../docs/exporting.md) has
+# the rest.
 
 # %% [markdown]
 # None of these kernels has run on a GB300. They are right in the emulator, which runs their PTX.

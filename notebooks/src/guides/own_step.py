@@ -114,7 +114,7 @@ ladder.compare(base, mine, (8192, 8192, 8192))
 # To keep a step, give it a folder in `ladder/` named `step` and two digits. Use 40 or above, which
 # the project leaves to you. It needs the role, an `__init__.py` that defines `STEP`, and a test of
 # the mechanism. The cell works in a throwaway copy. To write into your own clone instead, set
-# `IN_MY_CLONE = True`.
+# `IN_MY_CLONE = True`. It never writes into a `ladder/step40` that is there already.
 
 # %%
 import shutil
@@ -130,7 +130,7 @@ copy = tempfile.TemporaryDirectory()
 root = ROOT if IN_MY_CLONE else Path(copy.name)
 for folder in ("common", "ladder", "data"):
     if (ROOT / folder).is_dir() and root != ROOT:
-        shutil.copytree(ROOT / folder, root / folder)
+        shutil.copytree(ROOT / folder, root / folder, ignore=shutil.ignore_patterns("step40"))
 
 files = {
     "store.py": f"""
@@ -157,9 +157,12 @@ def test_fewer_instructions_run():
     assert after["instructions"] < before["instructions"]
 """,
 }
-(root / "ladder/step40").mkdir(exist_ok=True)
-for name, text in files.items():
-    (root / "ladder/step40" / name).write_text(text.lstrip())
+if (folder := root / "ladder/step40").exists():
+    print("ladder/step40 is there already, and is left as it is.")
+else:
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text.lstrip())
 
 # %% [markdown]
 # Nothing has to be registered. `ladder list`, `ladder.load(40)` and `pytest ladder` all find it,
