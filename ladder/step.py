@@ -13,7 +13,6 @@ from typing import Any, Self
 
 import torch
 
-from common import files
 from common.display.source import Source, describe_roles, diff_roles
 from common.limits.structure import Structure
 from common.nvfp4.cases import Case, exact_case, gaussian_case
@@ -177,12 +176,14 @@ class Step(Program):
         """What this step changes in the one before. A ladder's first step changes everything."""
         return diff_roles(self.parent.roles if self.parent else None, self.roles, roles)
 
-    def export(self, path: str | Path) -> Path:
-        """Write one Python file that compiles, launches and checks this step, on its own."""
+    def export(self, path: str | Path, *, force: bool = False) -> Path:
+        """Write this kernel and its launch as one file of CuTe DSL, which stands alone.
+
+        Without `force`, it replaces only an export that nobody has changed.
+        """
         from ladder.exporting.export import export
 
-        files.write_text(Path(path), export(self, Path(path).name))
-        return Path(path)
+        return export(self, path, force)
 
     def problem(self, a: NVFP4Tensor, b: NVFP4Tensor, c: torch.Tensor, sm_count: int) -> Problem:
         extra = fusion.examples(self.arguments, product_shape(a, b), c.device)

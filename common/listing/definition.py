@@ -26,7 +26,8 @@ def is_ours(module: str) -> bool:
     package = module.partition(".")[0]
     if package in ("common", "ladder", "__main__"):
         return True
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    top = sys.modules.get(package)  # A compiled submodule has no file, nor has a namespace.
+    file = getattr(top, "__file__", None) or next(iter(getattr(top, "__path__", ())), "")
     return package not in sys.stdlib_module_names and not file.startswith(_LIBRARIES)
 
 
@@ -92,13 +93,13 @@ class Definition:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             is_global = node.id in self.scope and not node.id.startswith("__")
             if is_global and node.id not in self.local_names:
-                return Reference(node, *_origin(self.module, node.id), self.scope[node.id])
+                return Reference(node, *origin(self.module, node.id), self.scope[node.id])
         elif isinstance(node, ast.Attribute) and (owner := self.reference(node.value)):
             module = owner.value
             if isinstance(module, ModuleType) and is_ours(module.__name__):
                 # Not getattr, with which the DSL's facade would import the DSL.
                 value = vars(module).get(node.attr)
-                return Reference(node, *_origin(module.__name__, node.attr), value)
+                return Reference(node, *origin(module.__name__, node.attr), value)
         return None
 
 
@@ -148,7 +149,8 @@ def _of_statement(module: str, statement: ast.stmt) -> Definition:
 
 
 @functools.cache
-def _origin(module: str, name: str) -> tuple[str, str]:
+def origin(module: str, name: str) -> tuple[str, str]:
+    """The module that binds a global name, and the name there, once imports have been followed."""
     while module in reach.FILES and name in (imports := reach.top_level(module).imports):
         module, name = imports[name]
         if f"{module}.{name}" in reach.FILES:

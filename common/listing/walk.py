@@ -131,7 +131,7 @@ class Walk:
         if isinstance(node, ast.Attribute):
             if ast.unparse(node.value) not in _NAMESPACES:
                 self.attributes.add(node.attr)
-        elif isinstance(node, ast.If | ast.IfExp) and (branch := branch_taken(source, node, known)):
+        elif isinstance(node, ast.If | ast.IfExp) and (branch := _branch_taken(node, known)):
             children = branch
         elif isinstance(node, ast.Call) and (function := _callee(source, node)):
             self._add_function(function, dict(_arguments(source, node, function, known)))
@@ -170,14 +170,10 @@ def _arguments(
             yield name, known.get(node.id, ...) if isinstance(node, ast.Name) else ...
 
 
-def branch_taken(
-    source: Definition, branch: ast.If | ast.IfExp, known: dict[str, Any]
-) -> list[Any] | None:
-    """Of `if dsl.const_expr(name is None)` where the call settles it, and of `if CONSTANT`."""
+def _branch_taken(branch: ast.If | ast.IfExp, known: dict[str, Any]) -> list[Any] | None:
+    """Of `if dsl.const_expr(name is None)` where the call settles it."""
     test, sides = ast.unparse(branch.test), (branch.orelse, branch.body)
     settled = [v is None for n, v in known.items() if test.endswith(f"const_expr({n} is None)")]
-    if test.isupper() and (constant := source.reference(branch.test)):
-        settled.append(bool(constant.value))
     if not settled:
         return None
     taken = sides[settled[0]]
