@@ -72,7 +72,7 @@ def _together(operations: list[Elementwise]) -> Run:
     def run(warp: Warp, lanes: Lanes) -> None:
         rows = function(*[read(warp) for read in columns]).reshape(-1, WARP)
         if (
-            lanes.full
+            lanes.bits == warp.live
             and not other_types
             and stored is not None
             and stored.itemsize == rows.itemsize

@@ -184,9 +184,9 @@ class Op:
         def write(warp: Warp, lanes: Lanes, values: Array) -> None:
             if values.dtype is not stored:
                 values = values.view(stored) if same_width else values.view(source).astype(stored)
-            warp.regs[slot] = (
-                values if lanes.full else np.where(lanes.mask, values, warp.regs[slot])
-            )
+            if lanes.bits != warp.live:  # What lanes that have exited hold does not matter.
+                values = np.where(lanes.mask, values, warp.regs[slot])
+            warp.regs[slot] = values
 
         return write
 

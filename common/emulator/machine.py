@@ -163,9 +163,10 @@ class Machine:
             if is_used():
                 self.report(fault)
         self.shadows.finish()
+        counts, sites = self.counters.by_site["instructions"], self.program.sites
         for pc, count in enumerate(self.executed):
-            for site in self.program.sites[pc : pc + self.program.code[pc].length]:
-                self.counters.add(site, instructions=count)
+            for site in sites[pc : pc + self.program.code[pc].length]:
+                counts[site] = counts.get(site, 0) + count
         self.counters.cycles = max([latest, *(span.end for span in self.counters.trace)])
         return self.counters
 
