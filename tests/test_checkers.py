@@ -96,7 +96,7 @@ WRONG_ANSWERS = [
     ("25", "counts only waves", {"clusters) * width": "clusters)"}, "columns of MMAs"),
     ("25", "ignores the waves", {"math.ceil(tiles / clusters)": "tiles"}, "columns of MMAs"),
     ("26", "always skips rank 0", {"rank != cta.rank": "rank != 0"}, "The product had"),
-    ("26", "forgets the last meeting", {"thread.meet_cluster()": "pass"}, "KernelFault"),
+    ("26", "forgets the first meeting", {"thread.sync_cluster()": "pass"}, "KernelFault"),
     ("27", "keeps the ring's depth", {"stages=32": "stages=16"}, "The ring holds"),
     ("27", "keeps the wide MMA", {"tile_n=8": "tile_n=16"}, "cover 16 rows"),
     ("30", "tells only its column", {"my_row | my_column": "my_column"}, "deadlock"),

@@ -24,6 +24,7 @@ ORDERING = re.compile(r"wait|fence|sync|meet")
 
 # By solution, statement and its number among its kind: why the kernel is right without it.
 NOT_NEEDED = {
+    "26 meet_cluster 1": "The producers wait at that barrier until each consumer comes or exits.",
     "basics/10 sync_warp 1": "The cluster's barrier, which is not `.aligned`, gathers the lanes.",
     "basics/10 sync_warp 2": "`tcgen05.ld.sync` itself waits for the whole warp.",
 }

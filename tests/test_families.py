@@ -67,7 +67,7 @@ def test_a_routed_schedule_places_tiles_in_its_own_order():
 def test_a_copy_with_other_code_is_not_trusted():
     step = ladder.load(24)
     assert not step.edited and not dataclasses.replace(step, name="renamed").edited
-    assert resized(step, stages=1).edited
+    assert resized(step, stages=3).edited
     assert dataclasses.replace(step, edited_ptx={"gemm": "edited"}).edited
     assert not dataclasses.replace(step.but(), edited=False).edited
 
