@@ -68,7 +68,7 @@ def unswizzle(atoms: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
     down, across, _ = swizzled_shape(rows, columns)
     runs = atoms.reshape(down, across, CUBLAS.run, ATOM_ROWS // CUBLAS.run, ATOM_COLUMNS)
     padded = runs.permute(0, 3, 2, 1, 4).reshape(down * ATOM_ROWS, across * ATOM_COLUMNS)
-    return padded[:rows, :columns].contiguous()
+    return (padded if padded.shape == (rows, columns) else padded[:rows, :columns]).contiguous()
 
 
 def swizzled_shape(rows: int, columns: int) -> tuple[int, int, int]:
