@@ -45,7 +45,7 @@ def test_an_sm_that_someone_else_holds_means_no_split():
 def test_the_probe_visits_every_emulated_sm_and_finds_no_sides_there(target):
     launch = sides.probe_launch(6, 4, torch.device("cpu"))
     ptx = cache.build(sides.PROBE, target).ptx
-    emulate(ptx, **sides.probe_for(target).bind(launch), sm_count=6)
+    emulate(ptx, **launch.settings() | {"shared_bytes": target.shared_bytes}, sm_count=6)
     cycles = launch.args["cycles"].numpy()
     assert cycles[:6].all()
     assert not cycles[6:].any()
