@@ -156,4 +156,4 @@ def test_an_aligned_operand_is_not_copied(step):
     a = ones(8, 64)
     first = step.roles.plan(Problem(a, a, torch.empty(8, 16).half(), 2))[0]
     tensors = [getattr(arg, "tensor", arg) for arg in first.args.values()]
-    assert any(tensor is a.codes for tensor in tensors)
+    assert a.codes.data_ptr() in [t.data_ptr() for t in tensors if torch.is_tensor(t)]
