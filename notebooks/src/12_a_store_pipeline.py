@@ -44,10 +44,10 @@ step.diff()
 
 # %% [markdown]
 # In the emulator, `verify` insists on every ordering that the PTX manual asks for, including those
-# that real kernels are known to get away without. That is strict mode, and it is the default.
+# that real kernels are known to get away without. That is *strict mode*.
 
 # %%
-step.verify(strict=True)
+step.verify()
 
 # %% [markdown]
 # ## See it happen

@@ -80,7 +80,7 @@ diagrams.grid(
 step.diff()
 
 # %%
-step.verify(strict=True)
+step.verify()
 
 # %% [markdown]
 # ## What the MMA warps have left to do

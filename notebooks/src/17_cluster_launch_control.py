@@ -86,7 +86,7 @@ step.diff("helpers")
 source_of(Stealing.first, Stealing.next)
 
 # %%
-step.verify(strict=True)
+step.verify()
 
 # %% [markdown]
 # ## Once, whatever happens
@@ -117,7 +117,7 @@ diagrams.grid(
 )
 
 # %% [markdown]
-# ## The top of this ladder
+# ## The top of the article's ladder
 #
 # **Predict.** A benchmark has the GPU to itself, and all of its tiles are alike. What will this
 # step gain there?
@@ -146,7 +146,7 @@ show.throughput(step)
 #
 # Look back at where the gains were. Two changes mattered, the order of the tiles and their size,
 # and neither touched the main loop. Both came from counting what the whole GPU does. If you have an
-# SM120 card, `ladder report` measures all eight steps and makes a record that you can send us.
+# SM120 card, `ladder report` measures all of these steps and makes a record that you can send us.
 #
 # ## Exercise: ask early
 #

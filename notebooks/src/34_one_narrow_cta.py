@@ -1,10 +1,11 @@
 # %% [markdown]
 # # 34 · One narrow CTA
 #
-# Steps 00 to 33 were built for large square products. But a GPU that runs a language model mostly
-# multiplies a few *tokens*, which are A's rows, by a layer's *weights*, which are B. Such a product
-# is called thin, skinny or small-M. Steps 34 and 35 are a short ladder for those, and are slower
-# than [step 09](09_l2_ownership.ipynb) on large ones. They have never run on a GB300 or a B200.
+# Steps 00 to 09 and 30 to 33 were built for large square products. But a GPU that runs a language
+# model mostly multiplies a few *tokens*, which are A's rows, by a layer's *weights*, which are B.
+# Such a product is called thin, skinny or small-M. Steps 34 and 35 are a short ladder for those,
+# and are slower than [step 09](09_l2_ownership.ipynb) on large ones. They have never run on a GB300
+# or a B200.
 #
 # Take 16 tokens and 8192 × 8192 weights on a B200. The weights are 38 MB and each is used only 16
 # times, so the job is to read them at the memory's rate, which takes 5.4 µs. Step 09 is far from

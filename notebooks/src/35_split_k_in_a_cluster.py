@@ -9,7 +9,7 @@
 # gau-nernst's [gpu-mode-kernels](https://github.com/gau-nernst/gpu-mode-kernels) has timed several
 # ways to add them on a B200. Atomic additions were the fastest, but they leave C in FP32, and its
 # last bits depend on which CTA came first. A second kernel lost more than the split had gained, and
-# his clusters added a little faster through global memory than through shared memory. But that
+# its clusters added a little faster through global memory than through shared memory. But that
 # needs a workspace. We take the way of [FlashInfer](https://github.com/flashinfer-ai/flashinfer)'s
 # low-latency GEMM and of [step 26](26_split_k.ipynb): the CTAs form a cluster, and add up in its
 # shared memory. This step has never run on a GB300 or a B200.

@@ -11,9 +11,9 @@
 # ```
 #
 # Ours multiplies 128 rows of A by 128 rows of B, over K = 64 values. They are in NVFP4: each value
-# is a 4-bit *code*, two to a byte, and each 16 codes of a row share an 8-bit *block scale*. ([The
-# format](../guides/format.ipynb) has more.) So a row of either tile is **32 bytes**, and TMA writes
-# it with the 32-byte swizzle. In this puzzle every scale is 1.
+# is a 4-bit E2M1 *code*, two to a byte, and each 16 codes of a row share an 8-bit UE4M3 *block
+# scale*. ([The format](../guides/format.ipynb) has more.) So a row of either tile is **32 bytes**,
+# and TMA writes it with the 32-byte swizzle. In this puzzle every scale is 1.
 #
 # The checker passes `a` and `b` as `ladder.quantize` returns them. `a.shape` is (rows, K), counted
 # in values. `a.codes` is a `uint8` tensor of (rows, K / 2), so its boxes and coordinates count

@@ -43,6 +43,9 @@ judgement.roofline()
 # | DRAM | Those that miss in a model of the L2, and C | A better order of tiles |
 # | Overhead | The launch, an earlier pass, the first load, epilogues | Overlap with MMAs |
 #
+# A kernel can also be slow with no resource busy, if it sleeps or waits for its pipeline to empty.
+# `limits` then lists the *critical path* too, which it takes from an emulated run.
+#
 # Here is the first GB300 kernel. Its tensor cores could finish in a quarter of the time that it
 # takes, and the roofline has no explanation for that.
 
@@ -100,7 +103,7 @@ judgement.timings(["step21", "step21 stages=3", "step21 stages=2"], (4096, 4096,
 # The **estimate** blends the bounds, with the rates that a GPU sustains in place of its top rates.
 # To judge it we timed 23 Hopper kernels, with different rings and tiles, at 12 shapes each. The
 # H100's rates were fitted to one half of the first eight shapes' timings. The other half was held
-# out, and the last four shapes were first timed after the formulas had been settled.
+# out, and the last four shapes played no part in choosing the formulas either.
 
 # %%
 judgement.scatter()
@@ -117,10 +120,12 @@ judgement.scores()
 judgement.signs()
 
 # %% [markdown]
-# **We have no Blackwell**, so the error there is unknown. The counts are as good as on Hopper,
-# since they come from the compiled kernel. The rates are published, borrowed from another GPU, or
-# fitted to the articles' own figures. At most three are fitted for each GPU, and none belongs to a
-# step. A match with those articles is therefore weaker evidence than the scores above.
+# **We have no Blackwell.** Against other people's published timings of a B200, the model is [less
+# accurate, and mostly too optimistic](../../docs/limits.md#on-blackwell). The counts are as good as
+# on Hopper, since they come from the compiled kernel. The rates are published, borrowed from
+# another GPU, or fitted to the articles' own figures. At most three are fitted for each GPU, and
+# none belongs to a step. A match with those articles is therefore weaker evidence than the scores
+# above.
 
 # %%
 judgement.rates("GB300", "RTX PRO 6000")
