@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
+import runpy
 import subprocess
 import sys
 
@@ -227,6 +228,14 @@ def test_an_export_of_as_step_is_the_readers_kernel_and_launch():
         assert (module.matmul(case.a, case.b) == 3).all()
         with pytest.raises(ValueError, match="multiples"):
             module.matmul(case.a, exact_case(5, 13, 32).b)
+
+
+@pytest.mark.full
+def test_the_last_puzzles_solution_is_exported():
+    answer = runpy.run_path(str(ROOT / "notebooks/solutions/basics/10.py"), {"SLOTS": 4})
+    with exporting.exported(ladder.as_step(answer["launch"])) as (text, module):
+        assert_clean(text)
+        assert_bit_equal(module, (130, 264, 288))
 
 
 @pytest.mark.full

@@ -18,8 +18,7 @@ import torch
 
 from common.runtime import cache
 from common.runtime.launch import Kernel, Launch, Parameter
-from common.sizes import round_up
-from ladder.exporting.exportable import Exportable, OwnLaunch, launches_of
+from ladder.exporting.exportable import Exportable, allowed, launches_of
 from ladder.exporting.program import ExportError
 
 _PLANS = (((136, 272, 208), 4), ((1, 24, 2320), 132), ((1100, 1300, 48), 20))
@@ -45,10 +44,9 @@ def imported(text: str) -> Iterator[Any]:
 
 def check(step: Exportable, module: Any, kernels: Mapping[str, Kernel]) -> None:
     """Raise unless the file is the step. `kernels` are the step's, by their names in the file."""
-    multiples = step.roles.multiples if isinstance(step.roles, OwnLaunch) else (1, 1, 1)
     samples: dict[str, Any] = {}
     for sizes, sm_count in _PLANS:
-        shape = tuple(map(round_up, sizes, multiples))
+        shape = allowed(step, sizes)
         problem, wanted = launches_of(step, shape, sm_count)
         a, b = module.checked("a", problem.a), module.checked("b", problem.b)
         made = module.plan(a, b, problem.c, sm_count, **problem.arguments)

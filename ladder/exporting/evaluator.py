@@ -32,6 +32,7 @@ from ladder.exporting.program import (
     load,
     notes,
     stored_names,
+    width,
     with_notes_of,
 )
 from ladder.exporting.sources import NotFixed
@@ -187,7 +188,7 @@ class Frame:
         if isinstance(target, ast.Name):
             node: ast.expr = load(target.id)
             if isinstance(fact, Static):
-                is_short = isinstance(fact.node, ast.Name | ast.Constant)
+                is_short = isinstance(fact.node, ast.Name | ast.Constant) and width(fact.node) < 40
                 if is_short or not named or not is_plain(fact.value):
                     node = fact.node
             self._variables[target.id] = Value(node, fact)
@@ -272,13 +273,13 @@ class Frame:
         return [loop] if loop.body else []
 
     def _unrolls(self, loop: Any, items: Value) -> bool:
-        """A compile-time loop is written out if it has one turn, or if each turn has its object."""
+        """A compile-time loop is written out if it is empty, or if each turn has its own object."""
         nodes = list(ast.walk(loop))
         if not items.is_static or any(isinstance(n, ast.Break | ast.Continue) for n in nodes):
             return False
         if self._is_jit and isinstance(loop, ast.For) and "constexpr" not in ast.unparse(loop.iter):
             return False
-        if items.is_object or (isinstance(loop, ast.For) and len(items.value) <= 1):
+        if items.is_object or not items.value:
             return True
         if any(getattr(each, "id", "") == "setattr" for each in nodes):
             return True

@@ -47,9 +47,9 @@ def exported(step: Exportable, file_name: str = "kernel.py") -> Iterator[Export]
     # The DSL treats a variable by where it is assigned, so inlining can change a rare kernel.
     for inlines in (True, False):
         writer = writing.Writer(step)
-        text = writer.text(file_name, inlines)
         with contextlib.ExitStack() as stack:
             try:
+                text = writer.text(file_name, inlines)
                 module = stack.enter_context(equivalence.imported(text))
                 equivalence.check(step, module, writer.kernels)
             except Exception as error:
@@ -60,7 +60,7 @@ def exported(step: Exportable, file_name: str = "kernel.py") -> Iterator[Export]
     if isinstance(failure, ExportError):
         raise failure
     raise ExportError(
-        f"the file that {step.name} gives does not run, so none was written. "
+        f"{step.name} gives no file that runs, so none was written. "
         f"{type(failure).__name__}: {failure}"
     ) from failure
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,7 +13,7 @@ from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.launch import Kernel, Launch
 from common.runtime.operands import Problem
 from common.runtime.targets import Target
-from common.sizes import Shape
+from common.sizes import Shape, round_up
 from ladder.roles import Roles
 from ladder.running import fusion
 
@@ -61,6 +62,13 @@ class OwnLaunch(Protocol):
 
     @property
     def called(self) -> Sequence[Any]: ...
+
+
+def allowed(step: Exportable, shape: Sequence[int]) -> tuple[int, ...]:
+    """A reader's launch may count on rows that TMA can address, whatever it has declared."""
+    if not isinstance(step.roles, OwnLaunch):
+        return tuple(shape)
+    return tuple(map(round_up, shape, map(math.lcm, step.roles.multiples, (1, 8, 32))))
 
 
 def launches_of(step: Exportable, shape: Sequence[int], sms: int) -> tuple[Problem, list[Launch]]:

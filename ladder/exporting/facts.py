@@ -85,8 +85,8 @@ def is_plain(value: Any) -> bool:
         return all(map(is_plain, value))
     if type(value) is dict:
         return all(map(is_plain, value.items()))
-    kinds = (int, float, str, bytes, range, torch.dtype, np.number)
-    return value is None or isinstance(value, kinds)
+    is_literal = type(value) in (bool, int, float, str, bytes, range, type(None))
+    return is_literal or isinstance(value, torch.dtype | np.number)
 
 
 def is_own(value: Any) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import enum
 import functools
 import inspect
 import itertools
@@ -60,7 +61,6 @@ from ladder.exporting.program import (
     call,
     load,
     notes,
-    width,
 )
 from ladder.exporting.sources import NotFixed
 from ladder.exporting.statics import Statics, unwritable
@@ -69,7 +69,8 @@ _PURE_MODULES = ("builtins", "math", "itertools", "dataclasses", "operator", "_o
 _IMPURE = (map, filter, print, open, input, setattr, locals, globals, next, iter, id, memoryview)
 _ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
 _READS = ("items", "keys", "values", "get", "index", "count")
-_LONGEST_UNFOLDING = 60
+_LONGEST_UNFOLDING = 6
+"""A call that is settled becomes its arithmetic, up to this many operations."""
 
 
 @dataclass(eq=False)
@@ -514,7 +515,8 @@ class Specialiser:
             return self.statics.constant(names, lifted, Section.SIZES, comment)
         if isinstance(result, list | dict | set):
             return None
-        if unfolded and unfolded.is_static and width(lifted.node) <= _LONGEST_UNFOLDING:
+        operations = sum(isinstance(node, ast.BinOp) for node in ast.walk(lifted.node))
+        if unfolded and unfolded.is_static and operations <= _LONGEST_UNFOLDING:
             return lifted
         return static(result, _AS_A_CALL)
 
@@ -733,8 +735,9 @@ class Specialiser:
             given = [(None, made), *arguments]
             passed = self._variant(init, given, kind, frame.on_device, shape.is_public)[1]
             return made._replace(node=self._plain_call(made.node, passed[1:], is_followed=True))
-        names = field_names(kind)
-        if is_launcher(kind) or {"*", "**"} & {keyword for keyword, _ in arguments}:
+        if not (names := field_names(kind)) and arguments and not issubclass(kind, BaseException):
+            raise unwritable(kind.__name__, kind)
+        if not names or is_launcher(kind) or {"*", "**"} & {keyword for keyword, _ in arguments}:
             self._made(kind, kind.__name__)
             return Value(self._plain_call(made.node, arguments), NOT_NONE)
         values = {k or names[index]: v for index, (k, v) in enumerate(arguments)}
@@ -860,6 +863,8 @@ class Specialiser:
             return maker(value)
         if type(value) in (tuple, list, set, dict):
             return self.statics.literal(value)
+        if isinstance(value, enum.IntEnum):
+            return ast.Constant(int(value))
         if isinstance(value, functools.partial):
             given = [(None, lift(each)) for each in (value.func, *value.args)]
             keywords = [(keyword, lift(each)) for keyword, each in value.keywords.items()]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from cuda.bindings import driver
 
 from common.bench import sides
 from common.device import dsl, mbarrier, memory
@@ -86,6 +87,31 @@ def gpu_at(index: int) -> torch.device:
     return torch.device("cuda", index)
 
 
+@functools.cache
+def clusters_that_fit(device: torch.device, cluster: int, shared_bytes: int) -> int:
+    """How many clusters the driver runs at once, of an empty kernel with this shared memory."""
+
+    def answer(status: Any, value: Any = None) -> Any:
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"the driver could not count clusters: {status!r}")
+        return value
+
+    empty = b".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n\0"
+    config, size = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
+    size.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size.value.clusterDim.x, size.value.clusterDim.y, size.value.clusterDim.z = cluster, 1, 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = cluster, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = 32, 1, 1
+    config.sharedMemBytes, config.attrs, config.numAttrs = shared_bytes, [size], 1
+    most = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    with torch.cuda.device(device):
+        answer(*driver.cuCtxSetCurrent(answer(*driver.cuDevicePrimaryCtxRetain(device.index))))
+        module = answer(*driver.cuModuleLoadData(empty))
+        kernel = answer(*driver.cuModuleGetFunction(module, b"empty"))
+        answer(*driver.cuFuncSetAttribute(kernel, most, shared_bytes))
+        return int(answer(*driver.cuOccupancyMaxActiveClusters(kernel, config)))
+
+
 def measure(device: torch.device, segments: int = 16) -> Any:
     """[SM, segment]: the cycles of one atomic. The row of an SM that got no CTA is zeros."""
     sm_count = standalone.sm_count_of(device)
@@ -104,6 +130,7 @@ STAND_INS: dict[Any, Any] = {
     Problem.tensor_scales: tensor_scales,
     TensorMap: standalone.TensorMap,
     dsl.ptx: standalone.ptx,
+    gpu.clusters_that_fit: clusters_that_fit,
     gpu.gpu_at: gpu_at,
     reference: exact_product,
     scratch.constant: constant,

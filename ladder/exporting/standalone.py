@@ -125,6 +125,9 @@ class Operand(NamedTuple):
     def device(self) -> torch.device:
         return self.codes.device
 
+    def memory(self) -> list[Any]:
+        return [self.codes, self.scales, self.tensor_scale]
+
     def repacked_scales(self, repack: Any = swizzle) -> Any:
         """The scales in the kernel's layout. Swizzled ones cost nothing if that is cuBLASLt's."""
         if not self.swizzled:

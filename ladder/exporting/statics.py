@@ -68,15 +68,16 @@ class Statics:
             return (ast.List if isinstance(value, list) else ast.Tuple)(parts, ast.Load())
         if isinstance(value, torch.dtype):
             return attribute(self._program.imported("torch"), str(value).partition(".")[2])
-        if isinstance(value, np.number | enum.Enum):
-            value = value.item() if isinstance(value, np.number) else value.value
+        if isinstance(value, np.number):
+            value = value.item()
         is_infinite = isinstance(value, float) and not math.isfinite(value)
         return ast.parse(f"float('{value}')" if is_infinite else repr(value), mode="eval").body
 
     def constant(self, names: list[str], value: Value, section: Section, comment: str) -> Value:
-        """A name at the top of the file, unless `value` has one already and nothing to add."""
+        """A name at the top of the file, unless `value` has one of that kind already."""
         node = value.closed.node
-        if isinstance(node, ast.Name) and node.id in self._program.items:
+        known = self._program.item_of(node) if isinstance(node, ast.Name) else None
+        if known and (known.section is section or known.kind is not Kind.CONSTANT):
             return value.closed
         if (key := (names[-1], ast.dump(node))) not in self._constants:
             names = [name.upper().strip("_") for name in names]
@@ -115,8 +116,14 @@ class Statics:
             built: ast.expr = rebuilt(node, lambda n: parts.get(getattr(n, "id", ""), n))
             return built
 
-        def size(part: Any, name: str) -> ast.expr:
-            return (self.spelling(part, name) or self.lift(getattr(part, name))).node
+        def size(part: Any, field: str) -> ast.expr:
+            """A part that was declared outside the roles has lost its expressions."""
+            if not (found := self.spelling(part, field)):
+                found = self.lift(getattr(part, field))
+                if part.slots > 1 and field != "align":
+                    names = [f"{name.partition(' ')[0]}_{field}"]
+                    found = self.constant(names, found, Section.SIZES, "")
+            return self.spell(part, field, found).node
 
         end: ast.expr = ast.Constant(0)
         parts: list[Any] = [*plan.rings.values(), *plan.buffers.values()]

@@ -58,9 +58,8 @@ def tidy(program: Program, roots: list[Item], inlines: bool) -> list[Item]:
 
 
 def drop_dead_code(function: ast.FunctionDef, program: Program) -> None:
-    before = None
-    while (now := ast.dump(function)) != before:
-        before, nodes = now, list(ast.walk(function))
+    while (now := ast.dump(function)) != vars(function).get("when_tidied"):
+        vars(function)["when_tidied"], nodes = now, list(ast.walk(function))
         live = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
         live |= {getattr(n.target, "id", "") for n in nodes if isinstance(n, ast.AugAssign)}
         function.body = _live(rebuilt(function.body, _simplified), live, program, is_last=True)
@@ -100,7 +99,7 @@ def _pruned(statement: Any, live: set[str], program: Program, ends: bool) -> ast
         return None
     if isinstance(statement, ast.Return) and ends and ast.unparse(statement)[7:] in ("", "None"):
         return None
-    if isinstance(statement, ast.Expr) and program.is_inert(statement.value):
+    if isinstance(statement, ast.Expr) and _is_pure(statement.value, program):
         return None
     if isinstance(statement, ast.If | ast.For) and isinstance(statement.body[0], ast.Pass):
         head = statement.test if isinstance(statement, ast.If) else statement.iter
@@ -147,7 +146,7 @@ def _only_target(statement: ast.stmt) -> str | None:
 def _is_pure(node: ast.AST, program: Program) -> bool:
     """Whether nothing is lost if its value is never worked out."""
     for each in ast.walk(node):
-        if isinstance(each, ast.NamedExpr):
+        if isinstance(each, ast.NamedExpr | ast.Yield | ast.YieldFrom):
             return False
         if isinstance(each, ast.Call):
             callee = re.sub(r"·\d+", "", ast.unparse(each.func))
@@ -353,7 +352,7 @@ class _Inliner:
             mentions = Counter(n.id for n in ast.walk(only) if isinstance(n, ast.Name))
             is_short = growth <= _SMALL_GROWTH and all(mentions[name] <= 1 for name in given)
             is_worth_it = growth <= room or (is_whole and field == "value")
-            is_worth_it |= room < 0 and width(result) <= _LINE - 30
+            is_worth_it |= width(result) <= _LINE - 30 and (room < 0 or field == "value")
             is_instruction = ast.unparse(only.value).startswith("ptx·")
             is_short |= is_instruction and growth <= room and (not given or self._uses[callee] == 2)
             if not (is_short or (is_worth_it and self._uses[callee] == 1)):

@@ -17,10 +17,9 @@ from common.listing import definition
 from common.runtime.launch import Kernel, Parameter
 from common.runtime.targets import SM90
 from common.runtime.toolchain import PINNED
-from common.sizes import round_up
 from common.version import VERSION
 from ladder.exporting import printing, stand_ins, standalone, tidying
-from ladder.exporting.exportable import Exportable, OwnLaunch, launches_of
+from ladder.exporting.exportable import Exportable, OwnLaunch, allowed, launches_of
 from ladder.exporting.facts import NOT_NONE, Parts, Value
 from ladder.exporting.program import (
     ExportError,
@@ -54,8 +53,7 @@ class Writer:
         """The step's own kernel behind each of the file's, by the name of its function."""
         roles, target = step.roles, step.targets[0]
         own = roles if isinstance(roles, OwnLaunch) else None
-        multiples = own.multiples if own else (1, 1, 1)
-        shapes = {name: tuple(map(round_up, each, multiples)) for name, each in _SHAPES.items()}
+        shapes = {name: allowed(step, each) for name, each in _SHAPES.items()}
         launched = [each.kernel for each in launches_of(step, shapes["_EMULATED_SHAPE"], 4)[1]]
         gemm = step.kernels["gemm"]
         values: dict[str, Any] = {
@@ -63,7 +61,7 @@ class Writer:
             "TARGET": target.name,
             "CAPABILITY": target.capability,
             "DTYPE": torch.bfloat16 if roles.output == "bf16" else torch.float16,
-            "MULTIPLES": multiples,
+            "MULTIPLES": own and own.multiples,
             "ARGUMENTS": dict(step.arguments),
             "_ROLES": roles,
             "_REFERENCE": step.reference,
