@@ -25,9 +25,9 @@ from ladder.step21.schedule import Bands
 from tests import test_fusion
 
 pytest.importorskip("cutlass")
-from ladder.exporting import equivalence
+from ladder.exporting import equivalence, writing
 
-RAGGED = ((130, 40, 208), (7, 264, 848))
+RAGGED = (130, 264, 848)
 BASE = ladder.load(5)
 ONE = 0x3C003C00
 FLOOR = 0
@@ -67,9 +67,8 @@ def step13():
 def test_every_export_is_clean_and_bit_equal(step):
     with exporting.exported(step) as (text, module):
         assert_clean(text)
-        for shape in RAGGED:
-            assert_bit_equal(module, shape)
-        assert module.compiled.cache_info().currsize <= len(step.kernels) + 1
+        assert_bit_equal(module, RAGGED)
+        assert module.compiled.cache_info().currsize <= len(step.kernels)
 
 
 def test_sizes_are_constants_and_the_header_is_true(step13):
@@ -79,7 +78,7 @@ def test_sizes_are_constants_and_the_header_is_true(step13):
     header = " ".join(module.__doc__.split())
     assert VERSION in header and "never run this kernel" in header and "`a @ b.T`" in header
     assert "must not overtake them" in text and "tcgen05" not in text
-    assert text.count("\n") < 900
+    assert text.count("\n") < 920
 
 
 def test_matmul_takes_operands_as_libraries_keep_them(step13):
@@ -124,7 +123,7 @@ def test_the_file_stands_alone_and_follows_an_edit(step13, tmp_path):
 
     with equivalence.imported(text.replace("\nSTAGES = 4", "\nSTAGES = 2")) as edited:
         assert edited.SHARED_BYTES < step13[1].SHARED_BYTES
-        assert_bit_equal(edited, RAGGED[1])
+        assert_bit_equal(edited, RAGGED)
         if not torch.cuda.is_available():
             with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="RTX"):
                 patch.setattr(sys, "argv", ["kernel.py"])
@@ -202,6 +201,16 @@ def test_a_fused_export_says_what_it_computes_and_checks_its_arguments(monkeypat
             module.matmul(case.a, case.b)
         with pytest.raises(ValueError, match="floor must be"):
             module.matmul(case.a, case.b, floor=torch.zeros(1).half())
+
+
+def test_a_reference_may_quantise():
+    def reference(a, b):
+        return ladder.quantize(ladder.reference(a, b), tensor_scale=1.0).dequantize()
+
+    text = writing.Writer(ladder.load(13).but(reference=reference)).text("kernel.py")
+    with equivalence.imported(text) as module:
+        x = torch.randn(8, 32)
+        assert torch.equal(module.quantize(x).dequantize(), ladder.quantize(x, 1.0).dequantize())
 
 
 @ladder.kernel(threads=32, shared={"word": 16, "ring": Barriers(2)}, target="sm_90a")

@@ -45,7 +45,7 @@ def printed(program: Program, items: list[Item], docstring: str) -> str:
         if texts := [text for item in own for text in printer.with_what_it_needs(item)]:
             parts += [f"\n# ──── {section.value} ".ljust(WIDTH + 1, "─") + "\n", *texts]
     text = "\n".join([*parts, 'if __name__ == "__main__":\n    main()\n'])
-    fixes = ("--select=I,F401,C410,B009,UP034", "--fix-only", "--unsafe-fixes")
+    fixes = ("--select=I,F401,C410,B009,UP018,UP034", "--fix-only", "--unsafe-fixes")
     return _ruff(_ruff(text, "check", *fixes), "format")
 
 

@@ -14,6 +14,7 @@ from common.bench import sides
 from common.device import dsl, mbarrier, memory
 from common.device.cta import Cta
 from common.device.ring import Cursor, Ring
+from common.nvfp4 import quantizer
 from common.nvfp4.reference import reference
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import gpu, scratch
@@ -130,6 +131,7 @@ STAND_INS: dict[Any, Any] = {
     Problem.tensor_scales: tensor_scales,
     TensorMap: standalone.TensorMap,
     dsl.ptx: standalone.ptx,
+    "ladder.layer.functional.quantize": quantizer.quantize,  # By name, as it imports the steps.
     gpu.clusters_that_fit: clusters_that_fit,
     gpu.gpu_at: gpu_at,
     reference: exact_product,

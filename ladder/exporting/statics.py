@@ -34,7 +34,7 @@ from ladder.exporting.program import (
 class Statics:
     def __init__(self, program: Program, stand_ins: Mapping[Any, Any]) -> None:
         self._program = program
-        self._stand_ins = {id(key): value for key, value in stand_ins.items()}
+        self._stand_ins = {k if isinstance(k, str) else id(k): v for k, v in stand_ins.items()}
         self._constants: dict[tuple[str, str], Item] = {}
         self._objects: dict[int, Item] = {}
         self._spellings: dict[tuple[int, str], tuple[Any, Value]] = {}
@@ -42,7 +42,8 @@ class Statics:
 
     def stand_in(self, value: Any) -> Any:
         """What the file has in place of a function or a class of the project's runtime."""
-        return self._stand_ins.get(id(value), value)
+        name = f"{value.__module__}.{value.__qualname__}" if inspect.isfunction(value) else ""
+        return self._stand_ins.get(id(value), self._stand_ins.get(name, value))
 
     def lift(self, value: Any, module: str = "", name: str = "") -> Value:
         """Any Python value. `module` and `name` say where it was found."""
