@@ -9,6 +9,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,24 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
                 "and quantise `x * scale` in place of x"
             )
         return self._read(name)
+
+    def gate_and_up(self, name: str) -> list[NVFP4Tensor]:
+        """A fused expert's matrix, or its two halves if each has a tensor scale of its own."""
+        parts = self._parts(name)
+        stored = parts.get(part := self._dialect(parts).tensor_scale)
+        if (
+            not stored
+            or stored.expert is None
+            or math.prod(stored.shape) != 2
+            or AWQ_SCALE in parts
+        ):
+            return [self[name]]
+        halves = []
+        for half in (0, 1):
+            whole = self._read(name, {**parts, part: replace(stored, element=half)})
+            codes, scales, tensor_scale = whole.memory()
+            halves.append(NVFP4Tensor(codes.chunk(2)[half], scales.chunk(2)[half], tensor_scale))
+        return halves
 
     def awq_layer(self, name: str) -> tuple[NVFP4Tensor, torch.Tensor]:
         """The weights, and the FP32 factor for each input. It is 1 for a layer that has none."""
@@ -194,8 +213,8 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
         (nearest,) = difflib.get_close_matches(str(name), self._nvfp4, n=1, cutoff=0)
         return f"there is no layer {name!r}. The nearest name is {nearest!r}"
 
-    def _read(self, name: str) -> NVFP4Tensor:
-        parts = self._parts(name)
+    def _read(self, name: str, parts: Parts | None = None) -> NVFP4Tensor:
+        parts = parts or self._parts(name)
         try:
             if rotation := config.online_transform(self._config, name):
                 raise ValueError(

@@ -56,6 +56,8 @@ class Stored:
     expert: int | None = None
     """If this is one slice of the stored tensor, its index along the first axis."""
     transposed: bool = False
+    element: int | None = None
+    """If this is one number of that slice, its index."""
     _reader: _Reader = field(default_factory=_Reader, compare=False, repr=False)
 
     def of_expert(self, expert: int, transposed: bool) -> Stored:
@@ -71,6 +73,8 @@ class Stored:
             tensor = tensor.view(torch.uint8)
         if self.expert is not None:
             tensor = tensor[self.expert].T if self.transposed else tensor[self.expert]
+        if self.element is not None:
+            tensor = tensor.flatten()[self.element]
         # Without a copy it would be a view of the file, and change with it.
         return tensor.clone(memory_format=torch.contiguous_format)
 

@@ -243,6 +243,7 @@ MEASUREMENTS = {
     "models": Measurement({OURS: rungs.finished, PORTABLE: _portable}, tuple(MODELS)),
     "skewed": Measurement({OURS: rungs.finished}, QWENS, TOKENS[1:], skew=1),
     "rungs": Measurement(rungs.RUNGS, QWENS[:1]),
+    "trials": Measurement({n: rungs.by(m) for n, m in rungs.TRIALS.items()}, QWENS, TOKENS[-1:]),
 }
 
 

@@ -79,8 +79,9 @@ def run(args: argparse.Namespace, output: Output) -> int:
 
 
 def layer_kernels() -> list[tuple[Kernel, Target]]:
-    """All that `quantize` and `linear` may ask for."""
-    from ladder.layer import choice, portable_tilings  # They import steps.
+    """All that `quantize`, `linear` and `Experts` may ask for."""
+    from ladder.experts import choice as experts  # They import steps.
+    from ladder.layer import choice, portable_tilings
 
     x = functools.partial(torch.empty, (1, 16), device="meta")
     plans = [
@@ -94,6 +95,9 @@ def layer_kernels() -> list[tuple[Kernel, Target]]:
     for tiling in (*choice.candidates(), *choice.candidates(fp8=True), *portable):
         for variant in (tiling.variant(dtype=dtype) for dtype in OUTPUTS):
             plans.append(variant.plan(variant.blank_problem((1, 1, 16), 1)))
+    plans += [
+        plan for on in ARCHITECTURES for dtype in OUTPUTS for plan in experts.plans(on, dtype)
+    ]
     return [*dict.fromkeys((each.kernel, plan.target) for plan in plans for each in plan.launches)]
 
 

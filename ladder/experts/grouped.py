@@ -1,6 +1,6 @@
 """The grouped GEMM for Hopper: persistent CTAs take tiles from the routing's table.
 
-The main loop is the layer's, with the weights as the MMA's A. So a tile's rows are the MMA's N,
+As in the layer, the weights are the MMA's A. So a tile's rows are the MMA's N,
 which may be any multiple of 8, and each tile runs the copy of the loop that is just wide enough.
 """
 
@@ -17,7 +17,6 @@ from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.device.shared import Barriers, Buffer, SharedPlan
 from common.runtime.launch import Kernel, Parameter
-from common.schedule import Tile
 from ladder.experts import epilogue, instructions
 from ladder.experts.instructions import choose, element
 from ladder.experts.routing import Work, receive_work, request_work
@@ -27,7 +26,7 @@ from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import SIDE
 from ladder.step20.geometry import GROUP_WARPS
 
-_LOADER_REGISTERS, _CONSUMER_REGISTERS = 56, 224
+_REGISTERS, _LOADER_REGISTERS = 65536, 56
 _CHUNKS = wgmma.ROW_BYTES // portable.CHUNK
 _ROWS_A_COPY = thread.WARP // _CHUNKS
 
@@ -40,11 +39,15 @@ class Geometry(layer.Geometry):
     loaders: int = 2
     """The warps that load."""
     ctas_an_sm: int = 1
-    drains: bool = True
 
     @property
     def boxes(self) -> int:
         return self.tokens // self.box
+
+    @property
+    def consumer_registers(self) -> int:
+        """All that the loaders' warpgroup leaves, if the two trade."""
+        return (_REGISTERS // thread.WARPGROUP - _LOADER_REGISTERS) // self.consumers // 8 * 8
 
     @property
     def threads(self) -> int:
@@ -72,8 +75,9 @@ class Roles(dsl.Fixed):
     @property
     def shared(self) -> SharedPlan:
         geometry, stages = self.geometry, self.geometry.stages
+        fillers = 1 + (thread.WARP if self.gathers else 1)  # For the weights, and for x.
         return SharedPlan(
-            rings={"operands": Barriers(stages, 2, geometry.consumer_warps)},
+            rings={"operands": Barriers(stages, fillers, geometry.consumer_warps)},
             buffers={
                 "x": Buffer(self.lines * geometry.line_bytes, stages),
                 "staging": Buffer(geometry.tokens * self.output_bytes, geometry.consumers),
@@ -110,7 +114,7 @@ def grouped(roles: Roles, args: Any) -> None:
 
     if warp < geometry.consumer_warps:
         if dsl.const_expr(geometry.trades_registers):
-            thread.claim_registers(_CONSUMER_REGISTERS)
+            thread.claim_registers(geometry.consumer_registers)
         consume(cta, warp)
     else:
         if dsl.const_expr(geometry.trades_registers):
@@ -212,18 +216,19 @@ def load_gathered(cta: Cta[Roles], loader: dsl.Int32) -> None:
                         gather_box(cta, work, tokens, box, k, cursor)
                 dsl.ptx("cp.async.wait_all;")
                 memory.fence_for_async_readers()
-                mbarrier.arrive_for_warp(ring.ready(cursor))
+                mbarrier.arrive(ring.ready(cursor))
                 others = dsl.Int32(geometry.loaders)
             cursor, others = ring.next(cursor), others - 1
         work = receive_work(args, turn, ahead)
 
 
 def load_tokens(cta: Cta[Roles], work: Work) -> list[dsl.Int32]:
-    """Lane i gets the tokens of rows i, i + 32 and so on. The padding's are −1."""
+    """Lane i finds where rows i, i + 32 and so on start in x, in chunks. Padding is negative."""
     rows = [thread.lane() + first for first in range(0, cta.roles.geometry.tokens, thread.WARP)]
     table = element(cta.args.tokens, work.first_row, 4)
     tokens = [memory.load_global_if(row < work.rows, element(table, row, 4), "b32") for row in rows]
-    return [choose(row < work.rows, token, -1) for row, token in zip(rows, tokens, strict=True)]
+    pitch, pairs = cta.args.k >> 3, zip(rows, tokens, strict=True)
+    return [choose(row < work.rows, token * pitch, -1) for row, token in pairs]
 
 
 def gather_box(
@@ -236,13 +241,12 @@ def gather_box(
     column, line_bytes = element(args.x, k, 2), work.boxes * size * wgmma.ROW_BYTES
     for row in range(box * size, (box + 1) * size, _ROWS_A_COPY):
         token = instructions.from_lane(tokens[row // thread.WARP], row % thread.WARP + own)
-        source = element(column, token, 2 * args.k)
+        source = element(column, token, portable.CHUNK)
         place = cta.shared.x[cursor.slot] + memory.swizzled(row % 8 + own, chunk, wgmma.ROW_BYTES)
         for line in range(cta.roles.lines):
-            portable.copy(
+            instructions.copy_chunk(
                 place + line * line_bytes + row // 8 * 8 * wgmma.ROW_BYTES,
                 source + line * wgmma.ROW_BYTES,
-                when=True,
                 zeros=(token < 0) | (k + line * SIDE >= args.k),
             )
 
@@ -275,10 +279,7 @@ def narrowed(cta: Cta[Roles], boxes: int) -> Cta[Any]:
 
 def compute(cta: Cta[Any], warp: dsl.Int32, terms: list[Any], cursor: Cursor) -> Cursor:
     """Each width stages its own sums. If they outlived the branch, ptxas would serialise MMAs."""
-    if cta.roles.geometry.drains:
-        sums, cursor = multiply(cta, warp, cursor)
-    else:
-        sums, cursor = main_loop.multiply(cta, warp, Tile(0, 0, 0, True), cursor)
+    sums, cursor = multiply(cta, warp, cursor)
     tma.wait_stores_read(0)
     named_barrier.sync_warpgroup(1 + warp // GROUP_WARPS)
     stage(cta, warp, sums, terms)
@@ -294,7 +295,7 @@ def multiply(cta: Cta[Any], warp: dsl.Int32, cursor: Cursor) -> tuple[wgmma.Accu
     """
     roles, geometry, ring = cta.roles, cta.roles.geometry, cta.rings.operands
     sums = wgmma.zeros(geometry.tokens)
-    for _ in range(0, dsl.max(cta.args.k, 1), geometry.stage_k):
+    for _ in range(0, dsl.max(cta.args.k, 1), geometry.stage_k):  # So it has no path round it.
         ring.wait_ready(cursor)
         codes, scales = main_loop.read_stage(cta, warp, cursor.slot)
         for first in dsl.range_constexpr(0, len(codes), geometry.batch):

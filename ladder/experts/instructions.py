@@ -80,3 +80,9 @@ def take_number(counter: dsl.Int32) -> dsl.Int32:
 
 def cta_count() -> dsl.Int32:
     return dsl.ptx("mov.u32 $out, %nctaid.x;", out=dsl.Int32, pure=True)
+
+
+def copy_chunk(at: dsl.Int32, source: dsl.Int64, zeros: dsl.Boolean) -> None:
+    """Start a cp.async of 16 bytes, or of zeros. A miss in the L2 fetches the next line too."""
+    instruction = "cp.async.cg.shared.global.L2::256B [$at], [$source], 16, $zeros;"
+    dsl.ptx(instruction, at=at, source=source, zeros=zeros)

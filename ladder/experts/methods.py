@@ -85,20 +85,21 @@ class Sorted(Method):
 
 @dataclass(frozen=True)
 class Hopper(Sorted):
+    """The other sizes are those of `grouped.Geometry`."""
+
     stage_k: int
     consumers: int = 2
     ctas_an_sm: int = 1
     batch: int = 2
-    drains: bool = True
     early: bool = True
-    """A GEMM of sorted rows loads weights while the launch before it, no routing, still runs."""
+    """A GEMM of sorted rows starts before the last launch ends, which must not be the routing."""
 
     def roles(self, gathers: bool, gated: bool, dtype: torch.dtype) -> grouped.Roles:
         """With all the stages that fit."""
         loaders = 4 if self.ctas_an_sm == 1 else 2
         sizes = self.tokens, self.stage_k, 0, self.consumers, self.batch
         geometry = grouped.Geometry(
-            *sizes, box=self.box, loaders=loaders, ctas_an_sm=self.ctas_an_sm, drains=self.drains
+            *sizes, box=self.box, loaders=loaders, ctas_an_sm=self.ctas_an_sm
         )
         roles = grouped.Roles(geometry, gathers, gated, decoder_for(dtype))
         room = (SM90.shared_bytes + 1024) // self.ctas_an_sm - 2048

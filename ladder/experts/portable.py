@@ -31,6 +31,9 @@ class Roles(dsl.Fixed):
 
 @functools.cache
 def kernel_of(roles: Roles) -> Kernel:
+    geometry = roles.geometry
+    if geometry.tokens * geometry.features % (2 * QUAD * geometry.threads):
+        raise ValueError(f"{geometry} cannot be built: each thread stores its outputs in eights")
     parameters = {
         **dict.fromkeys(("x", "panels", "y", "tiles", "tokens"), Parameter.POINTER),
         **dict.fromkeys(("most_tiles", "blocks", "n", "k", "gathers"), Parameter.INT32),
@@ -71,9 +74,8 @@ def compute(cta: Cta[Any], work: Work) -> None:
 
     layer.write_sums(cta, place, layer.multiply(cta, operands, copies, place))
     thread.sync_cta()
-    if first + upper < args.n:
-        for token in range(first_token, work.rows, geometry.threads // across):
-            store(cta, work, token, upper, terms)
+    for token in range(0, work.rows, geometry.threads // across):
+        store(cta, work, token + first_token, upper, terms)
 
 
 def row_of_x(args: Any, work: Work, token: dsl.Int32) -> tuple[dsl.Int64, dsl.Boolean]:
@@ -96,8 +98,9 @@ def store(cta: Cta[Any], work: Work, token: dsl.Int32, upper: dsl.Int32, terms: 
     words = half.narrow(epilogue.outputs(args, pairs, roles.gated), kind)
 
     feature, width = work.block * roles.geometry.features + upper, args.n
+    wanted = (token < work.rows) & (feature < width)
     if roles.gated:
         feature, width = (feature >> 4) * HALF_STRIP + (feature & QUAD), width >> 1
     at = element(element(args.y, work.first_row + token, 2 * width), feature, 2)
     for first in range(0, len(words), 2):
-        memory.store_global_if(True, at + first * HALF_STRIP, words[first : first + 2], "v2.b32")
+        memory.store_global_if(wanted, at + first * HALF_STRIP, words[first : first + 2], "v2.b32")

@@ -1,21 +1,22 @@
 """The ladder of the experts' notebooks. Each rung computes the whole block, with one idea more.
 
 A rung takes a call and the experts, and returns the work to be timed. Whatever its kernels do not
-yet do is left to torch.
+yet do is left to torch, so the first four need every index to name an expert.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import torch
 
 from common.runtime.launch import Launch, Plan
-from common.runtime.targets import SM90
+from common.runtime.targets import SM90, Target
 from ladder.experts import block as blocks
-from ladder.experts import choice, reference, weights
+from ladder.experts import choice, reference, spread, weighted_sum, weights
 from ladder.experts.methods import Hopper, Method
 from ladder.experts.weights import Call, Weights
 from ladder.layer import eager
@@ -87,6 +88,22 @@ def finished(call: Call, block: Weights) -> Work:
     return functools.partial(blocks.experts, call, block)
 
 
+@dataclass(frozen=True)
+class Copied(Hopper):
+    """The rung that does not pay: a kernel copies the tokens into rows, for TMA to load."""
+
+    def launches(self, call: Call, block: Weights, y: torch.Tensor, target: Target) -> list[Launch]:
+        route, tables = self.route(call.index, len(block.down.panels), target)
+        h, z = (y.new_empty((len(tables.tokens), n)) for n in (block.intermediate, y.shape[1]))
+        return [
+            route,
+            spread.launch(call.x, tables.rows, z),  # z is free until the second GEMM.
+            self.gemm(z, block.gate_up, tables, h, target, False, block.activation),
+            replace(self.gemm(h, block.down, tables, z, target), scratch=()),
+            weighted_sum.launch(z, tables.rows, call.weights, y, target.has_pdl),
+        ]
+
+
 def _gate(both: torch.Tensor, block: Weights) -> torch.Tensor:
     gate, up = both.view(len(both), -1, 2, weights.HALF_STRIP).unbind(2)
     return (reference.activate(gate, block.activation) * up).flatten(1)
@@ -96,6 +113,15 @@ def _weighted_sum(z: torch.Tensor, rows: torch.Tensor, factors: torch.Tensor) ->
     own = z.index_select(0, rows.flatten()).view(*rows.shape, -1)
     return torch.bmm(factors[:, None].to(z.dtype), own)[:, 0]
 
+
+_WIDE, _SQUARE = Hopper(256, 32, stage_k=64), Hopper(192, 32, stage_k=64, consumers=3)
+TRIALS = {
+    "256 × 128, gathered": _WIDE,
+    "256 × 128, copied": Copied(**vars(_WIDE)),
+    "192 × 192, gathered": _SQUARE,
+    "192 × 192, copied": Copied(**vars(_SQUARE)),
+}
+"""Ways to treat heavy experts. A tile is rows × features."""
 
 RUNGS: dict[str, Rung] = {
     "1 a launch each": a_launch_each,

@@ -11,12 +11,12 @@ from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
 from ladder import step24
-from ladder.benchmark import judgement, layer, limit_trials, measurements, traffic
+from ladder.benchmark import experts, judgement, layer, limit_trials, measurements, traffic
 from ladder.hopper import tables
 
 _NAMES = [*measurements.MEASUREMENTS, *layer.MEASUREMENTS, "traffic", "host", "linear-host"]
-_NAMES += ["limits"]
-_PAGES = ["README.md", "docs/hopper.md", "docs/layer.md", "docs/limits.md"]
+_NAMES += ["limits", *(f"experts-{name}" for name in experts.MEASUREMENTS)]
+_PAGES = ["README.md", "docs/hopper.md", "docs/layer.md", "docs/experts.md", "docs/limits.md"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -55,6 +55,8 @@ def measure(name: str, folder: Path) -> str:
         return "\n".join(f"{arm}: {microseconds:.1f} µs a call" for arm, microseconds in times)
     if name in layer.MEASUREMENTS:
         path = layer.MEASUREMENTS[name].save(folder)
+    elif name.startswith("experts-"):
+        path = experts.save(name.removeprefix("experts-"), folder)
     elif name == "traffic":
         path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
         files.write_text(path, json.dumps(traffic.measure(gpu), indent=1) + "\n")

@@ -17,6 +17,7 @@ from ladder.benchmark.layer import COPY, quantizer_bandwidth
 from ladder.benchmark.layer_arms import CUBLAS_BF16, FP8, HUMMING, LINEAR
 from ladder.benchmark.measurements import GEMM, LAYERS, MEASUREMENTS
 from ladder.families import hopper_choice as choice
+from ladder.hopper import experts_figures
 from ladder.show import judgement
 
 
@@ -131,6 +132,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "layer-sweep": _layer_sweep,
     "layer-quantizer": _quantizer,
     "layer-decoder": lambda: _layer_times("decoder", "Tokens"),
+    "experts-models": lambda: experts_figures.table("models"),
+    "experts-skewed": lambda: experts_figures.table("skewed"),
     "scores": lambda: judgement.scores()._repr_markdown_(),
     "signs": lambda: judgement.signs()._repr_markdown_(),
     "b200": lambda: judgement.on_a_b200()._repr_markdown_(),

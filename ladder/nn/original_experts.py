@@ -142,7 +142,10 @@ class _Stored:
                 )
 
     def matrices(self, parameter: str, expert: int) -> list[NVFP4Tensor]:
-        return [self._checkpoint[self._layers[m][expert]] for m in self._sources(parameter)]
+        names = [self._layers[matrix][expert] for matrix in self._sources(parameter)]
+        if parameter == "gate_up_proj" and len(names) == 1:
+            return self._checkpoint.gate_and_up(names[0])
+        return [self._checkpoint[name] for name in names]
 
     def bias(self, parameter: str) -> torch.Tensor | None:
         sources = [self._layers[matrix] for matrix in self._sources(parameter)]

@@ -1,5 +1,7 @@
 """The experts' kernels: in the emulator with every check on, or on a Hopper if there is one."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -70,8 +72,8 @@ def test_routing_gives_each_assignment_a_row_of_its_experts_tiles(
 )
 def test_the_grouped_gemm_is_bit_equal_on_exact_data(method, gathers, device):
     """Two ragged tiles for one expert, none for the next, and one row for the last."""
-    n, k = 80, (4 if method is LIGHT else 7) * getattr(method, "stage_k", 64) + 16
-    k = k if method.tokens <= 16 or device == "cuda" else 80
+    n, k = 80, (5 if method is LIGHT else 7) * getattr(method, "stage_k", 64) + 16
+    k = k if method in (LIGHT, NARROW) or device == "cuda" else 80
     matrices = [exact_case(0, n, k, seed, device).b for seed in range(3)]
     for expert, matrix in enumerate(matrices):
         matrix.tensor_scale = 2.0**-expert
@@ -87,7 +89,7 @@ def test_the_grouped_gemm_is_bit_equal_on_exact_data(method, gathers, device):
     run([route], device)
     rows, y = tables.rows[:, 0], x.new_empty((len(tables.tokens), n))
     given = x if gathers else x.new_zeros((len(y), k)).index_put_((rows,), x)
-    method = type(method)(**vars(method) | ({"early": False} if hasattr(method, "early") else {}))
+    method = replace(method, early=False) if hasattr(method, "early") else method
     run([method.gemm(given, Projection(*packed, bias), tables, y, target, gathers)], device)
 
     values = torch.stack([matrix.dequantize(torch.float64) for matrix in matrices])
@@ -158,14 +160,12 @@ def test_scratch_grows_with_the_assignments_and_not_with_all_the_experts(tokens)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("rung", rungs.RUNGS)
+@pytest.mark.parametrize("rung", [*rungs.RUNGS, "copied"])
 def test_every_rung_computes_the_block(rung, device):
     held, call = (
         reference.random_weights(3, 64, 32, device),
         reference.random_call(2, (3, 2, 64), device),
     )
+    work = rungs.RUNGS.get(rung) or rungs.by(rungs.Copied(**vars(rungs.ONE_TILE)))
     held.gate_up.scales[:, 1] = held.gate_up.scales[:, 0]
-    assert (
-        reference.worst_error(rungs.RUNGS[rung](call, held)(), reference.reference(call, held))
-        < 0.012
-    )
+    assert reference.worst_error(work(call, held)(), reference.reference(call, held)) < 0.012

@@ -96,6 +96,15 @@ def test_another_librarys_checkpoint(family, form, tmp_path, quick):
     assert (logits(loaded) - logits(model)).norm() < 0.02 * logits(model).norm()
 
 
+def test_a_fused_gate_and_up_may_have_a_tensor_scale_each(tmp_path):
+    stored = load_file(file := export(tiny(), tmp_path, fused=True))
+    key, scales = f"{BLOCK}.gate_up_proj_weight_scale_2", torch.arange(1.0, 9).view(4, 2)
+    save_file({name: each.clone() for name, each in stored.items()} | {key: scales}, file)
+    gate, up, _ = from_pretrained(tmp_path).get_submodule(BLOCK).quantized_weights(2)
+    assert (gate.tensor_scale, up.tensor_scale) == (5, 6)
+    assert torch.equal(torch.cat([gate.codes, up.codes]), stored[f"{BLOCK}.gate_up_proj"][2])
+
+
 def test_a_checkpoint_that_lacks_an_expert_is_refused(tmp_path):
     stored = load_file(file := export(tiny(), tmp_path, fused=False))
     save_file({key: each.clone() for key, each in stored.items() if ".2.up_proj" not in key}, file)
