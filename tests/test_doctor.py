@@ -31,7 +31,7 @@ def test_a_working_machine_has_no_obstacle(capability):
         ({"driver_cuda": (12, 8), "torch_sees_gpu": False}, "CUDA 12.8", "version 580"),
         (CPU_TORCH, "without CUDA, so it cannot use your NVIDIA B200", "whl/cu130"),
         ({"has_bindings": False}, "cuda-python", "pip install"),
-        # No download would help these, so none is suggested.
+        # No download would let these run a step, so none is suggested.
         (CPU_TORCH | {"gpu_name": "RTX 4090", "capability": (8, 9)}, "written for RTX 4090", ""),
         (UNSEEN | {"system": "Darwin"}, "macOS has no CUDA", ""),
         (UNSEEN | {"driver_cuda": None, "card_on_bus": False}, "no NVIDIA GPU", ""),

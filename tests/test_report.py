@@ -20,7 +20,8 @@ from common.runtime import diagnosis
 from common.runtime import gpu as runtime
 from common.runtime.targets import SM90, SM100
 from ladder import benchmark, cli, show
-from ladder.benchmark import report
+from ladder.benchmark import layer, report
+from ladder.layer.portable_tilings import PortableTiling
 from tests import report_stand_in as stand_in
 
 CUBE = (1024,) * 3
@@ -120,6 +121,21 @@ def test_a_report_on_a_blackwell_runs_the_summit_too(plant, monkeypatch, capabil
     monkeypatch.setattr(report, "fill", lambda record, steps, job, keep: asked.extend(steps))
     cli.main(["report"])
     assert asked[-7:] == ["step09", *(f"step{number}" for number in range(30, 36))]
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_a_gpu_with_no_ladder_reports_the_portable_layer(right, monkeypatch, tmp_path, capsys):
+    def verify(tiling, *shape, on):
+        if not right:
+            raise ladder.VerificationError("3 outputs are wrong")
+
+    machine = diagnosis.Machine("Linux", "2.13", "13.0", True, True, True, (13, 0), 0, "A", (8, 9))
+    monkeypatch.setattr(diagnosis, "inspect_machine", lambda: machine)
+    monkeypatch.setattr(PortableTiling, "verify", verify)
+    monkeypatch.setattr(layer.Measurement, "take", layer.Measurement.shipped)
+    assert (cli.main(["report", "--out", str(tmp_path)]) == 0) == right
+    assert ("mma.sync" if right else "WRONG: 3 outputs") in capsys.readouterr().out
+    assert len(list(tmp_path.glob("linear/*-portable-lessons.json"))) == right
 
 
 def alive(pid):

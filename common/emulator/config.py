@@ -14,13 +14,13 @@ from common.emulator.observer import Names, Observer
 from common.emulator.placement import Placement
 from common.emulator.races.launches import Stream
 from common.emulator.syntax import Entry
-from common.runtime.targets import SM120, Target, target_for
+from common.runtime.targets import ARCHITECTURES, SM120, Target, target_for
 
 
 def target_named(name: str) -> Target:
-    """An architecture that no ladder covers gets the smallest limits of those that we know."""
+    """An architecture that we do not build for gets the smallest limits of those that we know."""
     number = re.match(r"sm_(\d+)", name)
-    return (target_for(divmod(int(number[1]), 10)) if number else None) or SM120
+    return (target_for(divmod(int(number[1]), 10), ARCHITECTURES) if number else None) or SM120
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from common.runtime.targets import TARGETS, target_for
+from common.runtime.targets import TARGETS, Target, target_for
 
 _NEEDED_CUDA = (13, 0)
 _DRIVER = "NVIDIA's driver, version 580 or later"
@@ -53,21 +53,23 @@ class Obstacle:
         return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
 
 
-def gpu_obstacle(machine: Machine | None = None) -> Obstacle | None:
-    """The first thing that keeps our kernels off the GPU, or None if they can run there."""
+def gpu_obstacle(
+    machine: Machine | None = None, among: tuple[Target, ...] = TARGETS
+) -> Obstacle | None:
+    """The first thing that keeps kernels for these targets off the GPU, or None if they can run."""
     machine = machine or inspect_machine()
-    return _hardware_obstacle(machine) or _software_obstacle(machine)
+    return _hardware_obstacle(machine, among) or _software_obstacle(machine)
 
 
 def why_no_gpu() -> str:
     return str(gpu_obstacle() or "torch finds no GPU")
 
 
-def _hardware_obstacle(machine: Machine) -> Obstacle | None:
+def _hardware_obstacle(machine: Machine, among: tuple[Target, ...]) -> Obstacle | None:
     if machine.system not in ("Linux", "Windows"):
         return Obstacle(f"{machine.system.replace('Darwin', 'macOS')} has no CUDA")
     if machine.capability:
-        if target_for(machine.capability):
+        if target_for(machine.capability, among):
             return None
         gpus = ", ".join(target.gpus for target in TARGETS)
         return Obstacle(

@@ -83,6 +83,8 @@ class Launch:
 
     Elsewhere they form ordinary clusters, so the kernel must ask which size it got.
     """
+    reserved_bytes: int = 0
+    """Ask for at least this much shared memory, so that fewer CTAs fit on an SM."""
 
     @property
     def ctas(self) -> int:
@@ -107,7 +109,7 @@ class Launch:
                 for name, kind in kernel.parameters.items()
             ],
             "cluster": self.cluster or kernel.cluster,
-            "shared_bytes": kernel.shared_bytes,
+            "shared_bytes": max(kernel.shared_bytes, self.reserved_bytes),
             "dependent": self.dependent,
             "preferred_cluster": self.preferred_cluster,
         }

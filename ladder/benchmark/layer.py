@@ -15,6 +15,8 @@ from common.bench import records
 from common.bench.monitor import gpu_turn
 from common.bench.protocol import QUICK, Arm, Protocol, Work, time_arms
 from common.bench.records import Record, Result
+from common.display.tables import markdown
+from common.limits.result import shape_label
 from common.nvfp4 import quantizer as recipe
 from common.nvfp4.cases import Case, VerificationError, gaussian_case
 from common.nvfp4.tensor import NVFP4Tensor
@@ -23,19 +25,19 @@ from common.runtime.targets import SM90
 from common.sizes import Shape
 from ladder import nn, step24
 from ladder.benchmark import layer_arms
-from ladder.benchmark.layer_arms import Layer, activations_for, layer_arm, ours, rivals
+from ladder.benchmark.layer_arms import Layer, activations_for, layer_arm, ours, portable, rivals
+from ladder.benchmark.layer_trials import HELD_OUT, REAL, REAL_TOKENS
 from ladder.benchmark.measurements import (
-    LAYERS,
-    ROWS,
     SHORT_RESTS,
     SWEEP,
     TRIAL,
     eager_microseconds,
 )
 from ladder.benchmark.timing import new_record
-from ladder.layer import choice, functional, tilings
-from ladder.layer.tilings import Tiling
+from ladder.layer import functional, portable_tilings, tilings
+from ladder.layer.program import LayerProgram
 from ladder.running.execution import Options
+from ladder.running.program import Program
 
 SHIPPED = records.SHIPPED / "linear"
 COPY, GIVEN, FITTED = "copy of x", "quantize, scale given", "quantize, scale fitted"
@@ -46,9 +48,11 @@ class Measurement(NamedTuple):
     arms: Callable[[], list[Arm]]
     shapes: Sequence[Shape]
     protocol: Protocol
+    like: Program = step24.STEP
+    """It can be taken on the GPUs that run this."""
 
     def take(self) -> Record:
-        step24.STEP.target_on(gpu := current_gpu())
+        self.like.target_on(gpu := current_gpu())
         assert gpu
         arms, record = self.arms(), new_record(gpu, self.protocol, None)
         record.data |= {"activations": "standard normal, in BF16", "output": "bfloat16"}
@@ -68,19 +72,21 @@ class Measurement(NamedTuple):
         return records.load(SHIPPED / f"{gpu}-{self.name}.json")
 
     def live_or_shipped(self) -> Record:
-        """A quick run if this GPU is a Hopper, and else our record."""
-        if not step24.STEP.runs_on(current_gpu()):
+        """A quick run if this GPU can take it, and else our record."""
+        if not self.like.runs_on(current_gpu()):
             return self.shipped()
         return self._replace(
             protocol=dataclasses.replace(self.protocol, rounds=QUICK.rounds)
         ).take()
 
 
-def tiling_arm(name: str, tiling: Tiling) -> Arm:
+def tiling_arm(name: str, tiling: LayerProgram, few: LayerProgram | None = None) -> Arm:
+    """`few` takes its place for up to eight tokens."""
+
     def make(weight: NVFP4Tensor) -> Layer:
         def forward(x: torch.Tensor) -> torch.Tensor:
             y = x.new_empty((len(x), weight.shape[0]))
-            tiling.run(x, weight, y, Options())
+            (few if few and len(x) <= 8 else tiling).run(x, weight, y, Options())
             return y
 
         return forward
@@ -95,12 +101,50 @@ def _splits() -> list[Arm]:
 
 
 def _overlaps() -> list[Arm]:
-    tiling = choice.best_tiling((16, 8192, 8192), SM90.sm_count)
+    tiling = replace(tilings.split(16, 1, tilings.HALF_AN_SM), split=2)
     return [
         tiling_arm("plain launch", replace(tiling, dependent=False, prefetch_k=0)),
         *(tiling_arm(f"prefetch {k}", replace(tiling, prefetch_k=k)) for k in (0, 512, 4096)),
         *rivals()[:1],
     ]
+
+
+def _waves() -> list[Arm]:
+    persistent, cluster = tilings.persistent(128), tilings.split(128)
+    return [
+        replace(tiling_arm("whole tiles", persistent), kind="baseline"),
+        *(tiling_arm(f"clusters of {n}", replace(cluster, split=n)) for n in (2, 3)),
+        tiling_arm("3 pieces a tile", replace(persistent, split=3)),
+        tiling_arm("equal shares", replace(persistent, split=None)),
+    ]
+
+
+def _lessons() -> list[Arm]:
+    """From a plain GEMV to the portable kernel, one change at a time."""
+
+    def arm(name: str, strips: int, stages: int, overlaps: bool = False) -> Arm:
+        sizes = (portable_tilings.tiling(tokens, strips, 8, stages=stages) for tokens in (16, 8))
+        return tiling_arm(name, *(each if overlaps else each.alone() for each in sizes))
+
+    gpu = current_gpu()
+    has_pdl = not gpu or gpu.capability >= SM90.capability
+    return [
+        tiling_arm("GEMV, one warp a strip", portable_tilings.gemv(1).alone()),
+        tiling_arm("GEMV, eight warps", portable_tilings.gemv(8).alone()),
+        arm("mma.sync", 1, 1),
+        arm("two strips a warp", 2, 1),
+        arm("a ring of three", 2, 3),
+        *[arm("dependent launch", 2, 3, overlaps=True)] * has_pdl,
+        *rivals()[:1],
+    ]
+
+
+def table_of_times(record: Record) -> str:
+    rows = [
+        [arm, *(f"{record.result(arm, shape).median:,.1f}" for shape in record.shapes)]
+        for arm in record.arms("step", "baseline")
+    ]
+    return f"{markdown(['µs', *map(shape_label, record.shapes)], rows)}\n\n{record.provenance}."
 
 
 def _quantizers() -> list[Arm]:
@@ -133,22 +177,38 @@ def quantizer_bandwidth(record: Record) -> dict[str, float]:
 
 
 _HEADLINE = [(m, side, side) for side in (4096, 8192) for m in (1, 16, 64, 128, 512)]
+_ANYWHERE = portable_tilings.gemv(1)
 _BRIEF = Protocol("brief", rounds=5, launches=12, rest_seconds=0.02)
 MEASUREMENTS = {
     each.name: each
     for each in (
         Measurement("linear", lambda: [ours(), *rivals()], _HEADLINE, SHORT_RESTS),
         Measurement(
+            "real",
+            lambda: [ours(), *rivals()],
+            [(m, *layer) for layer in REAL for m in REAL_TOKENS],
+            _BRIEF,
+        ),
+        Measurement("others", lambda: [ours(), *rivals()], HELD_OUT, SWEEP),
+        Measurement(
+            "real-fp8", lambda: [ours("fp8"), *rivals()[:1]], [(1000, *nk) for nk in REAL], _BRIEF
+        ),
+        Measurement(
+            "portable",
+            lambda: [portable(), *rivals()],
+            [(m, *layer) for layer in REAL for m in (1, 16, 128, 1000)],
+            SWEEP,
+            _ANYWHERE,
+        ),
+        Measurement(
+            "portable-lessons", _lessons, [(m, 8192, 8192) for m in (1, 16)], _BRIEF, _ANYWHERE
+        ),
+        Measurement("waves", _waves, [(128, 5120, 17408)], _BRIEF),
+        Measurement(
             "prompts",
             lambda: [ours(), ours("fp8"), ours("nvfp4"), *rivals()],
             [(m, 8192, 8192) for m in (16, 512, 8192)],
             TRIAL,
-        ),
-        Measurement(
-            "linear-sweep",
-            lambda: [ours(), *rivals()],
-            [(m, *layer) for layer in LAYERS for m in ROWS],
-            SWEEP,
         ),
         Measurement(
             "small", lambda: [ours(), *rivals()[:1]], [(m, 576, 576) for m in (16, 8192)], _BRIEF

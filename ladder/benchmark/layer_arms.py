@@ -22,6 +22,7 @@ from ladder.layer.functional import linear
 LINEAR = "ladder.linear"
 FP8 = "ladder.linear, FP8"
 NVFP4 = "ladder.linear, NVFP4"
+PORTABLE = "ladder.linear, portable"
 CUBLAS_BF16 = "cuBLAS BF16"
 HUMMING = "Humming"
 NAMES: dict[Activations, str] = {None: LINEAR, "fp8": FP8, "nvfp4": NVFP4}
@@ -70,6 +71,10 @@ def ours(activations: Activations = None) -> Arm:
     return layer_arm(NAMES[activations], "step", make, activations)
 
 
+def portable() -> Arm:
+    return layer_arm(PORTABLE, "step", lambda weight: lambda x: linear(x, weight, portable=True))
+
+
 def rivals() -> list[Arm]:
     """cuBLAS on weights that are already BF16, and Humming if `humming-kernels` is installed."""
     arms = [layer_arm(CUBLAS_BF16, "baseline", _cublas)]
@@ -84,7 +89,10 @@ def _cublas(weight: NVFP4Tensor) -> Layer:
 
 
 def _humming(weight: NVFP4Tensor) -> Layer:
-    """It repacks the weights once, as we do. Its first call for an N and K compiles for 35 s."""
+    """It repacks the weights once, as we do, and runs the kernel that its own table gives for M.
+
+    It is shown only that row, or it would compile the whole table, which takes minutes.
+    """
     (n, k), (codes, scales, tensor_scale) = weight.shape, weight.parts()
     layer = importlib.import_module("humming.layer").HummingLayer(
         shape_n=n,
@@ -100,7 +108,14 @@ def _humming(weight: NVFP4Tensor) -> Layer:
         }
     )
     layer.transform()
-    forward: Layer = layer
+    table = importlib.import_module("humming.tune").get_heuristics_config(layer.humming_config)
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        y: torch.Tensor = layer(
+            x, tuning_config=[row for row in table if row[0] < len(x) <= row[1]]
+        )
+        return y
+
     return forward
 
 

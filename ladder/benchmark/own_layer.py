@@ -73,15 +73,12 @@ def speed(n: int, k: int) -> Table:
             f"{record.provenance}. Gaussian data.",
         )
 
-    records = [MEASUREMENTS[name].shipped() for name in ("small", "linear-sweep", "prompts")]
+    records = [MEASUREMENTS[name].shipped() for name in ("small", "linear", "real", "prompts")]
     measured = {shape: record for record in records for shape in record.shapes}
     rows = []
     for shape in shapes:
-        parts = choice.best_parts(shape, SM90.sm_count)
-        estimate = choice.SECOND_LAUNCH * (len(parts) - 1) + sum(
-            choice.microseconds(tiling, (tokens.stop - tokens.start, n, k), SM90.sm_count)
-            for tiling, tokens in parts
-        )
+        tiling = choice.best_tiling(shape, SM90.sm_count)
+        estimate = choice.microseconds(tiling, shape, SM90.sm_count)
         near = min(
             measured, key=lambda s: sum(abs(math.log(a / b)) for a, b in zip(s, shape, strict=True))
         )
@@ -96,5 +93,5 @@ def speed(n: int, k: int) -> Table:
             f"{CUBLAS_BF16}, µs",
         ],
         rows,
-        "M × N × K on an H100. The estimate is ladder/layer/choice.py's, whose median error is 5%.",
+        "M × N × K on an H100. docs/layer.md gives the error of the estimate.",
     )

@@ -193,12 +193,12 @@ def _time_shape(
 
 
 def new_record(gpu: Gpu, protocol: Protocol, tensor_scale: float | None) -> Record:
-    assert gpu.target
+    assert gpu.architecture
     return Record(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         gpu={
             "name": gpu.name,
-            "target": gpu.target.name,
+            "target": gpu.architecture.name,
             "sm_count": gpu.sm_count,
             "l2_bytes": gpu.l2_bytes,
         },

@@ -18,7 +18,7 @@ import torch
 from common.bench import baselines, cublas_releases, records
 from common.runtime import cache, diagnosis, toolchain
 from common.runtime import gpu as runtime
-from common.runtime.targets import SM90
+from common.runtime.targets import ARCHITECTURES, SM90, target_for
 from common.runtime.toolchain import BuildError
 from ladder import catalog
 from ladder.commands.arguments import check_writable
@@ -31,6 +31,7 @@ ABILITIES = {
     "notebooks": "run every notebook up to its exercise",
     "compile": "compile your own roles, as many exercises ask",
     "gpu": "run and time steps on a GPU",
+    "layer": "run ladder.linear on a GPU, and time notebooks/layer/6 and 7",
 }
 
 _HANDED_OUT = "Set LADDER_CACHE to a cache that `ladder build --notebooks` made from this version"
@@ -83,6 +84,8 @@ def examine() -> Iterator[Finding]:
     yield (gpu := _guarded("GPU", _gpu, "limited"))
     if gpu.state == "ok":
         yield _guarded("cuBLAS", _cublas, "limited")
+    if not diagnosis.gpu_obstacle(among=ARCHITECTURES):
+        yield _guarded("Layer", _layer, "limited")
     yield _guarded("Records", _records, "limited")
 
 
@@ -94,6 +97,7 @@ def abilities(findings: Sequence[Finding]) -> dict[str, bool]:
         "notebooks": not broken,
         "compile": "Compiler" in ok,
         "gpu": "GPU" in ok,
+        "layer": "Layer" in ok,
     }
 
 
@@ -192,6 +196,9 @@ def _jupyter() -> Finding:
 def _gpu() -> Finding:
     machine = diagnosis.inspect_machine()
     if obstacle := diagnosis.gpu_obstacle(machine):
+        if machine.capability and target_for(machine.capability, ARCHITECTURES):
+            # Whatever keeps the layer off this GPU can be mended, and a missing ladder cannot.
+            obstacle = diagnosis.gpu_obstacle(machine, ARCHITECTURES) or obstacle
         return Finding("GPU", "limited", obstacle.cause, obstacle.remedy or diagnosis.STILL_WORKS)
     gpu = runtime.current_gpu()
     assert gpu
@@ -200,6 +207,13 @@ def _gpu() -> Finding:
     driver = "its driver supports CUDA {}.{}".format(*runtime.driver_version())
     found = f"{gpu} runs steps {', '.join(names)}; {driver}"
     return Finding("GPU", "ok", found, str(diagnosis.torch_advice(machine) or ""))
+
+
+def _layer() -> Finding:
+    gpu = runtime.current_gpu()
+    assert gpu and gpu.architecture
+    kernel = "the Hopper kernel" if gpu.target == SM90 else "the portable kernel"
+    return Finding("Layer", "ok", f"ladder.linear runs {kernel}, built for {gpu.architecture.name}")
 
 
 def _cublas() -> Finding:

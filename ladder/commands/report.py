@@ -1,4 +1,4 @@
-"""Verify and time every step that this GPU runs, and write one record and one plot."""
+"""Verify and time every step that this GPU runs, and the portable layer, and write the records."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from tqdm import tqdm
 from common.bench import cublas_releases, protocol, records
 from common.bench.records import Record, Row
 from common.emulator import KernelFault, PtxError
+from common.nvfp4.cases import VerificationError
 from common.runtime import diagnosis
 from common.runtime import gpu as runtime
-from common.runtime.targets import UnsupportedGPUError
+from common.runtime.targets import ARCHITECTURES, UnsupportedGPUError
 from common.sizes import Shape
 from ladder import benchmark, catalog, families
 from ladder.benchmark import report
@@ -53,6 +54,10 @@ def _seconds(text: str) -> float:
 def run(args: argparse.Namespace, output: Output) -> int:
     named = arguments.chosen_steps(args) if args.steps else []
     if obstacle := diagnosis.gpu_obstacle():
+        if not (named or diagnosis.gpu_obstacle(among=ARCHITECTURES)):
+            arguments.check_writable(args.out)
+            output.summary(f"No step runs on {runtime.current_gpu()}, but the portable layer does")
+            return _report_layer(args, output)
         raise UnsupportedGPUError(
             f"a report needs a GPU that runs a step, and {obstacle}. {diagnosis.STILL_WORKS}: "
             "try `ladder verify`"
@@ -89,7 +94,27 @@ def run(args: argparse.Namespace, output: Output) -> int:
     outcomes = {row.outcome for row in record.rows.values()}
     if outcomes & {"wrong", "hung", "crashed"}:
         return WRONG
-    return SUCCESS if outcomes == {"timed"} else CANNOT_RUN
+    if outcomes != {"timed"}:
+        return CANNOT_RUN
+    return SUCCESS if named else _report_layer(args, output)
+
+
+def _report_layer(args: argparse.Namespace, output: Output) -> int:
+    """Verify every portable tiling, and time the lessons that are built from them."""
+    from ladder.benchmark import layer  # It imports steps, which other commands may not need.
+    from ladder.layer import portable_tilings
+
+    try:
+        for tiling in portable_tilings.candidates():
+            tiling.verify(2 * tiling.roles.geometry.tokens + 3, 650, 3344, on="gpu")
+        record = layer.MEASUREMENTS["portable-lessons"].take()
+    except VerificationError as error:
+        output.summary(f"The portable layer is WRONG: {error}", layer=str(error))
+        return WRONG
+    path = record.save(args.out / layer.SHIPPED.name, holds="portable-lessons")
+    table = layer.table_of_times(record)
+    output.summary(f"\nThe portable layer is right.\n\n{table}\n\nThe record is {path}", layer=path)
+    return SUCCESS
 
 
 def _checked_shapes(asked: list[Shape] | None, steps: list[Step], gpu: runtime.Gpu) -> list[Shape]:

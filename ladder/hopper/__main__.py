@@ -11,11 +11,20 @@ from common.bench import records
 from common.runtime.gpu import current_gpu
 from common.runtime.targets import UnsupportedGPUError
 from ladder import step24
-from ladder.benchmark import experts, judgement, layer, limit_trials, measurements, traffic
+from ladder.benchmark import (
+    experts,
+    judgement,
+    layer,
+    layer_fit,
+    layer_trials,
+    limit_trials,
+    measurements,
+    traffic,
+)
 from ladder.hopper import tables
 
 _NAMES = [*measurements.MEASUREMENTS, *layer.MEASUREMENTS, "traffic", "host", "linear-host"]
-_NAMES += ["limits", *(f"experts-{name}" for name in experts.MEASUREMENTS)]
+_NAMES += ["limits", "choices", *(f"experts-{name}" for name in experts.MEASUREMENTS)]
 _PAGES = ["README.md", "docs/hopper.md", "docs/layer.md", "docs/experts.md", "docs/limits.md"]
 
 
@@ -28,8 +37,12 @@ def main(argv: list[str] | None = None) -> None:
     writing = commands.add_parser("tables", help="from the records in data/measured")
     writing.add_argument("files", nargs="*", type=Path, default=_PAGES)
     commands.add_parser("fit", help="the H100's rates for data/rates.toml, from its trials")
+    commands.add_parser("fit-choices", help="rewrite data/choices.json, from its trials")
     args = parser.parse_args(argv)
 
+    if args.command == "fit-choices":
+        layer_fit.write(layer_trials.load())
+        return
     if args.command == "fit":
         print("\n".join(f"{name} = {value}" for name, value in judgement.fit_h100().items()))
         return
@@ -60,6 +73,10 @@ def measure(name: str, folder: Path) -> str:
     elif name == "traffic":
         path = folder / traffic.SHIPPED.relative_to(records.SHIPPED)
         files.write_text(path, json.dumps(traffic.measure(gpu), indent=1) + "\n")
+    elif name == "choices":
+        layer_trials.measure(
+            gpu, path := folder / layer_trials.SHIPPED.relative_to(records.SHIPPED)
+        )
     elif name == "limits":
         path = folder / judgement.SHIPPED.relative_to(records.SHIPPED)
         judgement.save(limit_trials.measure(gpu), limit_trials.STEPS, path)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from matplotlib.patches import Rectangle
 
 from common.bench.records import Record
-from common.display import stretches
 from common.display.style import (
     BLUE,
     GREY,
@@ -19,21 +19,32 @@ from common.display.style import (
     SERIES,
     Picture,
     canvas,
-    estimate_bar,
     tint,
 )
 from common.limits.result import shape_label
 from common.sizes import Shape
 from ladder.benchmark.layer import MEASUREMENTS, quantizer_bandwidth
 from ladder.benchmark.layer_arms import CUBLAS_BF16, HUMMING, LINEAR
-from ladder.benchmark.measurements import LAYERS
-from ladder.layer import choice, packing
+from ladder.layer import choice, packing, tilings
 
 
-def times(name: str, title: str, shapes: Sequence[Shape] | None = None) -> Picture:
+def times(
+    name: str, title: str, shapes: Sequence[Shape] | None = None, arms: slice = slice(None)
+) -> Picture:
     """One of `MEASUREMENTS`: a group of bars for each shape, scaled to the slowest of the group."""
     record = MEASUREMENTS[name].live_or_shipped()
-    shapes, arms = shapes or record.shapes, record.arms("step", "baseline")
+    return _times(
+        record,
+        title,
+        shapes or record.shapes,
+        record.arms("step")[arms] + record.arms("baseline"),
+        name,
+    )
+
+
+def _times(
+    record: Record, title: str, shapes: Sequence[Shape], arms: list[str], name: str
+) -> Picture:
     height = 1.1 + 0.24 * len(shapes) * (len(arms) + 1.4)
     picture, axes = canvas(title, height, _note(record))
     places: list[float] = []
@@ -54,15 +65,13 @@ def times(name: str, title: str, shapes: Sequence[Shape] | None = None) -> Pictu
 
 
 def sweep() -> Picture:
-    """Always our record, since its hundred shapes take minutes."""
-    record = MEASUREMENTS["linear-sweep"].shipped()
+    """Always our record, since its shapes take minutes."""
+    record = MEASUREMENTS["others"].shipped()
     picture, axes = canvas(f"{LINEAR} against {HUMMING} and {CUBLAS_BF16}", 4.4, _note(record))
-    for (n, k), colour in zip(LAYERS, SERIES, strict=False):
-        shapes = [shape for shape in record.shapes if shape[1:] == (n, k)]
-        for rival, style in ((HUMMING, ".-"), (CUBLAS_BF16, ":")):
-            ratios = [record.speedup(LINEAR, rival, shape) for shape in shapes]
-            label = f"N = {n}, K = {k}: at least {min(ratios):.2f}× {rival}"
-            axes.plot([m for m, _, _ in shapes], ratios, style, color=colour, label=label)
+    for rival, colour in ((HUMMING, BLUE), (CUBLAS_BF16, ORANGE)):
+        ratios = [record.speedup(LINEAR, rival, shape) for shape in record.shapes]
+        label = f"{min(ratios):.2f}× to {max(ratios):.2f}× {rival}"
+        axes.plot([m for m, _, _ in record.shapes], ratios, "o", color=colour, label=label)
     axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:.0f}")
@@ -87,11 +96,11 @@ def bandwidth() -> Picture:
 
 def estimates(shape: Shape, sm_count: int = 132) -> Picture:
     """The model's time for each tiling that splits K, by its tokens and its split."""
-    note = "Estimated by ladder/layer/choice.py, whose median error on an H100 is 5%."
+    note = "Estimated by ladder/layer/choice.py. docs/layer.md gives its error on an H100."
     picture, axes = canvas(f"What each tiling would take at {shape_label(shape)}", 3.6, note)
-    tilings = [t for t in choice.candidates() if t.roles.epilogue.most_split > 1]
+    clustered = [tiling for tiling in choice.candidates() if not tiling.is_persistent]
     for split, colour in zip((1, 2, 3, 4), SERIES, strict=False):
-        own = [tiling for tiling in tilings if tiling.split == split]
+        own = [tiling for tiling in clustered if tiling.split == split]
         tokens = [tiling.roles.geometry.tokens for tiling in own]
         costs = [choice.microseconds(tiling, shape, sm_count) for tiling in own]
         axes.plot(tokens, costs, "o", color=colour, fillstyle="none", label=f"split {split}")
@@ -101,23 +110,25 @@ def estimates(shape: Shape, sm_count: int = 132) -> Picture:
     return picture
 
 
-def parts(shape: Shape, sm_count: int = 132) -> Picture:
-    """The model's time for the best single launch, beside the launches that `linear` makes."""
-    m, n, k = shape
-    whole = choice.Part(choice.best_tiling(shape, sm_count), slice(0, m))
-    rows: dict[str, list[stretches.Stretch]] = {}
-    for name, plan in {"one launch": [whole], "chosen": choice.best_parts(shape, sm_count)}.items():
-        start, rows[name] = 0, []
-        for tiling, tokens in plan:
-            count, width = tokens.stop - tokens.start, tiling.roles.geometry.tokens
-            end = start + round(choice.microseconds(tiling, (count, n, k), sm_count))
-            label = f"M = {count}\n{math.prod(tiling.tiles(count, n))} tiles of {width}"
-            rows[name].append(stretches.Stretch(start, end, label, ORANGE))
-            start = end + round(choice.SECOND_LAUNCH)
-    axis = "µs, estimated by ladder/layer/choice.py, whose median error on an H100 is 5%"
-    picture = stretches.draw(f"Two ways to run {shape_label(shape)} on {sm_count} SMs", rows, axis)
-    for box in picture.axes[0].patches:
-        box.set(**estimate_bar(ORANGE))
+def parts(shape: Shape, sm_count: int = 132, tokens: int = 128) -> Picture:
+    """The stages that each CTA of a persistent tiling multiplies, without stream-K and with it."""
+    title = f"Two ways to deal out {shape_label(shape)} to {sm_count} SMs"
+    picture, axes = canvas(title, 3.6, "Counted from the plans. Each run of one colour is a tile.")
+    longest = 0
+    for top, split in enumerate((1, None)):
+        plan = replace(tilings.persistent(tokens), split=split).sharing(shape, sm_count)
+        for cta in range(plan.ctas):
+            pieces = plan.pieces_of(cta)
+            ends = list(itertools.accumulate(stages for _, stages in pieces))
+            boxes = [(end - stages, stages) for end, (_, stages) in zip(ends, pieces, strict=True)]
+            colours = [(BLUE, ORANGE)[tile % 2] for tile, _ in pieces]
+            axes.broken_barh(boxes, (1.1 * top * sm_count + cta, 1), color=colours, linewidth=0)
+            longest = max(longest, ends[-1])
+        axes.add_patch(
+            Rectangle((0, 1.1 * top * sm_count), longest, sm_count, color=PALE, zorder=0)
+        )
+    axes.set_yticks([0.5 * sm_count, 1.6 * sm_count], ["whole tiles", "equal shares"])
+    axes.set(xlabel="stages along K, with one thin row for each SM", ylim=(2.1 * sm_count, 0))
     return picture
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 
 from common.bench.baselines import CUBLAS_FP16, EXPAND_AND_CUBLAS
 from common.bench.records import Record
@@ -12,9 +13,9 @@ from common.display import throughput
 from common.display.tables import markdown
 from common.limits.result import shape_label
 from common.sizes import Shape
-from ladder.benchmark import layer, traffic
+from ladder.benchmark import layer, layer_fit, layer_trials, traffic
 from ladder.benchmark.layer import COPY, quantizer_bandwidth
-from ladder.benchmark.layer_arms import CUBLAS_BF16, FP8, HUMMING, LINEAR
+from ladder.benchmark.layer_arms import CUBLAS_BF16, FP8, HUMMING, LINEAR, PORTABLE
 from ladder.benchmark.measurements import GEMM, LAYERS, MEASUREMENTS
 from ladder.families import hopper_choice as choice
 from ladder.hopper import experts_figures
@@ -75,12 +76,57 @@ def _layer_row(record: Record, shape: Shape, arm: str = LINEAR) -> list[str]:
     return [label, f"{record.result(arm, shape).median:,.1f}", *ratios]
 
 
-def _against_rivals(gpu: str, shapes: Sequence[Shape] | None = None) -> str:
-    thin, prompts = (layer.MEASUREMENTS[name].shipped(gpu) for name in ("linear", "prompts"))
-    rows = [_layer_row(thin, shape) for shape in shapes or thin.shapes]
+def _squares() -> str:
+    thin, prompts = (layer.MEASUREMENTS[name].shipped() for name in ("linear", "prompts"))
+    rows = [_layer_row(thin, shape) for shape in thin.shapes]
     rows += [_layer_row(prompts, prompts.shapes[-1], arm) for arm in (LINEAR, FP8)]
     cube = f"{prompts.protocol['rounds']} for the last two rows"
     return f"{markdown(_HEADER, rows)}\n\n{thin.provenance}, and of {cube}."
+
+
+def _by_layer(record: Record) -> dict[str, list[Shape]]:
+    layers = dict.fromkeys(shape[1:] for shape in record.shapes)
+    return {f"{n} × {k}": [s for s in record.shapes if s[1:] == (n, k)] for n, k in layers}
+
+
+def _layer_grid(name: str, arm: str, *rivals: str) -> str:
+    """A row for each layer, and a column for each M."""
+    record = layer.MEASUREMENTS[name].shipped()
+
+    def cell(shape: Shape) -> str:
+        ratios = ", ".join(f"{record.speedup(arm, rival, shape):.2f}×" for rival in rivals)
+        return f"{record.result(arm, shape).median:,.1f} ({ratios})"
+
+    rows = [[label, *map(cell, shapes)] for label, shapes in _by_layer(record).items()]
+    header = ["N × K", *dict.fromkeys(f"M = {m}" for m, _, _ in record.shapes)]
+    note = f"in µs, with the speed-up over {' and over '.join(rivals)}"
+    return f"{markdown(header, rows)}\n\n{record.provenance}, {note}."
+
+
+def _layer_ranges(name: str) -> str:
+    """Each layer's worst and best ratio to each rival."""
+    record = layer.MEASUREMENTS[name].shipped()
+
+    def ratios(rival: str, shapes: Sequence[Shape]) -> list[tuple[float, int]]:
+        return sorted((record.speedup(LINEAR, rival, shape), shape[0]) for shape in shapes)
+
+    rows = []
+    for label, shapes in _by_layer(record).items():
+        ends = [(each[0], each[-1]) for each in (ratios(rival, shapes) for rival in _RIVALS)]
+        rows.append(
+            [label, *(f"{a:.2f} (M = {m}) to {b:.2f} (M = {n})" for (a, m), (b, n) in ends)]
+        )
+    means = (geometric_mean(r for r, _ in ratios(rival, record.shapes)) for rival in _RIVALS)
+    rows.append([f"Geometric mean of {len(record.shapes)}", *(f"{mean:.2f}" for mean in means)])
+    return f"{markdown(['N × K', *_HEADER[2:]], rows)}\n\n{record.provenance}."
+
+
+def _choices() -> str:
+    rows = [
+        [f"`{name}`", str(count), *(f"{share:.1%}" for share in shares)]
+        for name, (count, *shares) in layer_fit.scores(layer_trials.load()).items()
+    ]
+    return markdown(["Model", "Timings", "Median error", "Mean loss", "Worst loss"], rows)
 
 
 def _layer_times(name: str, first_column: str = "M × N × K") -> str:
@@ -94,19 +140,6 @@ def _layer_times(name: str, first_column: str = "M × N × K") -> str:
         for shape in record.shapes
     ]
     return f"{markdown([first_column, *arms], rows)}\n\n{record.provenance}, in µs."
-
-
-def _layer_sweep() -> str:
-    record, rows = layer.MEASUREMENTS["linear-sweep"].shipped(), []
-    for n_and_k in LAYERS:
-        shapes, cells = [shape for shape in record.shapes if shape[1:] == n_and_k], []
-        for rival in _RIVALS:
-            (low, m), *_, (high, _) = sorted(
-                (record.speedup(LINEAR, rival, s), s[0]) for s in shapes
-            )
-            cells.append(f"{low:.2f} (at M = {m}) to {high:.2f}")
-        rows.append([*map(str, n_and_k), *cells])
-    return f"{markdown(['N', 'K', *_HEADER[2:]], rows)}\n\n{record.provenance}."
 
 
 def _quantizer() -> str:
@@ -125,11 +158,14 @@ TABLES: dict[str, Callable[[], str]] = {
     "cubes": cubes,
     "sweep": sweep,
     "dram": dram,
-    "layer": lambda: _against_rivals("h100", [(m, 8192, 8192) for m in (1, 16, 64, 128, 512)]),
-    "layer-h100": lambda: _against_rivals("h100"),
-    "layer-h200": lambda: _against_rivals("h200"),
+    "layer": lambda: _layer_ranges("real"),
+    "layer-real": lambda: _layer_grid("real", LINEAR, HUMMING),
+    "layer-others": lambda: _layer_ranges("others"),
+    "layer-fp8": lambda: _layer_grid("real-fp8", FP8, CUBLAS_BF16),
+    "layer-portable": lambda: _layer_grid("portable", PORTABLE, HUMMING, CUBLAS_BF16),
+    "layer-choices": _choices,
+    "layer-h100": _squares,
     "layer-kinds": lambda: _layer_times("prompts"),
-    "layer-sweep": _layer_sweep,
     "layer-quantizer": _quantizer,
     "layer-decoder": lambda: _layer_times("decoder", "Tokens"),
     "experts-models": lambda: experts_figures.table("models"),

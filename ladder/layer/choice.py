@@ -1,96 +1,208 @@
-"""Which tiling, or which two in turn, are fastest for a shape.
+"""Which tiling is fastest for a shape on a Hopper.
 
-One model serves them all: the busiest SM's MMAs and epilogues, or else the time to read the
-weights. Its constants are fitted to times measured on an H100.
+One model serves them all. `work_of` counts what the busiest SM must do, and `estimate` prices it
+with the costs that `python -m ladder.hopper fit-choices` fits to times measured on an H100.
 """
 
 from __future__ import annotations
 
 import functools
+import json
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from common.nvfp4.elements import NVFP4_BYTES
+from common.paths import DATA
+from common.runtime.gpu import Gpu, clusters_that_fit
 from common.sizes import Shape, ceil_div
-from ladder.layer.epilogue import Staged
-from ladder.layer.fp8 import Fp8
-from ladder.layer.tilings import HALF_AN_SM, Tiling, persistent, split
+from ladder.layer.portable import STRIP
+from ladder.layer.tilings import HALF_AN_SM, WHOLE_SM, Tiling, persistent, split
 
-_BYTES_A_MICROSECOND = 2.85e6
-_LONE_WARPGROUP = 1.32
-"""How much slower a warpgroup is when no other fills its SM's gaps."""
-SECOND_LAUNCH = 2.0
-"""The µs that are lost between two launches."""
-_LEAST_GAIN = 1.02
-"""What the model must promise for two launches, since it is less sure of them."""
-_NARROWEST_HEAD = 176
-"""The first of two launches is only worth trying with tiles of at least this many tokens."""
+FITTED = DATA / "choices.json"
+_CLUSTERS = (1, 2, 3, 4)
+_PIECES = (1, 2, 3, 4, 6, 8, 16, None)
 
 
-class Part(NamedTuple):
-    """The tokens that one launch takes."""
+class Room(NamedTuple):
+    """How many clusters of 1, 2, 3 and 4 CTAs a GPU runs at once, by the shared memory of each."""
 
-    tiling: Tiling
-    tokens: slice
+    whole_sm: tuple[int, ...]
+    half_an_sm: tuple[int, ...]
+
+
+class Work(NamedTuple):
+    """What a tiling asks of the busiest SM and of memory. The fitter passes arrays."""
+
+    tokens: Any
+    fp8: Any
+    persistent: Any
+    length: Any
+    """The K that its warpgroups multiply between them, in 1024s."""
+    together: Any
+    """The warpgroups that it runs at once."""
+    waves: Any
+    stored: Any
+    """Thousands of sums in the tiles that it finishes."""
+    exchanges: Any
+    """Its CTAs add up across a cluster."""
+    weights: Any
+    """Megabytes, for the whole GPU."""
+    workspace: Any
+    """Megabytes of stream-K's sums, for the whole GPU."""
+    pieces: Any
+    """The most pieces that stream-K adds up for one tile."""
+    scattered: Any
+    """The share of `length` in which CTAs are at different places along K."""
+    cold: Any
+    """It fills an SM, so it cannot set up while the launch before it runs."""
+    rounded: Any
+    """Millions of values in FP8's pass."""
+
+
+class Costs(NamedTuple):
+    """In µs, for each unit of `Work` that it is multiplied by."""
+
+    decode: float
+    decode_token: float
+    mma_token: float
+    fp8_decode: float
+    fp8_token: float
+    alone: float
+    read: float
+    start: float
+    wave: float
+    store: float
+    exchange: float
+    add: float
+    workspace: float
+    piece: float
+    scatter: float
+    cold_start: float
+    rounding: float
+    rounding_start: float
+
+
+def estimate(work: Work, costs: Costs) -> Any:
+    # The decode bounds a narrow MMA, and the tensor cores a wide one.
+    pace = _longer(costs.decode + costs.decode_token * work.tokens, costs.mma_token * work.tokens)
+    pace = np.where(work.fp8, costs.fp8_decode + costs.fp8_token * work.tokens, pace)
+    slowed = 1 + costs.alone * (work.together == 1) + costs.scatter * work.scattered
+    busy = _longer(work.length * pace * slowed, costs.read * work.weights)
+
+    clustered = costs.start + costs.wave * (work.waves - 1) + costs.exchange * work.exchanges
+    ends = np.where(work.persistent, costs.store * work.stored, clustered)
+    adding = costs.add + costs.piece * work.pieces + costs.workspace * work.workspace
+    rounding = costs.rounding_start + costs.rounding * work.rounded
+    launches = costs.cold_start * work.cold + adding * (work.pieces > 0) + rounding * work.fp8
+    return busy + ends + launches
+
+
+def _longer(a: Any, b: Any) -> Any:
+    """Two things overlap well only if one is much the longer."""
+    return (a**6 + b**6) ** (1 / 6)
+
+
+def work_of(tiling: Tiling, shape: Shape, sm_count: int, room: Room | None = None) -> Work:
+    (m, n, k), geometry = shape, tiling.roles.geometry
+    tiles, sums = math.prod(tiling.tiles(m, n)), min(m, geometry.tokens) * geometry.features
+    workspace, pieces, scattered, waves, at_once = 0.0, 0, 0.0, 1, 1
+    if tiling.is_persistent:
+        plan = tiling.sharing(shape, sm_count)
+        finished = ceil_div(plan.whole_tiles, plan.ctas)
+        length = (finished * plan.stages + plan.share * bool(plan.shared_tiles)) * geometry.stage_k
+        if plan.shared_tiles:
+            workspace, pieces = 4e-6 * sums * plan.pieces, ceil_div(plan.stages, plan.share)
+            scattered = bool(plan.tile_stages % plan.share) * plan.share * geometry.stage_k / length
+    else:
+        whole_sm, half_an_sm = room or recorded_room(sm_count)
+        per_sm = 2 if tiling.roles.shared.bytes <= HALF_AN_SM else 1
+        fit = max(1, (half_an_sm if per_sm == 2 else whole_sm)[tiling.cluster - 1])
+        waves, finished = ceil_div(tiles, fit), ceil_div(tiles * per_sm, fit)
+        length, at_once = finished * tiling.stretch(k), min(per_sm, finished)
+    return Work(
+        geometry.tokens,
+        tiling.is_fp8,
+        tiling.is_persistent,
+        length * geometry.consumers / 1024,
+        at_once * geometry.consumers,
+        waves,
+        finished * sums / 1e3,
+        tiling.cluster > 1,
+        n * k * NVFP4_BYTES / 1e6,
+        workspace,
+        pieces,
+        scattered,
+        tiling.roles.shared.bytes > HALF_AN_SM,
+        tiling.is_fp8 * m * k / 1e6,
+    )
+
+
+def microseconds(tiling: Tiling, shape: Shape, sm_count: int, room: Room | None = None) -> float:
+    """An estimate that is good for ranking. docs/layer.md gives its error."""
+    return float(estimate(work_of(tiling, shape, sm_count, room), Costs(**fitted()["linear"])))
+
+
+def is_for_portable(shape: Shape, sm_count: int) -> bool:
+    """Up to 16 tokens the portable kernel is the faster, if its strips keep most SMs busy."""
+    return shape[0] <= 16 and ceil_div(shape[1], STRIP) >= 0.75 * sm_count
+
+
+@functools.lru_cache(maxsize=4096)
+def best_tiling(shape: Shape, sm_count: int, fp8: bool = False, room: Room | None = None) -> Tiling:
+    tilings, works = zip(*options(shape, sm_count, fp8, room).items(), strict=True)
+    best: Tiling = tilings[estimate(stacked(works), Costs(**fitted()["linear"])).argmin()]
+    return best
+
+
+def options(shape: Shape, sm_count: int, fp8: bool, room: Room | None) -> dict[Tiling, Work]:
+    """The candidates with their work, less those that a simpler one equals at this shape."""
+    found: dict[tuple[int, Work], Tiling] = {}
+    for tiling in candidates(fp8):
+        found.setdefault((id(tiling.roles), work_of(tiling, shape, sm_count, room)), tiling)
+    return {tiling: work for (_, work), tiling in found.items()}
+
+
+def stacked(works: Any) -> Work:
+    return Work(*np.array(works, dtype=float).T)
 
 
 @functools.cache
 def candidates(fp8: bool = False) -> tuple[Tiling, ...]:
     if fp8:
         few = [split(32, 1, HALF_AN_SM, fp8=True), split(128, fp8=True)]
-        many = [persistent(128, fp8=True), persistent(192, fp8=True)]
-        many += [persistent(256, fp8=True, rounds=2)]
+        many = [persistent(tokens, fp8=True) for tokens in (128, 208)]
+        many += [persistent(256, fp8=True, rounds=2, batch=1)]  # Two at a time would spill.
     else:
-        few = [split(tokens, 1, HALF_AN_SM) for tokens in (8, 16, 32, 48, 64, 80)]
+        few = [split(tokens, 1, HALF_AN_SM) for tokens in (16, 32, 48, 64)]
         few += [split(tokens, 1) for tokens in (96, 128, 144)]
-        few += [split(tokens) for tokens in (32, 48, 96, 128, 136, 176, 192, 224, 256)]
-        many = [persistent(tokens) for tokens in range(64, 257, 16)]
-    return (*many, *(replace(tiling, split=parts) for tiling in few for parts in (1, 2, 3, 4)))
+        few += [split(tokens) for tokens in (96, 128, 136, 176, 208)]
+        many = [persistent(tokens) for tokens in range(48, 257, 16)]
+    return (
+        *(replace(tiling, split=parts) for tiling in many for parts in _PIECES),
+        *(replace(tiling, split=parts) for tiling in few for parts in _CLUSTERS),
+    )
 
 
-@functools.lru_cache(maxsize=4096)
-def best_tiling(shape: Shape, sm_count: int, fp8: bool = False) -> Tiling:
-    return min(candidates(fp8), key=lambda tiling: microseconds(tiling, shape, sm_count))
+@functools.cache
+def room_of(gpu: Gpu) -> Room:
+    def counts(size: int, per_sm: int) -> tuple[int, ...]:
+        """The driver counts no clusters of one CTA, which fit on any SM."""
+        return per_sm * gpu.sm_count, *(clusters_that_fit(gpu, n, size) for n in _CLUSTERS[1:])
+
+    return Room(counts(WHOLE_SM, 1), counts(HALF_AN_SM, 2))
 
 
-@functools.lru_cache(maxsize=4096)
-def best_parts(shape: Shape, sm_count: int, fp8: bool = False) -> tuple[Part, ...]:
-    """A last wave may leave most SMs idle. Its tokens then get a launch with tiles of its own."""
-    m, n, k = shape
-    options: list[tuple[Part, ...]] = [(Part(best_tiling(shape, sm_count, fp8), slice(0, m)),)]
-    for tiling in () if fp8 else candidates():  # FP8 would repeat its pass.
-        tokens, (rows, columns) = tiling.roles.geometry.tokens, tiling.tiles(m, n)
-        head = rows * columns // sm_count * sm_count // rows * tokens
-        if isinstance(tiling.roles.epilogue, Staged) and tokens >= _NARROWEST_HEAD and 0 < head < m:
-            rest = best_tiling((m - head, n, k), sm_count)
-            options.append((Part(tiling, slice(0, head)), Part(rest, slice(head, m))))
-
-    def cost(parts: tuple[Part, ...]) -> float:
-        busy = sum(microseconds(own, (at.stop - at.start, n, k), sm_count) for own, at in parts)
-        return busy if len(parts) == 1 else (busy + SECOND_LAUNCH) * _LEAST_GAIN
-
-    return min(options, key=cost)
+@functools.cache
+def recorded_room(sm_count: int) -> Room:
+    """With no driver to ask: what our H100's said, in proportion to the SMs."""
+    room = Room(*fitted()["room"])
+    return Room(*(tuple(n * sm_count // room.whole_sm[0] for n in counts) for counts in room))
 
 
-def microseconds(tiling: Tiling, shape: Shape, sm_count: int) -> float:
-    """An estimate that is good for ranking: its median error is 5%."""
-    (m, n, k), roles = shape, tiling.roles
-    tokens, consumers = roles.geometry.tokens, roles.geometry.consumers
-    # A cluster must sit in one GPC, so those of more than two CTAs leave some SMs idle.
-    usable = sm_count if tiling.split <= 2 else max(1, sm_count * 10 // 11)
-    ctas = ceil_div(math.prod(tiling.tiles(m, n)) * tiling.split, usable)
-    waves = ceil_div(ctas, 2 if roles.shared.bytes <= HALF_AN_SM else 1)
-
-    # A warpgroup's time for 1024 of K. The decode bounds a narrow MMA, and tensor cores a wide one.
-    if isinstance(roles.decoder, Fp8):
-        pace = 1.635 + 0.0057 * tokens
-    else:
-        pace = max(1.39 + 0.0116 * tokens, 0.226 + 0.0184 * tokens)
-    loop = tiling.stretch(k) / 1024 * pace * max(ctas * consumers, waves * _LONE_WARPGROUP)
-    reading = n * k * 9 / 16 / _BYTES_A_MICROSECOND
-
-    epilogue = 1.62 if isinstance(roles.epilogue, Staged) else 1.79
-    exchange = 0.0088 * tokens * consumers if tiling.split > 1 else 0
-    # Only a persistent CTA loads its next tile while it stores the last.
-    restart = 0 if isinstance(roles.epilogue, Staged) else (waves - 1) * 0.014 * tokens
-    return float((loop**6 + reading**6) ** (1 / 6)) + waves * (epilogue + exchange) + restart
+@functools.cache
+def fitted() -> dict[str, Any]:
+    content: dict[str, Any] = json.loads(FITTED.read_bytes())
+    return content

@@ -48,18 +48,13 @@ def packed_linear(
     sm_count = (gpu or SM90).sm_count
     shape, c = (len(rows), n, weight.k), y.view(len(rows), -1)
     target = (gpu and gpu.architecture) or SM90
-    if portable or target != SM90:
-        best = portable_tilings.best_tiling(shape, sm_count).variant(target)
-        parts: Any = ((best, slice(None)),)
+    if portable or target != SM90 or (not fp8 and choice.is_for_portable(shape, sm_count)):
+        tiling: Any = portable_tilings.best_tiling(shape, sm_count).variant(target)
     else:
-        parts = choice.best_parts(shape, sm_count, fp8)
+        tiling = choice.best_tiling(shape, sm_count, fp8, choice.room_of(gpu) if gpu else None)
     if not gpu:
-        parts[0][0].check_emulation_size(shape, _FAST)
-    launches = [
-        launch
-        for tiling, tokens in parts
-        for launch in tiling.packed_launches(rows[tokens], weight, bias, c[tokens], sm_count)
-    ]
+        tiling.check_emulation_size(shape, _FAST)
+    launches = tiling.packed_launches(rows, weight, bias, c, sm_count)
     plan = Plan("ladder.linear", target, x.device, launches, inputs, y, shape[0] * n * weight.k)
     execution.run(plan, _FAST)
     replay.keep(key, plan)

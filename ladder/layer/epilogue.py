@@ -42,7 +42,6 @@ class Staged(dsl.Fixed):
     rounds: int = 1
     """Stage a tile's tokens in this many parts, to spare shared memory."""
     y: ClassVar[Parameter] = Parameter.TENSOR_MAP
-    most_split: ClassVar[int] = 1
 
     def buffers(self, geometry: Geometry, ring_bytes: int) -> dict[str, Buffer]:
         if geometry.tokens % (16 * self.rounds):
@@ -52,6 +51,11 @@ class Staged(dsl.Fixed):
     def argument(self, geometry: Geometry, y: torch.Tensor) -> Any:
         return TensorMap(y, (geometry.tokens // self.rounds, wgmma.M), wgmma.ROW_BYTES)
 
+    def stretch(self, cta: Cta[Roles], piece: Any) -> tuple[dsl.Int32, dsl.Int32]:
+        """The start and the length of this CTA's share of K."""
+        stage_k = cta.roles.geometry.stage_k
+        return piece.first * stage_k, piece.stages * stage_k
+
     def consume(self, cta: Cta[Roles], warp: dsl.Int32, tile: Tile) -> None:
         consume_tiles(cta, warp, tile, self.rounds)
 
@@ -60,25 +64,52 @@ class Staged(dsl.Fixed):
 
 
 @dsl.jit
-def consume_tiles(cta: Cta[Roles], warp: dsl.Int32, tile: Tile, rounds: int) -> None:
+def consume_tiles(cta: Cta[Roles], warp: dsl.Int32, piece: Any, rounds: int) -> None:
     roles, scale, cursor = cta.roles, load_scale(cta), Cursor.start()
-    group, tokens = warp // GROUP_WARPS, roles.geometry.tokens // rounds
-    while tile.exists:
-        upper = first_feature(cta, tile) + upper_row(warp)
+    while piece.exists:
+        upper = first_feature(cta, piece) + upper_row(warp)
         biases = [load_bias(cta, upper), load_bias(cta, upper + 8)]  # The main loop hides the wait.
-        sums, cursor = roles.multiply(cta, warp, tile, cursor)
-        for first in dsl.range_constexpr(0, roles.geometry.tokens, tokens):
-            tma.wait_stores_read(0)
-            named_barrier.sync_warpgroup(1 + group)
-            stage(cta, warp, sums[first // 2 : (first + tokens) // 2], scale, biases)
-            memory.fence_for_async_readers()
-            named_barrier.sync_warpgroup(1 + group)
-            if warp % GROUP_WARPS == 0 and thread.elect():
-                at = (first_feature(cta, tile) + group * wgmma.M, first_token(cta, tile) + first)
-                tma.store(cta.args.y, at, cta.shared.staging[group])
-                tma.commit_stores()
-        tile = roles.schedule.next(cta, tile)
+        _, length = roles.epilogue.stretch(cta, piece)
+        sums, cursor = roles.multiply(cta, warp, piece, cursor, length)
+        if piece.slot < 0:
+            store_tile(cta, warp, piece, sums, scale, biases, rounds)
+        else:
+            store_piece(cta, piece, sums)
+        piece = roles.schedule.next(cta, piece)
     tma.wait_stores_read(0)  # Shared memory must outlive the last store.
+
+
+@dsl.jit
+def store_tile(
+    cta: Cta[Roles],
+    warp: dsl.Int32,
+    tile: Tile,
+    sums: list[dsl.Float32],
+    scale: dsl.Float32,
+    biases: list[dsl.Int32],
+    rounds: int,
+) -> None:
+    group, tokens = warp // GROUP_WARPS, cta.roles.geometry.tokens // rounds
+    for first in dsl.range_constexpr(0, cta.roles.geometry.tokens, tokens):
+        tma.wait_stores_read(0)
+        named_barrier.sync_warpgroup(1 + group)
+        stage(cta, warp, sums[first // 2 : (first + tokens) // 2], scale, biases)
+        memory.fence_for_async_readers()
+        named_barrier.sync_warpgroup(1 + group)
+        if warp % GROUP_WARPS == 0 and thread.elect():
+            at = (first_feature(cta, tile) + group * wgmma.M, first_token(cta, tile) + first)
+            tma.store(cta.args.y, at, cta.shared.staging[group])
+            tma.commit_stores()
+
+
+def store_piece(cta: Cta[Roles], piece: Any, sums: list[dsl.Float32]) -> None:
+    """Sums over a part of K go to the workspace just as they lie, 16 bytes from each thread."""
+    geometry, left = cta.roles.geometry, cta.args.m - first_token(cta, piece)
+    slot = cta.args.workspace + dsl.Int64(piece.slot) * (4 * geometry.tokens * geometry.features)
+    first, step = slot + dsl.Int64(16 * thread.index()), 16 * geometry.consumers * thread.WARPGROUP
+    for eight in range(geometry.tokens // 8):
+        four = sums[4 * eight : 4 * eight + 4]
+        memory.store_global_if(left > 8 * eight, first + eight * step, four, "v4.f32")
 
 
 def stage(

@@ -12,16 +12,17 @@ import torch
 from common.device import dsl, memory, thread
 from common.nvfp4 import elements
 from common.nvfp4.cases import exact_case
-from common.nvfp4.elements import E2M1_MAGNITUDES, E4M3_NAN
+from common.nvfp4.elements import E2M1_MAGNITUDES, E4M3_NAN, NVFP4_BYTES
 from common.nvfp4.tensor import NVFP4Tensor
 from common.nvfp4.validation import describe
 from common.runtime.launch import Kernel, Launch, Parameter, Plan
-from common.runtime.targets import SM90
-from common.sizes import Shape
+from common.runtime.targets import SM89, SM90
+from common.sizes import Shape, ceil_div
 from ladder.exercise import NotYetError, Verdict, checker
-from ladder.layer import choice, quantizer
+from ladder.layer import choice, gemv, portable_tilings, quantizer
 from ladder.layer.decoders import Bf16
 from ladder.layer.functional import linear
+from ladder.layer.packing import SIDE
 from ladder.layer.tilings import Tiling
 from ladder.running import execution
 
@@ -127,3 +128,41 @@ def check_no_wait(forward: Callable[[torch.Tensor, NVFP4Tensor], torch.Tensor]) 
                 f"and should be {fitted[row, column]:g}."
             )
     return "It never reads a value on the host, and its result is right."
+
+
+@checker
+def check_stretch(stretch: Callable[[Any, int, Any], tuple[Any, Any]]) -> str:
+    warps = 4
+    for panels in range(1, 6 * warps):
+        shares = [range(*stretch(warp, warps, panels)) for warp in range(warps)]
+        found = f"With {panels} panels, the {warps} warps take {[list(each) for each in shares]}."
+        if sorted(panel for share in shares for panel in share) != list(range(panels)):
+            raise NotYetError(f"{found} Each panel must be taken once.")
+        if max(map(len, shares)) > ceil_div(panels, warps):
+            raise NotYetError(f"{found} None need take more than {ceil_div(panels, warps)}.")
+
+    def multiply(cta: Any, operands: Any, copies: Any, place: Any) -> Any:
+        return gemv.multiply_panels(cta, operands, *stretch(place.team, warps, operands.across), 1)
+
+    tiling = portable_tilings.gemv(warps)
+    replace(tiling, roles=replace(tiling.roles, multiply=multiply)).verify(1, 20, 400)
+    return "Every panel is taken once, no warp has more than its share, and the kernel is right."
+
+
+@checker
+def check_portable_tiling(tiling: portable_tilings.PortableTiling) -> str:
+    """For 16 tokens and 4096 × 4096 weights on an RTX 4090."""
+    geometry, (rows, columns) = tiling.roles.geometry, tiling.tiles(16, 4096)
+    shared, x_share = geometry.shared.bytes, 2 * 16 / (NVFP4_BYTES * geometry.features)
+    flying = geometry.teams * (geometry.stages - 1) * geometry.features * SIDE * NVFP4_BYTES
+    needs = {
+        f"It decodes every weight {columns} times": columns == 1,
+        f"Its {rows * columns} CTAs leave some of {SM89.sm_count} SMs idle": rows >= SM89.sm_count,
+        f"It loads {x_share:.1f} bytes of x for each of the weights": x_share < 2,
+        f"It needs {shared:,} bytes of shared memory": shared <= 48 << 10,
+        f"It keeps only {flying:,.0f} bytes of weights in flight": flying >= 12 << 10,
+    }
+    if unmet := [finding for finding, met in needs.items() if not met]:
+        raise NotYetError(". ".join(unmet) + ".")
+    tiling.variant(SM89).verify(on="emulator", races=False)
+    return f"It keeps {flying:,.0f} bytes in flight in {shared:,} of shared memory, and is right."

@@ -37,7 +37,7 @@ def linear(
     Args:
         activations: None multiplies `x` as it is. "fp8" and "nvfp4" round it first.
         input_scale: the calibrated tensor scale for "nvfp4". By default each call fits one.
-        portable: use the `mma.sync` kernel even on a Hopper. Every other GPU uses it anyway.
+        portable: use the `mma.sync` kernel at any shape. All GPUs but a Hopper do so anyway.
     """
     if not isinstance(weight, NVFP4Tensor):
         raise TypeError(

@@ -101,11 +101,6 @@ def linear(roles: Roles, args: Any) -> None:
     thread.meet_cluster()  # No CTA may leave while another can still read its sums.
 
 
-def first_k(cta: Cta[Roles]) -> dsl.Int32:
-    """Where this CTA's stretch of `args.k` along K starts. Past the end, TMA reads zeros."""
-    return cta.rank * cta.args.k
-
-
 def first_feature(cta: Cta[Roles], tile: Tile) -> dsl.Int32:
     return tile.row * cta.roles.geometry.features
 
@@ -121,18 +116,19 @@ def weight_box(cta: Cta[Roles], tile: Tile, k: dsl.Int32) -> tuple[Any, ...]:
 @dsl.jit
 def prefetch(cta: Cta[Roles], tile: Tile) -> None:
     """Ask the L2 for the first weights, while the launch before still runs, as in step27."""
-    args, start = cta.args, first_k(cta)
+    args, (start, length) = cta.args, cta.roles.epilogue.stretch(cta, tile)
     tma.prefetch_map(args.x)
-    for k in range(start, start + args.prefetch_k, cta.roles.geometry.stage_k):
+    for k in range(start, start + dsl.min(length, args.prefetch_k), cta.roles.geometry.stage_k):
         tma.prefetch(args.weights, weight_box(cta, tile, k))
 
 
 @dsl.jit
 def run_loader(cta: Cta[Roles], tile: Tile) -> None:
     roles, ring = cta.roles, cta.rings.operands
-    cursor, start = Cursor.start(), first_k(cta)
+    cursor = Cursor.start()
     while tile.exists:
-        for k in range(start, start + cta.args.k, roles.geometry.stage_k):
+        start, length = roles.epilogue.stretch(cta, tile)
+        for k in range(start, start + length, roles.geometry.stage_k):
             ring.wait_free(cursor)
             memory.fence_for_async_readers()  # The refill must not overtake the threads' reads.
             mbarrier.arrive_expecting(ring.ready(cursor), roles.stage_bytes)

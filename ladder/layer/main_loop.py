@@ -28,13 +28,15 @@ def upper_row(warp: dsl.Int32) -> dsl.Int32:
 
 @dsl.jit
 def multiply(
-    cta: Cta[Roles], warp: dsl.Int32, tile: Tile, cursor: Cursor
+    cta: Cta[Roles], warp: dsl.Int32, tile: Tile, cursor: Cursor, length: dsl.Int32 = None
 ) -> tuple[wgmma.Accumulator, Cursor]:
+    """The sums over the next `length` of K, which is `args.k` by default."""
+    end = cta.args.k if dsl.const_expr(length is None) else length
     roles, geometry, ring = cta.roles, cta.roles.geometry, cta.rings.operands
     terms = roles.decoder.row_terms(cta, first_feature(cta, tile) + upper_row(warp))
     sums, previous = wgmma.zeros(geometry.tokens), cursor
 
-    for k in range(0, cta.args.k, geometry.stage_k):
+    for k in range(0, end, geometry.stage_k):
         ring.wait_ready(cursor)
         codes, scales = read_stage(cta, warp, cursor.slot)
         for first in dsl.range_constexpr(0, roles.lines * LINE_MMAS, geometry.batch):

@@ -8,6 +8,7 @@ in shared memory, in a fixed order. So there is one launch and no workspace.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -17,7 +18,7 @@ from common.device.cta import Cta
 from common.device.mma import load_matrices
 from common.device.shared import Buffer, SharedPlan
 from common.runtime.launch import Kernel, Parameter
-from common.sizes import round_up
+from common.sizes import ceil_div, round_up
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.epilogue import load_bias, load_scale
 from ladder.layer.packing import CODE_BYTES, PANEL_BYTES, SIDE
@@ -55,6 +56,11 @@ class Geometry(dsl.Fixed):
         return self.teams * self.team_warps * thread.WARP
 
     @property
+    def eights(self) -> int:
+        """An MMA takes eight tokens."""
+        return ceil_div(self.tokens, warp_mma.N)
+
+    @property
     def features(self) -> int:
         return self.team_warps * self.strips * STRIP
 
@@ -72,7 +78,8 @@ class Geometry(dsl.Fixed):
     @property
     def shared(self) -> SharedPlan:
         """Each team has one buffer, which is its ring and at the end holds its sums."""
-        size = max(self.stages * self.slot_bytes, round_up(self.tokens * self.pitch, ROW_BYTES))
+        sums = round_up(self.eights * warp_mma.N * self.pitch, ROW_BYTES)
+        size = max(self.stages * self.slot_bytes, sums)
         return SharedPlan({}, {"teams": Buffer(size, self.teams)})
 
 
@@ -93,6 +100,8 @@ class Operands(dsl.Fixed):
     k: dsl.Int32
     row: Callable[[dsl.Int32], tuple[dsl.Int64, dsl.Boolean]]
     """For a token of the tile, the address of its row of x, and whether it has one."""
+    signal: dsl.Int32 = None
+    """From this panel on, the next launch may start. With None, the main loop leaves that open."""
 
     @property
     def across(self) -> dsl.Int32:
@@ -159,30 +168,37 @@ def place_of_warp(geometry: Geometry) -> Place:
     return Place(dsl.Int32(warp // geometry.team_warps), dsl.Int32(warp % geometry.team_warps))
 
 
-def sync_team(geometry: Geometry, team: dsl.Int32) -> None:
-    thread.sync_warp()
+def sync_team(geometry: Geometry) -> None:
+    """Teams of several warps keep in step with each other, and share the CTA's barrier."""
     if geometry.team_warps > 1:
-        dsl.ptx(f"bar.sync $number, {geometry.team_warps * thread.WARP};", number=1 + team)
+        thread.sync_cta()
+    else:
+        thread.sync_warp()
 
 
 @dsl.jit
 def multiply(cta: Cta[Roles], operands: Operands, copies: Copies, place: Place) -> Sums:
     """This warp's sums over its team's panels."""
     geometry, ring = cta.roles.geometry, cta.shared.teams[place.team]
-    sums = [warp_mma.zeros() for _ in range(geometry.strips * geometry.tokens // warp_mma.N)]
+    sums = [warp_mma.zeros() for _ in range(geometry.strips * geometry.eights)]
     last = (geometry.stages - 1) * geometry.slot_bytes
     for stage in dsl.range_constexpr(geometry.stages - 1):
         early = place.team + stage * geometry.teams
         copies.start(ring + stage * geometry.slot_bytes, early, early < operands.across)
 
     ready, free = dsl.Int32(0), dsl.Int32(last)
-    for panel in range(place.team, operands.across, geometry.teams):
+    # A lone warp stops at its last panel. A larger team goes on meeting the others.
+    spare = place.team if dsl.const_expr(geometry.team_warps > 1) else 0
+    for panel in range(place.team, operands.across + spare, geometry.teams):
         ahead = panel + (geometry.stages - 1) * geometry.teams
         copies.start(ring + free, ahead, ahead < operands.across)
+        if dsl.const_expr(operands.signal is not None):
+            dsl.ptx("@$now griddepcontrol.launch_dependents;", now=panel >= operands.signal)
         dsl.ptx(f"cp.async.wait_group {geometry.stages - 1};")
-        sync_team(geometry, place.team)  # Every thread's copies have landed.
-        sums = multiply_slot(cta.roles, copies, ring + ready, sums)
-        sync_team(geometry, place.team)  # Every thread has read the slot.
+        sync_team(geometry)  # Every thread's copies have landed.
+        if panel < operands.across:
+            sums = multiply_slot(cta.roles, copies, ring + ready, sums)
+        sync_team(geometry)  # Every thread has read the slot.
         free, ready = ready, dsl.Int32(dsl.select_(ready == last, 0, ready + geometry.slot_bytes))
     return sums
 
@@ -190,7 +206,7 @@ def multiply(cta: Cta[Roles], operands: Operands, copies: Copies, place: Place) 
 def multiply_slot(roles: Roles, copies: Copies, slot: dsl.Int32, sums: Sums) -> Sums:
     """Four MMAs along K for each strip and each eight tokens."""
     geometry, lane, sums = roles.geometry, thread.lane(), list(sums)
-    strips, eights = range(geometry.strips), geometry.tokens // warp_mma.N
+    strips, eights = range(geometry.strips), geometry.eights
     first_codes = slot + copies.codes_at + lane * CHUNK
     first_scales = slot + copies.scales_at + (lane >> 2) * 8
     codes = [memory.load_shared_16_bytes(first_codes + i * STRIP_CODES) for i in strips]
@@ -218,7 +234,7 @@ def write_sums(cta: Cta[Roles], place: Place, sums: Sums) -> None:
     feature = place.member * geometry.strips * STRIP + (lane >> 2)
     first = cta.shared.teams[place.team] + (lane & 3) * 2 * geometry.pitch + 4 * feature
     for index, four in enumerate(sums):
-        strip, eight = divmod(index, geometry.tokens // warp_mma.N)
+        strip, eight = divmod(index, geometry.eights)
         for each, value in enumerate(four):
             token, row = eight * warp_mma.N + each % 2, strip * STRIP + each // 2 * 8
             memory.store_shared_word(first + (token * geometry.pitch + 4 * row), value)
@@ -251,14 +267,14 @@ def linear(roles: Roles, args: Any) -> None:
     first_token = dsl.Int32(index % columns) * geometry.tokens
     first_feature = dsl.Int32(index // columns) * geometry.features
     row = functools.partial(_row_of_x, args, first_token)
-    operands = Operands(args.panels, first_feature >> 4, args.n, args.k, row)
+    signal = args.signal if dsl.const_expr(roles.overlaps) else None
+    operands = Operands(args.panels, first_feature >> 4, args.n, args.k, row, signal)
     copies = Copies(geometry, operands, place.member)
 
     if dsl.const_expr(roles.overlaps):
         for panel in range(place.team, args.prefetch_panels, geometry.teams):
             copies.prefetch(panel)
         thread.wait_for_previous_launch()
-        thread.allow_dependent_launch()
 
     # A thread stores the same four features of several tokens. The main loop hides these loads.
     across = 1 << (geometry.features // QUAD - 1).bit_length()
@@ -282,12 +298,13 @@ def _row_of_x(args: Any, first: dsl.Int32, token: dsl.Int32) -> tuple[dsl.Int64,
 @functools.cache
 def kernel_of(roles: Roles) -> Kernel:
     geometry = roles.geometry
-    if geometry.tokens % max(warp_mma.N, 4 * geometry.team_warps) or geometry.strips > 8:
+    is_ragged = geometry.tokens % math.lcm(warp_mma.N, 4 * geometry.team_warps)
+    if roles.multiply is multiply and (is_ragged or geometry.strips > 8):
         raise ValueError(
             f"{geometry} cannot be built. Its tokens must be a multiple of 8 and of four for each "
             "warp of a team, and a warp takes at most 8 strips"
         )
-    sizes = ("m", "n", "k", "y_columns", "bias_count", "tile_columns", "prefetch_panels")
+    sizes = ("m", "n", "k", "y_columns", "bias_count", "tile_columns", "prefetch_panels", "signal")
     parameters = {
         **dict.fromkeys(("x", "panels", "y", "tensor_scale", "bias"), Parameter.POINTER),
         **dict.fromkeys(sizes, Parameter.INT32),

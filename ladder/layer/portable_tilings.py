@@ -14,9 +14,10 @@ from common.runtime.launch import Launch
 from common.runtime.operands import Problem
 from common.runtime.targets import ARCHITECTURES, SM90, Target, named
 from common.sizes import Shape, ceil_div
+from ladder.layer import gemv as plain
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import SIDE, PackedWeight
-from ladder.layer.portable import Geometry, Roles, kernel_of
+from ladder.layer.portable import STRIP, Geometry, Roles, kernel_of
 from ladder.layer.program import LayerProgram, output_arguments
 from ladder.layer.quantizer import KINDS
 
@@ -26,6 +27,8 @@ class PortableTiling(LayerProgram):
     roles: Roles
     prefetch_k: int = 2048
     """How much of its weights a CTA asks the L2 for, while the launch before still runs."""
+    lead_k: int = 1024
+    """The next launch may start when this much of K is left, so that it prefetches in the gap."""
     targets: tuple[Target, ...] = (SM90, *(each for each in ARCHITECTURES if each != SM90))
 
     @property
@@ -42,7 +45,7 @@ class PortableTiling(LayerProgram):
         """Two ragged tiles, with a K that wraps the first team's ring."""
         geometry = self.roles.geometry
         panels = geometry.stages * geometry.teams
-        return geometry.tokens - 1, geometry.features + 6, panels * SIDE + BLOCK
+        return max(2, geometry.tokens - 1), geometry.features + 6, panels * SIDE + BLOCK
 
     def variant(
         self, target: Target | str | None = None, dtype: torch.dtype | None = None
@@ -56,6 +59,10 @@ class PortableTiling(LayerProgram):
             roles = replace(roles, decoder=decoder, output=KINDS[dtype])
         changed = replace(self, roles=roles, targets=targets)
         return self if changed == self else changed
+
+    def alone(self) -> PortableTiling:
+        """With an ordinary launch, which starts only when the one before has ended."""
+        return replace(self, roles=replace(self.roles, overlaps=False))
 
     def structure(self, problem: Problem) -> Structure:
         geometry = self.roles.geometry
@@ -88,10 +95,16 @@ class PortableTiling(LayerProgram):
             **output_arguments(weight, bias, y),
             "n": n,
             "k": weight.k,
+            "signal": (weight.k - self.lead_k) // SIDE,
             "tile_columns": columns,
             "prefetch_panels": ceil_div(min(self.prefetch_k, weight.k), SIDE),
         }
-        return [Launch(kernel_of(roles), rows * columns, args, roles.overlaps)]
+        # CTAs that start early go wherever there is room, and may crowd onto the SMs that come
+        # free first. So leave no room on an SM for more than its share.
+        ctas = rows * columns
+        reserved = self.targets[0].shared_bytes // (ceil_div(ctas, sm_count) + 1) + 1024
+        launch = Launch(kernel_of(roles), ctas, args, roles.overlaps)
+        return [replace(launch, reserved_bytes=reserved) if roles.overlaps else launch]
 
 
 def tiling(
@@ -100,15 +113,20 @@ def tiling(
     return PortableTiling(Roles(Geometry(tokens, strips, teams, team_warps, stages)))
 
 
+def gemv(teams: int) -> PortableTiling:
+    """A CTA for each token and strip, with no tensor cores."""
+    return PortableTiling(Roles(Geometry(1, 1, teams, stages=1), multiply=plain.multiply))
+
+
 @functools.cache
 def candidates() -> tuple[PortableTiling, ...]:
     """Each fits the 99 KB of shared memory that the smallest of the GPUs allows."""
     return (
         *(tiling(8, strips, 8) for strips in (1, 2, 3, 4)),
         *(tiling(16, strips, 8) for strips in (1, 2, 3)),
-        tiling(16, 2, 4, team_warps=2),
+        tiling(16, 2, 4, team_warps=2, stages=4),
         tiling(32, 2, 4),
-        tiling(32, 2, 4, team_warps=2, stages=3),
+        tiling(32, 2, 4, team_warps=2),
         tiling(64, 2, 2, team_warps=4),
     )
 
@@ -120,7 +138,8 @@ def best_tiling(shape: Shape, sm_count: int) -> PortableTiling:
     def cycles(tiling: PortableTiling) -> float:
         geometry = tiling.roles.geometry
         ctas = ceil_div(math.prod(tiling.tiles(*shape[:2])), sm_count)
-        strips, eights = geometry.features // 16, geometry.tokens // 8
-        return ctas * (strips * (24 + 8 * eights) + 3 * min(geometry.tokens, shape[0]))
+        # For 16 of K: a strip's decode and MMAs, and the copies of x. These are rough counts.
+        strip = 24 + 8 * geometry.eights
+        return ctas * (geometry.features // STRIP * strip + 3 * geometry.tokens)
 
     return min(candidates(), key=cycles)

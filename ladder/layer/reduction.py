@@ -50,6 +50,10 @@ class Reduced(dsl.Fixed):
     def argument(self, geometry: Geometry, y: torch.Tensor) -> Any:
         return y
 
+    def stretch(self, cta: Cta[Roles], tile: Tile) -> tuple[dsl.Int32, dsl.Int32]:
+        """The start and the length of this CTA's share of K. Past the end, TMA reads zeros."""
+        return cta.rank * cta.args.k, cta.args.k
+
     def consume(self, cta: Cta[Roles], warp: dsl.Int32, tile: Tile) -> None:
         consume_one_tile(cta, warp, tile, self)
 

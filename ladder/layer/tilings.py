@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +20,7 @@ from common.runtime.targets import SM90, Target
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Schedule
 from common.sizes import Shape, ceil_div, round_up
-from ladder.layer import main_loop
+from ladder.layer import main_loop, stream_k
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.epilogue import Staged
 from ladder.layer.fp8 import Fp8, rounding_kernel
@@ -28,6 +29,7 @@ from ladder.layer.packing import PackedWeight
 from ladder.layer.program import LayerProgram, output_arguments
 from ladder.layer.quantizer import KINDS
 from ladder.layer.reduction import Reduced
+from ladder.layer.stream_k import Adder, Sharing, StreamK, adding_kernel, share_out
 from ladder.step21.schedule import Bands
 
 WHOLE_SM = SM90.shared_bytes
@@ -95,8 +97,9 @@ class Tiling(LayerProgram):
     """The Hopper kernel, and the choices that its launch makes."""
 
     roles: Roles
-    split: int = 1
-    """The CTAs that share a tile's K."""
+    split: int | None = 1
+    """The CTAs that share a tile's K. A persistent tiling cuts only the tiles of its last wave:
+    into at most this many pieces, or with None into equal shares for all CTAs."""
     prefetch_k: int = 0
     """How much of its weights a CTA asks the L2 for, while the launch before still runs."""
     dependent: bool = True
@@ -105,8 +108,18 @@ class Tiling(LayerProgram):
     @property
     def name(self) -> str:  # type: ignore[override]
         geometry = self.roles.geometry
-        how = "persistent" if isinstance(self.roles.epilogue, Staged) else f"split {self.split}"
+        how = "stream-K" if self.split is None else f"split {self.split}"
+        if self.is_persistent:
+            how = "persistent" + f", {how}" * (self.split != 1)
         return f"linear {geometry.tokens}×{geometry.features}, {'FP8, ' * self.is_fp8}{how}"
+
+    @property
+    def is_persistent(self) -> bool:
+        return isinstance(self.roles.epilogue, Staged)
+
+    @property
+    def cluster(self) -> int:
+        return 1 if self.is_persistent else self.split or 0
 
     @property
     def is_fp8(self) -> bool:
@@ -114,13 +127,13 @@ class Tiling(LayerProgram):
 
     @property
     def tiling(self) -> TileShape:
-        return TileShape(self.roles.geometry.tokens, self.roles.geometry.features, self.split)
+        return TileShape(self.roles.geometry.tokens, self.roles.geometry.features, self.cluster)
 
     @property
     def default_shape(self) -> Shape:
         """Three ragged tiles, with a K that wraps the ring."""
         geometry = self.roles.geometry
-        stages = geometry.stages * self.split + 1
+        stages = geometry.stages * (self.split or 2) + 1
         return geometry.tokens - 1, 2 * geometry.features + 6, stages * geometry.stage_k + BLOCK
 
     def variant(
@@ -135,7 +148,15 @@ class Tiling(LayerProgram):
 
     def stretch(self, k: int) -> int:
         """One CTA's share of K, in whole stages."""
-        return round_up(ceil_div(k, self.split), self.roles.geometry.stage_k)
+        return round_up(ceil_div(k, self.cluster), self.roles.geometry.stage_k)
+
+    def sharing(self, shape: Shape, sm_count: int) -> Sharing:
+        """How a persistent tiling deals out the work."""
+        tiles, stages = (
+            math.prod(self.tiles(*shape[:2])),
+            ceil_div(shape[2], self.roles.geometry.stage_k),
+        )
+        return share_out(tiles, stages, sm_count, self.split)
 
     def structure(self, problem: Problem) -> Structure:
         roles, geometry = self.roles, self.roles.geometry
@@ -148,7 +169,7 @@ class Tiling(LayerProgram):
             geometry.consumer_warps,
             roles.schedule,
             swapped=True,
-            split=self.split,
+            split=self.cluster,
             split_k=self.stretch(problem.k),
             value_bytes=(NVFP4_BYTES, roles.decoder.value_bytes),
         )
@@ -163,8 +184,8 @@ class Tiling(LayerProgram):
     ) -> list[Launch]:
         roles = self.variant(dtype=x.dtype).roles
         geometry, (m, k), n = roles.geometry, x.shape, len(weight.exponents)
-        if not 1 <= self.split <= roles.epilogue.most_split:
-            most = roles.epilogue.most_split
+        most = roles.epilogue.most_split if isinstance(roles.epilogue, Reduced) else math.inf
+        if not self.cluster or (self.split is not None and not 1 <= self.split <= most):
             raise ValueError(f"split is {self.split}, and this epilogue takes 1 to {most}")
 
         before: list[Launch] = []
@@ -175,25 +196,41 @@ class Tiling(LayerProgram):
             extra = {"exponents": weight.exponents, "token_scales": token_scales}
 
         rows, columns = self.tiles(m, n)
-        clusters = rows * columns
-        if isinstance(roles.epilogue, Staged):
-            clusters = min(clusters, sm_count)
-        stretch = self.stretch(k)
+        common = {**output_arguments(weight, bias, y), **roles.schedule.arguments(rows, columns)}
+        scratch: tuple[torch.Tensor, ...] = ()
+        ctas, after = rows * columns * self.cluster, []
+        if self.is_persistent:
+            sharing = self.sharing((m, n, k), sm_count)
+            ctas, common = sharing.ctas, {**common, **sharing.arguments(), "workspace": y}
+            if sharing.shared_tiles:
+                slots = (sharing.slots, geometry.tokens, geometry.features)
+                scratch = (y.new_empty(slots, dtype=torch.float32),)
+                common["workspace"] = scratch[0]
+                after = [_adding(roles, {**common, "y": y})]
         pieces = weight.panels.view(len(weight.panels), -1, PIECE_BYTES)
         box = (geometry.consumers, geometry.panels * PANEL_PIECES, PIECE_BYTES)
         args = {
             "x": TensorMap(x, (geometry.tokens, roles.line_k), wgmma.ROW_BYTES),
             "weights": TensorMap(pieces, box),
             "y": roles.epilogue.argument(geometry, y),
-            **output_arguments(weight, bias, y),
+            **common,
             **extra,
             "n": n,
-            "k": stretch,
-            "prefetch_k": min(self.prefetch_k, stretch),
-            **roles.schedule.arguments(rows, columns),
+            "k": self.stretch(k),
+            "prefetch_k": self.prefetch_k,
         }
-        ctas = clusters * self.split
-        return [*before, Launch(kernel_of(roles), ctas, args, self.dependent, self.split)]
+        gemm = Launch(kernel_of(roles), ctas, args, self.dependent, self.cluster, scratch)
+        return [*before, gemm, *after]
+
+
+def _adding(roles: Roles, args: dict[str, Any]) -> Launch:
+    assert isinstance(roles.schedule, StreamK)
+    tokens, features = roles.geometry.tokens, roles.geometry.features
+    eights = ceil_div(min(tokens, args["m"]), 8)
+    ctas = ceil_div(args["shared_tiles"] * eights * features // 2, stream_k.THREADS)
+    kernel = adding_kernel(Adder(roles.output, Bands(roles.schedule.height)))
+    sizes = {"tokens": tokens, "features": features, "eights": eights}
+    return Launch(kernel, ctas, {**args, **sizes}, dependent=True)
 
 
 def _rounding(x: torch.Tensor, tile_tokens: int) -> Launch:
@@ -212,14 +249,16 @@ def split(
     """For few tiles: a cluster takes one, and splits its K."""
     in_flight = min(4, max(1, tokens // 16))
     geometry = Geometry(tokens, **{**_stage(tokens, fp8), **sizes}, stages=0, consumers=consumers)
-    tiling = _filled(geometry, Reduced(in_flight=in_flight), fp8, room)
-    return replace(tiling, prefetch_k=512 if tokens <= 32 else 256 if tokens <= 128 else 0)
+    return _filled(geometry, Reduced(in_flight=in_flight), fp8, room)
 
 
-def persistent(tokens: int, fp8: bool = False, rounds: int = 1, **sizes: int) -> Tiling:
-    """For many tiles: a CTA on each SM takes one after another."""
+def persistent(
+    tokens: int, fp8: bool = False, rounds: int = 1, room: int = WHOLE_SM, **sizes: int
+) -> Tiling:
+    """For many tiles: a CTA on each SM takes one after another, and shares the last wave."""
     geometry = Geometry(tokens, **{**_stage(tokens, fp8), **sizes}, stages=0)
-    return _filled(geometry, Staged(rounds), fp8, WHOLE_SM)
+    tiling = _filled(geometry, Staged(rounds), fp8, room)
+    return replace(tiling, roles=replace(tiling.roles, schedule=StreamK(height=16)))
 
 
 def _stage(tokens: int, fp8: bool) -> dict[str, int]:
@@ -235,4 +274,5 @@ def _filled(geometry: Geometry, epilogue: Staged | Reduced, fp8: bool, room: int
     roles = Roles(geometry, epilogue, Fp8() if fp8 else Bf16())
     others = sum(buffer.bytes for buffer in epilogue.buffers(geometry, room).values())
     stages = (room - others - 2048) // roles.stage_bytes  # 2 KB for the barriers and alignment.
-    return Tiling(replace(roles, geometry=replace(geometry, stages=stages)))
+    prefetch_k = 512 if geometry.tokens <= 32 else 256 if geometry.tokens <= 208 else 0
+    return Tiling(replace(roles, geometry=replace(geometry, stages=stages)), prefetch_k=prefetch_k)

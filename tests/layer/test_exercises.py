@@ -14,6 +14,8 @@ CHECKS = {
     3: exercise.check_conversion,
     4: exercise.check_rounding,
     5: exercise.check_no_wait,
+    6: exercise.check_stretch,
+    7: exercise.check_portable_tiling,
 }
 
 

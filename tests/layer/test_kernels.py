@@ -18,8 +18,8 @@ from ladder.layer.exercise import every_code_and_scale
 from ladder.layer.reference import fp8_error_bound, reference
 from ladder.layer.tilings import kernel_of
 
-THIN = choice.best_tiling((16, 4096, 4096), 132)
-WIDE = choice.best_tiling((8192, 8192, 8192), 132)
+THIN = tilings.split(16, 1, tilings.HALF_AN_SM)
+WIDE = tilings.persistent(256)
 
 
 @pytest.mark.parametrize("shape", [(1, 16), (64, 64), (70, 272), (0, 32), (3, 0)])

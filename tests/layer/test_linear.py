@@ -11,7 +11,6 @@ import ladder
 from common.nvfp4.cases import exact_case
 from common.paths import DATA
 from common.runtime import gpu as runtime
-from common.runtime import replay
 from ladder import dispatch
 from ladder.layer import checks, choice, operators, packing
 from ladder.layer.reference import reference
@@ -42,19 +41,10 @@ def test_any_leading_shape_with_a_bias(operands, activations):
         assert_close(y, reference(each, weight, bias, activations))
 
 
-def test_two_launches_share_the_tokens(operands, monkeypatch):
-    x, weight, bias = operands
-    tiling = choice.best_tiling((6, N, K), 132)
-    parts = choice.Part(tiling, slice(0, 4)), choice.Part(tiling, slice(4, 6))
-    monkeypatch.setattr(choice, "best_parts", lambda *arguments: parts)
-    monkeypatch.setattr(replay, "kept", {})
-    assert torch.equal(ladder.linear(x, weight, bias), reference(x, weight, bias).to(x.dtype))
-
-
 @pytest.mark.parametrize("dtype", checks.DTYPES)
 def test_a_plan_of_two_launches_follows_new_tensors(dtype, hopper):
-    m, n, k = 1025, 4090, 4096
-    assert len(choice.best_parts((m, n, k), 132)) == 2
+    m, n, k = 200, 5110, 17408
+    assert choice.best_tiling((m, n, k), 132).sharing((m, n, k), 132).shared_tiles
     weights = [exact_case(0, n, k, seed, hopper).b for seed in range(3)]
     inputs = [torch.randint(-8, 9, (m, k), device=hopper).to(dtype) for _ in weights]
     bias = torch.randint(-8, 9, (n,), device=hopper).to(dtype)

@@ -23,6 +23,7 @@ from ladder.running import execution
         (tiling(8, 3, 8), None, torch.bfloat16, (1, 1, 16)),  # Seven teams have nothing to do.
         (tiling(16, 2, 2, team_warps=2), SM80, torch.float16, (17, 129, 432)),
         (tiling(8, 1, 1, stages=1), SM110, torch.bfloat16, (3, 17, 160)),
+        (portable_tilings.gemv(2), SM80, torch.bfloat16, (2, 20, 272)),
     ],
 )
 def test_bit_equal_on_ragged_shapes_in_strict_mode(chosen, target, dtype, shape):

@@ -105,7 +105,9 @@ layer_figures.times("linear", "A layer of 8192 × 8192, from BF16 to BF16", shap
 # %% [markdown]
 # With few tokens the time goes on reading the weights: 38 MB, or 12.6 µs at 3 TB/s. With 512 it
 # goes on the tensor cores, which do the same work as cuBLAS's. The sizes that get close to both
-# limits are the subject of [the next notebook](2_fill_the_gpu.ipynb).
+# limits are the subject of [the next notebook](2_fill_the_gpu.ipynb). For up to 16 tokens, and on
+# any GPU but a Hopper, `linear` feeds the same decode to
+# [another kernel](6_from_a_plain_gemv.ipynb).
 #
 # ## Exercise: the two factors
 #

@@ -19,7 +19,7 @@ from dataclasses import replace
 from common.display.source import source_of
 from common.display.tables import Table
 from ladder.hopper import layer_figures
-from ladder.layer import choice, kernel, reduction, tilings
+from ladder.layer import choice, epilogue, kernel, reduction, stream_k, tilings
 
 ways = {
     "64 tokens, split 1": tilings.split(64),
@@ -73,37 +73,59 @@ layer_figures.times("overlaps", "Starting early, and how much of K to prefetch")
 #
 # ## Many tiles
 #
-# With hundreds of tokens there are tiles enough, and K stays whole. One CTA on each SM takes tile
-# after tile, and hands each result to TMA, which stores it while the next main loop runs. What
-# matters now is the last wave: 133 tiles take as long as 264. So a tile may be any multiple of 16
-# tokens wide, and a small model of the time picks the tiling.
+# With hundreds of tokens there are tiles enough. One CTA on each SM takes tile after tile, and
+# hands each result to TMA, which stores it while the next main loop runs. What matters now is the
+# last wave: 133 tiles take as long as 264.
+#
+# ## Share out the last wave
+#
+# Real layers seldom fill their waves. The down projection of Qwen3.6-27B has N = 5120 and K =
+# 17408, so 128 tokens make 40 tiles.
+#
+# **Predict.** Clusters of three would give 120 of the 132 SMs a third of a tile each. How much
+# faster is that than clusters of two?
 
 # %%
-source_of(choice.microseconds)
+layer_figures.times("waves", "Ways to share out 40 tiles")
+
+# %% [markdown]
+# It is slower. A cluster must sit in one GPC, the group of 16 or 18 SMs that it shares a network
+# with, and `cuOccupancyMaxActiveClusters` says that our H100 has room for only 39 clusters of
+# three. The fortieth takes a wave of its own.
+#
+# Pieces and equal shares need no cluster. Their CTAs write their sums to a workspace in global
+# memory, and a second, small launch adds them in the order of K, so every run still gives the same
+# bits. A CTA's share then need not even lie in one tile. Lay the last wave's tiles end to end, and
+# cut the line into 132 equal stretches. This is *stream-K*. Here three pieces a tile beat it,
+# though they leave 12 SMs idle, so `linear` weighs both.
+
+# %%
+layer_figures.parts((128, 5120, 17408))
+
+# %%
+source_of(stream_k.StreamK, epilogue.consume_tiles)
+
+# %%
+replace(tilings.persistent(16), split=None).verify(20, 70, 1040, sm_count=3, strict=True)
+
+# %% [markdown]
+# ## Choosing
+#
+# The workspace and the second launch cost a few microseconds, so no one way is best everywhere. A
+# small model counts the work of the busiest SM under each tiling, and prices it.
+
+# %%
+source_of(choice.estimate)
 
 # %%
 layer_figures.estimates((128, 8192, 8192))
 
 # %% [markdown]
-# Its constants are fitted to about a thousand timings on an H100.
+# Its costs are fitted to timings on an H100, and
+# [judged on other layers](../../docs/layer.md#the-choice).
 #
-# ## One token too many
-#
-# On a layer of 4096 × 4096, 1024 tokens make 128 tiles of 256 tokens, which is one wave.
-#
-# **Predict.** Now there are 1025. No one width takes them in a single wave. What else could you do
-# with the last token?
-
-# %%
-layer_figures.parts((1025, 4096, 4096))
-
-# %% [markdown]
-# Give it a launch of its own. The wide tiles keep their full wave, and the one token gets a thin
-# tiling, which takes little longer than reading the weights once more. `choice.best_parts` tries
-# this for every shape, and takes it where the model promises a clear gain.
-#
-# Here is the result on the three layers of an 8B language model. Many of the values of M are one
-# more than fills a tile or a wave, which is the worst case.
+# Here is the result on those: six layers drawn at random from real models, at random values of M.
+# Up to 16 tokens, `linear` runs the kernel of [notebook 7](7_at_the_speed_of_memory.ipynb) instead.
 
 # %%
 layer_figures.sweep()

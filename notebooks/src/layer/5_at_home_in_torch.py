@@ -128,4 +128,4 @@ check_no_wait(forward)
 #
 # ← [4 Eight bits for long prompts](4_eight_bits.ipynb) ·
 # [The map](../README.md) ·
-# [Your own weights](../guides/own_weights.ipynb) →
+# [6 From a plain GEMV](6_from_a_plain_gemv.ipynb) →
