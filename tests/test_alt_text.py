@@ -7,11 +7,14 @@ from common.display.style import canvas, panels
 def test_bars_are_read_out_by_name_with_the_title_and_the_source():
     picture, found = panels("Two kernels", 2, "Measured on\nan H100.", [["small", "large"]])
     for (title, axes), speeds in zip(found.items(), ([10, 20], [30, 40]), strict=True):
-        axes.barh([0, 1], speeds)
+        bars = axes.barh([0, 1], speeds)
         axes.set_yticks([0, 1], ["before", "after"] if title == "small" else ["", ""])
         axes.set(title=title, xlabel="TFLOP/s")
-        for row, speed in enumerate(speeds):
-            axes.text(speed, row, f" {speed}")
+        if title == "small":
+            axes.bar_label(bars)
+        else:
+            for row, speed in enumerate(speeds):
+                axes.text(speed, row, f" {speed}")
     assert repr(picture) == (
         "<Picture: Two kernels. small. TFLOP/s. before: 10. after: 20. "
         "large. TFLOP/s. before: 30. after: 40. Measured on an H100.>"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
+from matplotlib.text import Annotation, Text
 
 _MOST_CHARACTERS = 900
 """For the panels together. A grid can have hundreds of labels."""
@@ -34,7 +34,8 @@ def _panel(axes: Axes, rows: dict[float, str]) -> str:
     if rows and axes.texts:
         in_row: dict[str, list[Text]] = {}
         for text in axes.texts:
-            height = text.get_position()[1]
+            # An annotation, such as a bar's label, has only an offset as its position.
+            _, height = text.xy if isinstance(text, Annotation) else text.get_position()
             name = next((rows[row] for row in rows if abs(row - height) < 0.5), "Labels")
             in_row.setdefault(name, []).append(text)
         parts += [_listed(name, texts) for name, texts in in_row.items()]

@@ -129,17 +129,29 @@ def _choices() -> str:
     return markdown(["Model", "Timings", "Median error", "Mean loss", "Worst loss"], rows)
 
 
-def _layer_times(name: str, first_column: str = "M × N × K") -> str:
-    record = layer.MEASUREMENTS[name].shipped()
+def _layer_kinds() -> str:
+    """As ratios, since the table above it has the times with 16-bit activations."""
+    record = layer.MEASUREMENTS["prompts"].shipped()
+    kinds = [arm for arm in record.arms("step") if arm != LINEAR]
+    rows = [
+        [shape_label(shape), *(f"{record.speedup(arm, LINEAR, shape):.2f}×" for arm in kinds)]
+        for shape in record.shapes
+    ]
+    table = markdown(["M × N × K", *kinds], rows)
+    return f"{table}\n\n{record.provenance}, as speed-ups over 16-bit activations."
+
+
+def _decoder() -> str:
+    record = layer.MEASUREMENTS["decoder"].shipped()
     arms = record.arms("step", "baseline")
     rows = [
         [
-            str(shape[0]) if name == "decoder" else shape_label(shape),
+            str(shape[0]),
             *(f"{record.result(arm, shape).median:,.1f}" for arm in arms),
         ]
         for shape in record.shapes
     ]
-    return f"{markdown([first_column, *arms], rows)}\n\n{record.provenance}, in µs."
+    return f"{markdown(['Tokens', *arms], rows)}\n\n{record.provenance}, in µs."
 
 
 def _quantizer() -> str:
@@ -165,9 +177,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "layer-portable": lambda: _layer_grid("portable", PORTABLE, HUMMING, CUBLAS_BF16),
     "layer-choices": _choices,
     "layer-h100": _squares,
-    "layer-kinds": lambda: _layer_times("prompts"),
+    "layer-kinds": _layer_kinds,
     "layer-quantizer": _quantizer,
-    "layer-decoder": lambda: _layer_times("decoder", "Tokens"),
+    "layer-decoder": _decoder,
     "experts-models": lambda: experts_figures.table("models"),
     "experts-skewed": lambda: experts_figures.table("skewed"),
     "scores": lambda: judgement.scores()._repr_markdown_(),

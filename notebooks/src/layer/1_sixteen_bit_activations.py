@@ -6,9 +6,10 @@
 # token. We could round `x` to NVFP4 first, as a Blackwell must. But Hopper's tensor cores take 16
 # bits, so we would be rounding it only to widen it again.
 #
-# This series builds the layer that a model calls. It follows the Hopper ladder, and borrows most
-# from [step 25](../25_swap_the_operands.ipynb). First, what does that rounding cost? Here is a real
-# layer with real inputs.
+# Four-bit weights with 16-bit activations are called *W4A16*, or weight-only quantisation. This
+# series builds that layer, which is the one that a model calls. It follows the Hopper ladder, and
+# borrows most from [step 25](../25_swap_the_operands.ipynb). First, what does that rounding cost?
+# Here is a real layer with real inputs.
 
 # %%
 import torch
@@ -85,7 +86,7 @@ weight_bytes = counts["tma_load_bytes"] - 2 * m * k
 print(f"{8 * weight_bytes / (n * k)} bits a weight, and {counts['mma_instructions']} MMAs")
 
 # %% [markdown]
-# ## Against the rivals
+# ## Against the baselines
 #
 # `ladder.linear` is the whole layer. It takes any leading shape, and runs CPU tensors in the
 # emulator.
@@ -95,8 +96,8 @@ y = ladder.linear(x[:16].view(2, 8, -1), weight)
 y.shape, y.dtype
 
 # %% [markdown]
-# One rival is cuBLAS on weights that stay in BF16. The other is Humming, a library of kernels for
-# quantised weights, which also takes BF16 activations and also repacks its weights once.
+# One baseline is cuBLAS on weights that stay in BF16. The other is Humming, a library of kernels
+# for quantised weights, which also takes BF16 activations and also repacks its weights once.
 
 # %%
 shapes = [(m, 8192, 8192) for m in (1, 16, 64, 128, 512)]

@@ -57,9 +57,10 @@ ways["128 tokens, split 2"].verify(100, 136, 272, strict=True)
 # ## The gap between launches
 #
 # With 16 tokens a layer is over in a few microseconds, and a model runs hundreds in a row. A
-# *dependent launch* lets the next kernel's CTAs start while this one's still run. They may not read
-# `x` yet, since it may be our output, but they can set up their barriers and ask the L2 for their
-# first weights. The thin tilings take only half of an SM's shared memory, to leave them room.
+# *programmatic dependent launch* (PDL) lets the next kernel's CTAs start while this one's still
+# run. They may not read `x` yet, since it may be our output, but they can set up their barriers and
+# ask the L2 for their first weights. The thin tilings take only half of an SM's shared memory, to
+# leave them room.
 
 # %%
 source_of(kernel.linear, kernel.prefetch)

@@ -71,8 +71,8 @@ for target in (SM90, SM103, SM120):
 Table(["GPU", "The recipe's bytes", "PTX instructions a value"], rows, "Counted in the emulator.")
 
 # %% [markdown]
-# A pass like this is bound by memory, so the rival is a plain copy. Only the Hopper build has run
-# on a GPU.
+# A pass like this is bound by memory, so the baseline is a plain copy. Only the Hopper build has
+# run on a GPU.
 
 # %%
 layer_figures.bandwidth()

@@ -59,9 +59,9 @@ portable_tilings.tiling(16, 2, 8).variant("A100").verify(13, 38, 1552, on="emula
 # ## Start before the last layer ends
 #
 # Memory idles from one kernel's last load to the next one's first. From sm_90 on, a *programmatic
-# dependent launch* closes that gap, as in [notebook 2](2_fill_the_gpu.ipynb): the next layer's CTAs
-# start early, and ask the L2 for their first weights. Older GPUs get a build without those lines,
-# and their plot lacks the last of our bars.
+# dependent launch* (PDL) closes that gap, as in [notebook 2](2_fill_the_gpu.ipynb): the next
+# layer's CTAs start early, and ask the L2 for their first weights. Older GPUs get a build without
+# those lines, and their plot lacks the last of our bars.
 
 # %%
 source_of(portable.linear)
