@@ -50,6 +50,18 @@ def test_each_obstacle_is_named_with_its_remedy(changes, cause, remedy, monkeypa
     assert all(part in message for part in (cause, remedy, "still runs in the emulator"))
 
 
+def test_a_gpu_with_no_ladder_is_told_that_it_runs_the_layer(monkeypatch):
+    machine = dataclasses.replace(WORKING, gpu_name="RTX 4090", capability=(8, 9))
+    monkeypatch.setattr(diagnosis, "inspect_machine", lambda: machine)
+    monkeypatch.setattr(doctor.runtime, "current_gpu", lambda: Gpu(0, "RTX 4090", (8, 9), 128, 9))
+    findings = [doctor._gpu(), doctor._layer()]
+    assert findings[1].found == "ladder.linear runs the portable kernel, built for sm_89"
+    assert [doctor.abilities(findings)[each] for each in ("gpu", "layer")] == [False, True]
+
+    machine = dataclasses.replace(machine, **CPU_TORCH)  # Now a download would help.
+    assert "whl/cu130" in doctor._gpu().remedy
+
+
 def test_a_mac_is_not_told_to_install_what_does_not_exist(monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     with pytest.raises(toolchain.BuildError, match="for macOS, so use Linux") as refusal:

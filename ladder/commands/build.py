@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--layer",
         action="store_true",
-        help="also build the 300 kernels that ladder.linear and ladder.quantize choose from",
+        help="also build the 500 kernels that ladder.linear and ladder.quantize choose from",
     )
     parser.add_argument(
         "--notebooks",

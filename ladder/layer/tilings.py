@@ -159,6 +159,11 @@ class Tiling(LayerProgram):
         return share_out(tiles, stages, sm_count, self.split)
 
     def structure(self, problem: Problem) -> Structure:
+        if self.is_persistent and self.sharing(problem.shape, problem.sm_count).shared_tiles:
+            raise ValueError(
+                f"{self.name} shares its last wave at this shape, and `limits` counts only whole "
+                "tiles. Ask choice.microseconds, or take replace(tiling, split=1)"
+            )
         roles, geometry = self.roles, self.roles.geometry
         return Structure(
             geometry.features,

@@ -49,6 +49,11 @@ def test_right_on_ragged_shapes_in_strict_mode(tiling, shape, sms):
     assert "exact data" in str(tiling.verify(*shape, on="emulator", strict=True, sm_count=sms))
 
 
+def test_limits_refuses_a_shared_wave_rather_than_count_whole_tiles():
+    with pytest.raises(ValueError, match=r"shares its last wave.*choice\.microseconds"):
+        replace(NARROW, split=3).limits(16, 5120, 17408, "H100")
+
+
 def test_a_cluster_that_does_not_fit_costs_a_wave():
     tiling, shape = replace(tilings.split(128), split=3), (128, 5120, 17408)  # 40 clusters.
     waves = [
