@@ -20,7 +20,7 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=3
     ("statement", "message"),
     [
         ("frobnicate.b32 %r0, %r1;", "does not know `frobnicate.b32`"),
-        ("add.cc.u32 %r0, %r1, %r2;", "does not model: .cc"),
+        ("add.odd.u32 %r0, %r1, %r2;", "does not model: .odd"),
         ("add.u32 %r0, %r1;", "takes 3 operands, not 2"),
         ("add.u32 %r0, %r1, %r80;", "%r80, which is not a declared register"),
         ("add.u64 %r0, %r1, %r2;", "cannot use %r0"),
