@@ -133,6 +133,10 @@ class Call:
         for place, value in zip(places, encoded, strict=True):
             ctypes.memmove(place, value, len(value))
         self._places = (ctypes.c_void_p * len(args))(*places)
+        self._launch = functools.partial(
+            cuda.cuLaunchKernelEx, config, self._function, ctypes.addressof(self._places), 0
+        )
+        self._stream: int | None = None
 
         self.addresses: dict[int, int] = {}
         """Where each argument that is a tensor, or a map of one, lay when it was encoded."""
@@ -153,9 +157,9 @@ class Call:
             checked(result)
 
     def start(self, stream: int) -> None:
-        self._config.hStream = stream
-        places = ctypes.addressof(self._places)
-        if (result := self._cuda.cuLaunchKernelEx(self._config, self._function, places, 0))[0]:
+        if stream != self._stream:
+            self._config.hStream = self._stream = stream
+        if (result := self._launch())[0]:
             if not (refused := self._preferred):
                 checked(result)
             self._prefer(0)

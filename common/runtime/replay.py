@@ -22,6 +22,7 @@ from common.sizes import round_up
 
 _SCRATCH_ALIGNMENT = 512
 _MOST_PLANS = 4096
+_address = torch.Tensor.data_ptr
 
 
 class Operand(NVFP4Tensor):
@@ -61,13 +62,16 @@ class Replay:
         output = plan.output
         assert output is not None
         self.shape, self.dtype = output.shape, output.dtype
-        self._allocate = functools.partial(
-            torch.empty, tuple(self.shape), dtype=self.dtype, device=plan.device
-        )
-        self._layouts = [
-            [*each.asked] if isinstance(each, Operand) else None for each in plan.inputs
+        # With strides given and no keyword to parse, this takes half the time of `torch.empty`.
+        nothing = torch.empty(0, dtype=self.dtype, device=plan.device)
+        strides = torch.empty(self.shape, device="meta").stride()
+        self._allocate = functools.partial(nothing.new_empty_strided, tuple(self.shape), strides)
+        self._operands = [
+            (index, [*each.asked])
+            for index, each in enumerate(plan.inputs)
+            if isinstance(each, Operand)
         ]
-        self._has_operands = any(layouts is not None for layouts in self._layouts)
+        """Which inputs are in NVFP4, and the layouts of their scales that the plan reads."""
         self._device, self._stream, self._lock = plan.device.index, stream, threading.Lock()
         self.has_constants = bool(plan.constants)
 
@@ -97,8 +101,8 @@ class Replay:
                 return self(inputs, out)
         if out is None:
             out = self._allocate()
-        tensors = self._parts(inputs) if self._has_operands else inputs
-        addresses = [out.data_ptr(), *map(torch.Tensor.data_ptr, tensors)]
+        tensors = self._parts(inputs) if self._operands else inputs
+        addresses = [out.data_ptr(), *map(_address, tensors)]
         gpu.enter_context(self._device)
         if not self._scratch_bytes:
             self._launch(addresses)
@@ -112,26 +116,31 @@ class Replay:
         return out
 
     def _parts(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        tensors = []
-        for each, layouts in zip(inputs, self._layouts, strict=True):
-            if layouts is None:
-                tensors.append(each)
-            else:
-                codes, _, tensor_scale = each.memory()
-                tensors += codes, tensor_scale, *map(each.repacked_scales, layouts)
+        """Each NVFP4 input gives way to its codes, and its scales join the end."""
+        tensors = [*inputs]
+        for index, layouts in self._operands:
+            operand = inputs[index]
+            tensors[index], _, tensor_scale = operand.memory()
+            tensors.append(tensor_scale)
+            for repack in layouts:
+                tensors.append(operand.repacked_scales(repack))
         return tensors
 
     def _launch(self, addresses: list[int]) -> None:
-        held = self._addresses
         with self._lock:  # Threads share the encoded arguments until the driver has copied them.
-            for index, address in enumerate(addresses):
-                if address != held[index]:
-                    held[index] = 0  # So that an interruption cannot leave a tensor half moved.
-                    for call, place, offset in self._uses[index]:
-                        call.move(place, address + offset)
-                    held[index] = address
+            if addresses != self._addresses:
+                self._move(addresses)
             for call in self._calls:
                 call.start(self._stream)
+
+    def _move(self, addresses: list[int]) -> None:
+        held = self._addresses
+        for index, address in enumerate(addresses):
+            if address != held[index]:
+                held[index] = 0  # So that an interruption cannot leave a tensor half moved.
+                for call, place, offset in self._uses[index]:
+                    call.move(place, address + offset)
+                held[index] = address
 
 
 kept: dict[Hashable, Replay | None] = {}

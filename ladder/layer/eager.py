@@ -31,9 +31,12 @@ def packed_linear(
     portable: bool = False,
 ) -> torch.Tensor:
     """The layer with 16-bit or FP8 activations. The operands have been checked."""
-    x, n = dense(x), weight.exponents.shape[0]
-    bias = None if bias is None else bias.contiguous()
-    inputs = (x, *weight[:3]) if bias is None else (x, *weight[:3], bias)
+    panels, exponents, tensor_scale, _ = weight
+    x, n = dense(x), exponents.numel()
+    inputs: tuple[torch.Tensor, ...] = (x, panels, exponents, tensor_scale)
+    if bias is not None:
+        bias = bias.contiguous()
+        inputs += (bias,)
     key = (x.shape, x.dtype, n, bias is None, fp8, portable)
     if kept := replay.find(key, x.get_device()):
         return _trimmed(kept(inputs), n)
