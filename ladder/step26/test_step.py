@@ -51,7 +51,8 @@ def test_the_result_does_not_depend_on_who_finishes_first():
 
 def test_leaving_before_the_peer_has_read_is_caught():
     before, _, after = STEP.ptx.partition("ld.shared::cluster")
-    after = after.replace("barrier.cluster.arrive.relaxed;", "", 1)
-    hasty = before + "ld.shared::cluster" + after.replace("barrier.cluster.wait;", "", 1)
-    with pytest.raises(ladder.KernelFault):
+    # The producers' half goes too. Alone, it would wait for the peer's consumers to exit.
+    after = after.replace("barrier.cluster.arrive.relaxed;", "", 2)
+    hasty = before + "ld.shared::cluster" + after.replace("barrier.cluster.wait;", "", 2)
+    with pytest.raises(ladder.KernelFault, match="exited CTA"):
         STEP.with_ptx(hasty).verify(16, 128, 256, on="emulator", sm_count=2, strict=True)
