@@ -244,7 +244,7 @@ ladder.compare(solution_with(2), solution_with(4), shape)
 
 # %%
 print(ladder.compare(solution_with(4), solution_with(5), shape).verdict)
-for name in ("step00", "step01", "step09"):
+for name in ("step00", "step01"):
     print(f"{name}: {ladder.compare(mine, ladder.load(name), shape).verdict}")
 
 # %% [markdown]
