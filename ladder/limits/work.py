@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from common.bench.l2_model import Footprint
 from common.device import thread, wgmma
-from common.limits import memo, sass, traffic
+from common.limits import memo, model, sass, traffic
 from common.limits.model import Work
 from common.limits.rates import MACS_A_CYCLE, Rates
 from common.limits.structure import Structure
@@ -28,6 +28,8 @@ from ladder.running.program import Program
 Counts: TypeAlias = Mapping[str, float]
 
 _SHORTEST_K = 256
+_LAPS = 4
+"""A critical path that would set the estimate is timed over this many laps of the ring."""
 _SHARED_BYTES_A_CYCLE, _SECTOR = 128, 32
 _TCGEN05_BYTES = {"UTCOMMA": 0.5, "UTCQMMA": 1, "UTCHMMA": 2}
 """Of one value of an MMA's operands."""
@@ -94,7 +96,7 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
     exposed = 1 if structure.ctas_an_sm > 1 else turns
     round_trips += (turns - exposed) * (1 + (split > 1) * gpu.split_us / gpu.round_trip_us)
     passes = [pair for pair in zip(launches, counted, strict=True) if pair[0] is not gemm]
-    return Work(
+    work = Work(
         waves=waves,
         wave_fill=((turns - 1) * clusters + last_turn) * structure.cluster / (turns * gpu.sm_count),
         useful_share=m * n * k / (tiles * counts["mma_macs"] or m * n * k),
@@ -114,21 +116,31 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
         critical_cycles=_critical_cycles(program, structure, tile_k, turns, gpu),
         reductions=exposed if split > 1 else 0,
     )
+    if model.CRITICAL_PATH not in model.bounds(work, gpu):
+        return work
+    # Cycles rise in stairs, one for each lap of the ring, so one period may have met a steep part.
+    span = math.ceil(_LAPS * structure.k_in_flight)
+    return replace(
+        work, critical_cycles=_critical_cycles(program, structure, tile_k, turns, gpu, span)
+    )
 
 
-def count_one_tile(program: Program, structure: Structure, k: int, gpu: Rates) -> list[Counts]:
+def count_one_tile(
+    program: Program, structure: Structure, k: int, gpu: Rates, span: int = 0
+) -> list[Counts]:
     """For each launch, its counters, `ctas` and `cycles`. The GEMM's are for one stretch of K.
 
     Every count rises by the same amount with each period of the main loop. So two runs that end
-    on the same tail as `k` give the counts at `k` exactly.
+    on the same tail as `k` give the counts at `k` exactly. They are at least `span` apart.
     """
     short, period = _short_k(structure, k)
-    if k <= short + period:
+    span = max(period, round_up(span, period))
+    if k <= short + span:
         return _emulated(program, structure, k, gpu)
-    first, second = (_emulated(program, structure, each, gpu) for each in (short, short + period))
-    periods = (k - short) // period
+    first, second = (_emulated(program, structure, each, gpu) for each in (short, short + span))
+    spans = (k - short) / span
     return [
-        {name: n + (later[name] - n) * periods for name, n in counts.items()}
+        {name: n + (later[name] - n) * spans for name, n in counts.items()}
         for counts, later in zip(first, second, strict=True)
     ]
 
@@ -140,14 +152,14 @@ def _short_k(structure: Structure, k: int) -> tuple[int, int]:
 
 
 def _critical_cycles(
-    program: Program, structure: Structure, k: int, waves: int, gpu: Rates
+    program: Program, structure: Structure, k: int, waves: int, gpu: Rates, span: int = 0
 ) -> float:
     """One SM's tiles on the emulator's steady clock, which sees every loop, sleep and wait.
 
     A further tile takes at least as long as its main loop, and as a second short tile does.
     """
     short, _ = _short_k(structure, k)
-    whole, brief = (count_one_tile(program, structure, each, gpu) for each in (k, short))
+    whole, brief = (count_one_tile(program, structure, each, gpu, span) for each in (k, short))
     whole_cycles, brief_cycles = (each[structure.gemm]["cycles"] for each in (whole, brief))
     if whole[structure.gemm]["ctas"] > structure.cluster:
         return 0  # A fixed grid's idle CTAs have run one after another, as they would not on a GPU.
