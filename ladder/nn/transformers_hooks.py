@@ -84,6 +84,7 @@ def load(checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> A
         vars(each).pop("quantization_config", None)
     options.setdefault("dtype", config.dtype or torch.bfloat16)
     options.setdefault("offload_buffers", True)  # Our weights are buffers.
+    options["ignore_mismatched_sizes"] = True  # We refuse them below, and name the tensor.
 
     def prepare(model: Any) -> None:
         state.update(_swap(model, checkpoint, activations, _packing_device(options)))
@@ -98,9 +99,10 @@ def load(checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> A
         **options,
     )
     state.clear()
-    # transformers checks no shapes once there is a quantiser.
+    # Some versions of transformers check no shapes once there is a quantiser.
     loaded = model.state_dict()
-    report["mismatched_keys"] = [key for key in shapes if loaded[key].shape != shapes[key]]
+    misfits = {key for key in shapes if loaded[key].shape != shapes[key]}
+    report["mismatched_keys"] = misfits | {key for key, *_ in report["mismatched_keys"]}
     for kind, problem in (
         ("missing_keys", "lacks {}, which a {} needs"),
         ("unexpected_keys", "has {}, for which a {} has no place"),
