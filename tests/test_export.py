@@ -1,5 +1,6 @@
 """An exported file is the step, stands alone, is safe to call, and destroys nothing."""
 
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -54,6 +55,20 @@ def assert_clean(text):
         )
         assert done.returncode == 0, done.stdout + done.stderr
     assert str(ROOT) not in text and not re.search(r"\.roles\b|\bgeometry\.|\bdsl\.", text)
+    assert not stale_names(text)
+
+
+def stale_names(text):
+    """What a function's comments put in backticks, and neither it nor the file's top level has."""
+    tree, lines = ast.parse(text), text.splitlines()
+    defined = {getattr(node, "name", None) or getattr(node, "attr", "") for node in ast.walk(tree)}
+    defined |= {*re.findall(r"^(\w+) =", text, re.MULTILINE), "bar"}  # PTX's instruction.
+    stale = set()
+    for each in (node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)):
+        own = {getattr(node, "id", None) or getattr(node, "arg", "") for node in ast.walk(each)}
+        quoted = re.findall(r"`([\w.]+)`", "\n".join(lines[each.lineno - 1 : each.end_lineno]))
+        stale |= {name for name in quoted if not {*name.split(".")} <= own | defined}
+    return stale
 
 
 @pytest.fixture(scope="module")

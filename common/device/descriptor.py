@@ -15,7 +15,7 @@ def matrix(
     mode_bits: int,
     leading: dsl.Int32 | None = None,
 ) -> dsl.Int64:
-    """The fields that wgmma and tcgen05 share, each in units of 16 bytes, and their `mode_bits`.
+    """The fields that wgmma and tcgen05 share, each in units of 16 bytes, and the mode's bits.
 
     The tile starts at `address + offset`, which may be inside a swizzled row: the swizzle applies
     to the sum. The constant is added last, so that neighbouring descriptors cost one addition.

@@ -19,7 +19,7 @@ _CODE_BITS = 0x8E008E00 - 2**32  # As an Int32.
 
 
 def decode_scales(two_bytes: dsl.Int32) -> list[dsl.Int32]:
-    """Two E4M3 block scales, each as the pair that `decode` takes."""
+    """Two E4M3 block scales, each as the FP16 pair that scales two decoded codes."""
     both = half.multiply(half.from_e4m3(two_bytes), half.constant(_SCALE_BOOST))
     return [half.join(both, both, 0), half.join(both, both, 1)]
 
@@ -45,7 +45,7 @@ def decode_byte(word: dsl.Int32, byte: dsl.Int32, scale: dsl.Int32) -> dsl.Int32
 
 
 def decode_pair(word: dsl.Int32, pair: dsl.Int32, scale: dsl.Int32) -> dsl.Int32:
-    """Just one of the four pairs that `decode` gives, chosen at run time."""
+    """One FP16 pair of a word's eight codes, (pair, pair + 4), chosen at run time."""
     signs = word << 12 - 4 * pair
     return half.multiply(_with_signs(signs, magnitudes=signs >> 3) & _CODE_BITS, scale)
 

@@ -56,7 +56,7 @@ def arrive_for_warp(barrier: dsl.Int32, when: dsl.Boolean = True) -> None:
 
 
 def wait_asleep(barrier: dsl.Int32, parity: dsl.Int32, scope: str = "cta") -> None:
-    """As `wait`, but the thread may sleep for up to 10 ms at a time, and the phase's end wakes it.
+    """Wait until the phase of this parity has ended, asleep for up to 10 ms at a time.
 
     With the `scope` "cluster" it then also sees what another CTA stored before it arrived.
     """
@@ -90,7 +90,7 @@ def publish_word(word: dsl.Int32, places: list[tuple[dsl.Int32, dsl.Int32]]) -> 
 
 
 def init_counted(barrier: dsl.Int32, arrivals: dsl.Int32) -> None:
-    """As `init`, for a number of arrivals that is known only at run time."""
+    """Make a barrier whose number of arrivals is known only at run time."""
     dsl.ptx(
         "mbarrier.init.shared::cta.b64 [$barrier], $arrivals;", barrier=barrier, arrivals=arrivals
     )

@@ -33,7 +33,7 @@ def swizzled(row: dsl.Int32, chunk: dsl.Int32, row_bytes: int) -> dsl.Int32:
 
 
 def load_shared(address: dsl.Int32, kind: str = "b32") -> dsl.Int32:
-    """One `kind` (u8, u16 or b32), zero-extended."""
+    """One u8, u16 or b32, zero-extended."""
     return dsl.ptx(f"ld.shared.{kind} $out, [$at];", out=dsl.Int32, at=address)
 
 
@@ -88,7 +88,7 @@ def store_matrices(row_address: dsl.Int32, fragments: Annotated[list[dsl.Int32],
 
 
 def load_global(address: dsl.Int64, kind: str = "b32") -> dsl.Int32:
-    """One `kind` (u8, u16 or b32), zero-extended, from memory that this kernel does not write."""
+    """One u8, u16 or b32, zero-extended, from memory that this kernel does not write."""
     return dsl.ptx(f"ld.global.nc.{kind} $out, [$at];", out=dsl.Int32, at=address)
 
 

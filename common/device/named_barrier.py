@@ -11,13 +11,13 @@ Warps: TypeAlias = Annotated[int, range(1, 33)]
 
 
 def sync(number: Number, warps: Warps) -> None:
-    """Arrive, and wait until `warps` warps have. Barrier 0 is `thread.sync_cta`'s."""
+    """Arrive, and wait until all of this barrier's warps have. Barrier 0 is the whole CTA's."""
     thread.sync_warp()  # `bar` needs every lane at once, and a branch may have parted them.
     dsl.ptx(f"bar.sync {number}, {warps * thread.WARP};")
 
 
 def arrive(number: Number, warps: Warps) -> None:
-    """Count towards the `warps`, and go on without waiting."""
+    """Count as one of this barrier's warps, and go on without waiting."""
     thread.sync_warp()
     dsl.ptx(f"bar.arrive {number}, {warps * thread.WARP};")
 

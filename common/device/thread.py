@@ -64,7 +64,7 @@ def cluster_size() -> dsl.Int32:
 
 
 def meet_cluster() -> None:
-    """As `sync_cluster`, but this thread publishes no stores, which spares it a fence."""
+    """Wait for the whole cluster. This thread publishes no stores, which spares it a fence."""
     dsl.ptx("barrier.cluster.arrive.relaxed;")
     dsl.ptx("barrier.cluster.wait;")
 

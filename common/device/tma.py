@@ -94,7 +94,7 @@ def load_with(
     policy: dsl.Int64 | None = None,
     pair: bool = False,
 ) -> None:
-    """As `load`, with a multicast mask or an `eviction_policy` that is known only at run time."""
+    """Start a load whose multicast mask or eviction policy is known only at run time."""
     space = "cluster" if ctas is not None or pair else "cta"
     instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
     instruction += ".mbarrier::complete_tx::bytes"

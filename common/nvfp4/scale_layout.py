@@ -27,7 +27,7 @@ class Layout:
             raise ValueError(f"an atom of {self.rows} rows is not made of runs of {self.run}")
 
     def offset(self, row: int, column: int, columns: int) -> int:
-        """The byte that holds scale (row, column) of a matrix with `columns` scales in a row."""
+        """The byte that holds scale (row, column), given the matrix's columns of scales."""
         atom = row // self.rows * ceil_div(columns, ATOM_COLUMNS) + column // ATOM_COLUMNS
         word = row % self.run * (self.rows // self.run) + row % self.rows // self.run
         return (atom * self.rows + word) * ATOM_COLUMNS + column % ATOM_COLUMNS
@@ -54,7 +54,7 @@ CUBLAS = Layout()
 
 
 def offset(row: int, column: int, columns: int) -> int:
-    """The byte of cuBLASLt's layout that holds scale (row, column), with `columns` in a row."""
+    """The byte of cuBLASLt's layout that holds a matrix's scale (row, column)."""
     return CUBLAS.offset(row, column, columns)
 
 

@@ -112,7 +112,7 @@ class _Shapes(NVFP4Tensor):
 
 
 def code_map(operand: NVFP4Tensor, rows: int, k: int, swizzle: int) -> TensorMap:
-    """Boxes of `rows` × `k` codes, at coordinates (byte along K, row)."""
+    """Boxes of one stage's codes, at coordinates (byte along K, row)."""
     codes = operand.codes
     height, width = codes.shape
     if codes.stride(1) != 1 or codes.stride(0) % 16 or codes.data_ptr() % 16:

@@ -102,7 +102,7 @@ def free_tmem(cta: PairCta, warp: dsl.Int32, tmem: dsl.Int32) -> None:
 
 @dsl.jit
 def run_loader(cta: PairCta, load: Loader, ring: PairRing) -> None:
-    """Fill `ring` with `load`, for each of this pair's tiles."""
+    """Keep one ring filled, for each of this pair's tiles in turn."""
     cursor = Cursor.start()
     tile = cta.roles.schedule.first(cta)
     while tile.exists:
@@ -240,7 +240,7 @@ def describe_operands(
 ) -> tuple[dsl.Int64, dsl.Int64]:
     """The descriptors of A and B, for an MMA of `k` that starts `offset` values into a slot.
 
-    At K=96 a descriptor also names the slot with the `rest` of a row that runs off its line. It
+    At K=96 a descriptor also names the slot with the rest of a row that runs off its line. It
     does so even if no row does, since that is the only form that is known to have run on a GPU.
     """
     a, b = (

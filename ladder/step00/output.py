@@ -10,7 +10,7 @@ from ladder.step00.roles import Roles
 def place_in_c(
     cta: Cta[Roles], row: dsl.Int32, column: dsl.Int32, pair: int
 ) -> tuple[dsl.Int64, dsl.Boolean]:
-    """The address of the pair that is `pair` pairs past `column`, and whether C reaches there."""
+    """The address of one pair of values, counted from `column`, and whether C reaches there."""
     # In 64 bits, because C can hold more than 2³¹ values.
     address = cta.args.c + (dsl.Int64(row) * cta.args.c_columns + column) * 2
     return address + 4 * pair, (row < cta.args.m) & (column + 2 * pair < cta.args.c_columns)

@@ -80,7 +80,7 @@ class Group(dsl.Fixed):
         self.scales = Stages(cta.rings.scales, scales, cta.roles.geometry.scale_k)
 
     def copy_scales(self, window: int) -> None:
-        """Fill TMEM's columns of scales with those from `window` on."""
+        """Fill TMEM's columns of scales with the stage that starts at this point along K."""
         self.scales.wait_for(window, window + self.scales.stage_k)
         copy_scales(self.cta, self.scales.at(window).slot, self.scale_tmem)
 

@@ -101,7 +101,7 @@ def owned_plain(grid: Grid) -> Routes:
 
 
 def owned_pockets_8x8(grid: Grid) -> Routes:
-    """`pockets_8x8`, in which each side takes the tiles of its own rows. It won at 8192³."""
+    """Each side takes pockets of 8×8 tiles from its own rows. It won at 8192³."""
     return _own_rows(grid, lambda pool: _snaking(pool, 8, 8))
 
 
@@ -178,7 +178,7 @@ def in_pockets(tiles: Sequence[Place]) -> list[Place]:
 
 
 def _share_of_first_side(grid: Grid, whole_rows: bool = True) -> int:
-    """In proportion to the clusters. With `whole_rows`, a row is split only to save a wave."""
+    """The first side's tiles, in proportion to its clusters and with no extra wave."""
     tiles, (first, second) = grid.rows * grid.columns, grid.split
     waves = ceil_div(tiles, grid.clusters)
     fits = range(max(0, tiles - waves * second), min(tiles, waves * first) + 1)

@@ -39,7 +39,7 @@ class Routed(Schedule):
     """
 
     order: Order = field(default=orders.by_shape, metadata=dsl.HOST_ONLY)
-    """By default, the one that `orders.for_shape` chooses."""
+    """By default, the one that suits the shape."""
     per_shape: Mapping[Shape, Order] = field(default_factory=dict, metadata=dsl.HOST_ONLY)
     """Other orders, for the shapes that prefer them."""
     sides: Sides | None = field(default=None, metadata=dsl.HOST_ONLY)

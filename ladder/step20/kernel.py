@@ -133,7 +133,7 @@ class Quarter:
         quarter: dsl.Int32,
         rows_before: dsl.Int32 = 0,
     ) -> None:
-        """`rows_before` counts the rows of scales that come before the tile's own."""
+        """Read one row's quarter of a stage. Other rows of scales may come before the tile's."""
         code_offset = memory.swizzled(row, quarter, geometry.code_row_bytes)
         scale_offset = scale_layout.offset(
             rows_before + row, 2 * quarter, geometry.stage_k // BLOCK

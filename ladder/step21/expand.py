@@ -67,7 +67,7 @@ class ExpandedOperands(dsl.Fixed):
         return Launch(self.kernels["expand"], sum(ctas), args, scratch=(*values,)), values
 
     def flatten(self, operand: NVFP4Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The codes and the scales, as `read` needs them."""
+        """The codes and the scales, flat and aligned for the kernel's loads."""
         codes = operand.codes
         if not codes.is_contiguous() or codes.data_ptr() % 4:
             codes = codes.clone(memory_format=torch.contiguous_format)

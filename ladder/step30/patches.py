@@ -80,7 +80,7 @@ class Patches(Schedule):
         return self.fitted(*problem.tiles(tiling), problem.sm_count // PAIR)
 
     def sizes(self, rows: int, columns: int, pairs: int) -> dict[str, int]:
-        """The kernel's arguments, for a schedule that is `fitted`."""
+        """The kernel's arguments, once the patches have been fitted to C."""
         down, across = ceil_div(rows, self.rows), ceil_div(columns, self.columns)
         return {
             "patches_down": down,
