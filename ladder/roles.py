@@ -59,6 +59,10 @@ class Roles(dsl.Fixed):
         """These roles, adapted to one of the step's targets."""
         return self
 
+    def settled(self, problem: Problem) -> Self:
+        """These roles, making for any product the choices that they make for this one."""
+        return self
+
     def plan(self, problem: Problem) -> list[Launch]:
         raise NotImplementedError
 

@@ -125,6 +125,10 @@ class Step(Program):
     def for_shape(self, shape: Shape, gpu: Gpu | str | None = None) -> Step:
         return self
 
+    def settled(self, problem: Problem) -> Step:
+        roles = self.roles.settled(problem)
+        return self if roles is self.roles else dataclasses.replace(self, roles=roles)
+
     @property
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.roles.output == "bf16" else torch.float16

@@ -21,7 +21,7 @@ MEANINGS = {
     "tma_load_bytes": "the bytes in their boxes",
     "tma_stores": "TMA stores",
     "tma_store_bytes": "the bytes in their boxes",
-    "global_load_instructions": "loads from global memory, counted once for each warp",
+    "global_load_instructions": "loads and cp.asyncs from global memory, once for each warp",
     "global_load_sectors": "the 32-byte sectors that each of them touches, summed",
     "global_store_instructions": "stores to global memory, counted once for each warp",
     "global_store_sectors": "the 32-byte sectors that each of them touches, summed",

@@ -23,6 +23,8 @@ CLOSE = 0.05
 """A smaller estimated gain says little. docs/limits.md has how often its sign was right."""
 B200_ERROR, B200_CLOSE = 0.18, 0.1
 """The same two for a Blackwell, from published B200 timings to which nothing was fitted."""
+LAYER_ERROR = 0.2
+"""The median error on the layer's kernels on an H100, to which nothing was fitted either."""
 
 _DECOUPLED = 10
 """Rings stand between the SMs and memory, so the slower of the two all but hides the other."""

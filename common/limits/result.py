@@ -53,6 +53,8 @@ class Limits:
     work: Work
     unseen: frozenset[tuple[str, str]] = frozenset()
     """What the kernel does that the model cannot put a time to: each kind, with its detail."""
+    own_error: float = 0
+    """The median error on this kind of kernel, if it is known to exceed a step's."""
 
     @property
     def gpu(self) -> str:
@@ -76,7 +78,7 @@ class Limits:
     @property
     def margin(self) -> float:
         """An estimated gain on this GPU says little if it is smaller than this."""
-        return model.CLOSE if self.rates.target is SM90 else model.B200_CLOSE
+        return max(self.own_error, model.CLOSE if self.rates.target is SM90 else model.B200_CLOSE)
 
     @property
     def teraflops(self) -> float:
@@ -94,7 +96,7 @@ class Limits:
         work, remedy = self.work, _REMEDIES[self.binding]
         if self.binding == model.DRAM and work.dram_bytes < 1.25 * least_bytes(self.shape):
             remedy = "It reads each byte about once, so only smaller operands would loosen that."
-        elif self.binding == model.TENSOR and work.wave_fill < _FULL_WAVES:
+        elif self.binding == model.TENSOR and work.wave_fill < min(_FULL_WAVES, work.useful_share):
             remedy = (
                 f"Its waves are {work.wave_fill:.0%} full, so tiles that share the work out more "
                 "evenly would loosen that."
@@ -112,7 +114,13 @@ class Limits:
 
     @property
     def caveats(self) -> list[str]:
-        return [f"The bound on {name} is missing: {why}." for name, why in self.missing.items()]
+        found = [f"The bound on {name} is missing: {why}." for name, why in self.missing.items()]
+        if self.own_error:
+            found.append(
+                "For this kind of kernel the estimate is rough: its median error is "
+                f"{self.own_error:.0%}, and a measured time may beat a bound."
+            )
+        return found
 
     def __repr__(self) -> str:
         rows = [

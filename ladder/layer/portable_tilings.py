@@ -10,10 +10,11 @@ import torch
 
 from common.limits.structure import Structure, TileShape
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
+from common.runtime import cache
 from common.runtime.launch import Launch
 from common.runtime.operands import Problem
 from common.runtime.targets import ARCHITECTURES, SM90, Target, named
-from common.sizes import Shape, ceil_div
+from common.sizes import Shape, ceil_div, round_up
 from ladder.layer import gemv as plain
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import SIDE, PackedWeight
@@ -64,6 +65,14 @@ class PortableTiling(LayerProgram):
         """With an ordinary launch, which starts only when the one before has ended."""
         return replace(self, roles=replace(self.roles, overlaps=False))
 
+    @property
+    def ctas_an_sm(self) -> int:
+        """As many as its shared memory, its registers and its threads allow."""
+        kernel, target = kernel_of(self.roles), self.targets[0]
+        registers = round_up(cache.build(kernel, target).registers, 8)
+        by_memory = (target.shared_bytes + 1024) // (kernel.shared_bytes + 1024)
+        return min(by_memory, min(65536 // registers, 2048) // kernel.threads, 32)
+
     def structure(self, problem: Problem) -> Structure:
         geometry = self.roles.geometry
         stage_k = geometry.teams * SIDE
@@ -75,6 +84,7 @@ class PortableTiling(LayerProgram):
             max(1, geometry.stages - 1) * stage_k,
             geometry.teams * geometry.team_warps,
             swapped=True,
+            ctas_an_sm=self.ctas_an_sm,
             value_bytes=(NVFP4_BYTES, 2),
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from common.limits.model import LAYER_ERROR
 from common.nvfp4.cases import exact_case
 from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime.gpu import Gpu
@@ -27,6 +28,7 @@ class LayerProgram(Program):
     """A kernel, and the choices that its launch makes. It has a step's `verify` and `count`."""
 
     roles: Any
+    estimate_error = LAYER_ERROR
 
     @property
     def is_fp8(self) -> bool:

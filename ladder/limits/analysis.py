@@ -60,6 +60,5 @@ def _analysed(step: Program, shape: Shape, gpu: Rates, version: bindings.Binding
     from ladder.limits import work  # It is slow to import, and `import ladder` should not be.
 
     settled = step.for_shape(shape).variant(gpu.target)
-    return Limits(
-        step.name, shape, gpu, work.of(settled, shape, gpu), work.unseen(settled, shape, gpu)
-    )
+    found = work.of(settled, shape, gpu), work.unseen(settled, shape, gpu)
+    return Limits(step.name, shape, gpu, *found, step.estimate_error)

@@ -53,6 +53,7 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
     """`program` is already the variant for `gpu`."""
     part = (*_part(*shape[:2], program), shape[2])
     problem = program.blank_problem(part, gpu.sm_count)
+    program = program.settled(problem)
     launches, structure = program.launches(problem), program.structure(problem)
     gemm = launches[structure.gemm]
     build, k = cache.build(gemm.kernel, gpu.target), shape[2]
@@ -110,7 +111,7 @@ def of(program: Program, shape: Shape, gpu: Rates) -> Work:
         starts=1 if is_persistent else exposed,
         launches=sum(not launch.dependent for launch in launches),
         loaded_bytes=tiles * loaded * inside,
-        stored_bytes=stored * m * n / tile_values,
+        stored_bytes=stored * split * m * n / tile_values,
         dram_bytes=reads * m * n / (part_m * part_n) + 2 * m * n,
         pass_bytes=sum(_pass_bytes(*pair) for pair in passes),
         critical_cycles=_critical_cycles(program, structure, tile_k, turns, gpu),

@@ -45,6 +45,8 @@ class Program(abc.ABC):
     """The GPUs that it builds for. The emulator runs the first one's PTX."""
     edited: bool = True
     """No test has verified this code, so it is rehearsed in the emulator before a GPU."""
+    estimate_error: float = 0
+    """The median error of its estimates, if that is known to be larger than a step's."""
 
     @property
     @abc.abstractmethod
@@ -85,6 +87,10 @@ class Program(abc.ABC):
 
     def for_shape(self, shape: Shape, gpu: Gpu | str | None = None) -> Program:
         """The program that a call of this shape runs. Only a tuned step has more than one."""
+        return self
+
+    def settled(self, problem: Problem) -> Program:
+        """With this product's split of K, so that one tile can be counted in its place."""
         return self
 
     def columns(self, n: int) -> int:

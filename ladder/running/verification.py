@@ -83,8 +83,8 @@ def attempt(
 def checked_shape(shape: Sequence[Any]) -> Shape:
     try:
         m, n, k = map(operator.index, shape)
-    except TypeError:
-        raise TypeError(f"M, N and K must be integers, not {shape}") from None
+    except (TypeError, ValueError):
+        raise TypeError(f"M, N and K must be integers, three in all, and not {shape}") from None
     if min(m, n, k) < 0:
         raise ValueError(f"M, N and K must not be negative, but are {shape}")
     check_k(k)

@@ -55,9 +55,11 @@ def waves(schedule: Schedule, rows: int, columns: int, clusters: int, count: int
     )
 
 
-def bounds(before: Step | None, after: Step, shape: Shape | None = None) -> Picture:
+def bounds(
+    before: Step | None, after: Step, shape: Shape | None = None, gpu: str | None = None
+) -> Picture:
     """`before` may be None. The shape is by default the one at which `after`'s change shows."""
     shape = shape or families.of(after.targets[0]).shape_for(after)
-    gpu = choose_gpu(None, *([before] if before else []), after).name
+    gpu = choose_gpu(gpu, *([before] if before else []), after).name
     old = limits(before, shape, gpu) if before else None
     return plots.before_and_after(old, limits(after, shape, gpu))

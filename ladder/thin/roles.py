@@ -134,6 +134,9 @@ class WholeK(dsl.Fixed):
         """Into how many stretches a tile's K is cut, and how long each is."""
         return 1, problem.k
 
+    def settled(self, problem: Problem, geometry: ThinGeometry) -> Self:
+        return self
+
 
 @dataclass(frozen=True)
 class ThinRoles(roles.Roles):
@@ -178,6 +181,9 @@ class ThinRoles(roles.Roles):
             shared_parts=self.geometry.shared.parts,
         )
         return {"gemm": gemm}
+
+    def settled(self, problem: Problem) -> Self:
+        return replace(self, grid=self.grid.settled(swapped(problem), self.geometry))
 
     def plan(self, problem: Problem) -> list[Launch]:
         geometry, problem = self.geometry, swapped(problem)

@@ -7,7 +7,8 @@ are no atomics and there is no workspace, so every run gives the same bits.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from common.device import dsl, memory, thread
 from common.device.ring import Cursor
@@ -35,6 +36,10 @@ _ROUND_TRIP_K = 1024
 def stretch_length(k: int, stage_k: int, split: int) -> int:
     """Whole stages. The last stretch may run past the end of K, where TMA reads zeros."""
     return ceil_div(ceil_div(k, stage_k), split) * stage_k
+
+
+def most_stretches(k: int) -> int:
+    return min(MOST_SPLIT, max(1, k // _ROUND_TRIP_K))
 
 
 def clusters_at_once(split: int, problem: Problem, geometry: ThinGeometry) -> int:
@@ -65,11 +70,14 @@ class SplitK(WholeK):
         split = self.split or self.choose(problem, geometry)
         return split, stretch_length(problem.k, geometry.stage_k, split)
 
+    def settled(self, problem: Problem, geometry: ThinGeometry) -> Self:
+        return replace(self, split=self.stretches(problem, geometry)[0])
+
     def choose(self, problem: Problem, geometry: ThinGeometry) -> int:
         """The split whose waves take the least time. For few tiles, it is the largest that fits."""
         tiles = math.prod(problem.tiles(geometry))
         costs = {}
-        for split in range(1, min(MOST_SPLIT, max(1, problem.k // _ROUND_TRIP_K)) + 1):
+        for split in range(1, most_stretches(problem.k) + 1):
             if at_once := clusters_at_once(split, problem, geometry):
                 length = stretch_length(problem.k, geometry.stage_k, split)
                 overhead = _ROUND_TRIP_K * (1 if split == 1 else 2)

@@ -1,19 +1,43 @@
 """The portable kernel, and its builds for GPUs that have no ladder."""
 
+import statistics
+
 import pytest
 import torch
 
 import ladder
+from common.limits import model
 from common.nvfp4.cases import exact_case
 from common.runtime import cache
 from common.runtime import gpu as runtime
 from common.runtime.targets import ARCHITECTURES, SM80, SM86, SM110
+from ladder.benchmark.layer import MEASUREMENTS
 from ladder.layer import checks, portable_tilings, quantizer
 from ladder.layer.exercise import every_code_and_scale
 from ladder.layer.portable import kernel_of
 from ladder.layer.portable_tilings import best_tiling, candidates, tiling
 from ladder.layer.reference import reference
 from ladder.running import execution
+
+
+def test_limits_count_the_copies_and_the_ctas_that_share_an_sm():
+    found = tiling(16, 2, 8).limits(16, 8192, 8192, "H100")
+    weights, x = 8192 * 8192 * 9 // 16, 8192 // 32 * 16 * 8192 * 2
+    assert found.work.loaded_bytes == pytest.approx(weights + x, rel=0.02)
+    assert found.binding == model.DRAM and "rough" in repr(found)
+
+
+@pytest.mark.full
+def test_the_estimate_has_the_error_that_it_states():
+    record = MEASUREMENTS["portable"].shipped()
+    (arm,) = record.arms("step")
+    errors = [
+        best_tiling(shape, 132).limits(*shape, "H100").microseconds
+        / record.result(arm, shape).median
+        for shape in record.shapes
+    ]
+    median = statistics.median(abs(ratio - 1) for ratio in errors)
+    assert median == pytest.approx(model.LAYER_ERROR, abs=0.03)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.emulator import spaces
+from common.emulator.counters import sectors
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import Site
 from common.emulator.footprints import Footprint, footprint
@@ -124,7 +125,7 @@ def copy(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         offsets = np.array([place(warp, lane)[1] for lane in lanes.ids])
-        sources, reads = [], []
+        sources, reads, starts = [], [], []
         for lane, offset in zip(lanes.ids, offsets.tolist(), strict=True):
             at, limit = address(warp, lane), read_limit(warp, lane)
             count = size * (not limit) if skips else min(limit, size)
@@ -132,8 +133,11 @@ def copy(op: Op) -> Run:
             check_aligned(at if count else 0, size, "a cp.async")
             region = warp.machine.memory.region(at) if count else None
             sources.append(region.slice(at, count) if region else b"")
+            starts += [at] * bool(region)
             if region and count == size:
                 reads.append((region, at))
+        touched = sectors(np.array(starts, np.int64))
+        warp.machine.counters.add(op.site, global_load_instructions=1, global_load_sectors=touched)
         if reads:
             warp.machine.watchdog.note_access(reads[0][1])
 
