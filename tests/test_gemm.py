@@ -74,7 +74,7 @@ def test_every_family_gets_a_step_that_it_runs(target):
     for shape in ((1, 4096, 4096), (8192, 8192, 8192), (0, 0, 0)):
         assert ladder.best_step(shape, gpu).runs_on(gpu)
     if target.family == "tcgen05":
-        assert ladder.best_step((64, 64, 64), gpu).name == "step09"
+        assert ladder.best_step((1024, 64, 64), gpu).name == "step09"
 
 
 def test_another_gpu_is_pointed_to_the_emulator():

@@ -76,7 +76,7 @@ def test_gemm_keeps_step09_on_a_gb300_until_step33_beats_it(
         ladder.tune(ladder.load(33), *SHAPE)
     )
     assert ladder.best_step(SHAPE, gb300).name == chosen
-    assert ladder.best_step((64, 64, 128), gb300).name == "step09"
+    assert ladder.best_step((1024, 64, 128), gb300).name == "step09"
 
 
 def test_rounds_reach_the_fastest_and_time_nothing_twice(timed):

@@ -12,7 +12,7 @@ from common.runtime.gpu import Gpu
 from common.sizes import Shape, ceil_div
 from ladder.step import Step
 from ladder.thin.roles import ThinGeometry
-from ladder.thin.split import MOST_SPLIT, SplitK
+from ladder.thin.split import MOST_SPLIT, SplitK, most_stretches
 from ladder.tuning import winners
 from ladder.tuning.space import Round, Setting
 from ladder.tuning.tuned_step import TunedStep
@@ -83,8 +83,8 @@ def choose(
         return best.with_setting(timed[best].setting) if wins else large
     if not suits:
         return large
-    unsplit = whole.for_shape(shape)
-    return split.for_shape(shape) if split_pays(shape, gpu, unsplit.roles.geometry) else unsplit
+    before, after = whole.for_shape(shape), split.for_shape(shape)
+    return after if split_pays(shape, gpu, before.roles.geometry, after.roles.geometry) else before
 
 
 def is_thin(shape: Shape, sm_count: int) -> bool:
@@ -92,20 +92,24 @@ def is_thin(shape: Shape, sm_count: int) -> bool:
     m, n, _ = shape
     across = ceil_div(m, MOST_TOKENS)
     one_wave = across <= _MOST_ACROSS and across * ceil_div(n, ThinGeometry.tile_m) <= sm_count
-    return n > across * MOST_TOKENS and (across <= 1 or one_wave)
+    return across <= 1 or one_wave
 
 
-def split_pays(shape: Shape, gpu: Gpu, geometry: ThinGeometry) -> bool:
-    """Whether CTAs that walk all of K would trail the memory by more than adding up costs."""
+def split_pays(shape: Shape, gpu: Gpu, whole: ThinGeometry, split: ThinGeometry) -> bool:
+    """Whether shorter stretches of K would save more time than their adding up costs."""
     _, n, k = shape
     if (weight_bytes := n * k * NVFP4_BYTES) > _ALWAYS_SPLIT_BYTES:
         return True
     assert gpu.target
     known = rates.named(gpu) or rates.choose(None, [gpu.target], "a thin step")
-    waves = ceil_div(ceil_div(n, geometry.tile_m), gpu.sm_count)
-    waiting = k / k_in_flight(geometry.shared, geometry.stage_k) * known.round_trip_us
     # Only mma.sync is slow enough to outlast the wait for memory.
-    macs = 0 if gpu.target.has_tmem else geometry.tile_m * geometry.tile_n * k
+    macs = 0 if gpu.target.has_tmem else whole.tile_m * whole.tile_n * k
     multiplying = macs / rates.MACS_A_CYCLE / known.loaded_mhz
     streaming = weight_bytes / known.dram_tb_s / 1e6
-    return waves * max(waiting, multiplying) > streaming + known.split_us
+
+    def microseconds(geometry: ThinGeometry, stretches: int) -> float:
+        waiting = k / k_in_flight(geometry.shared, geometry.stage_k) * known.round_trip_us
+        waves = ceil_div(ceil_div(n, geometry.tile_m), gpu.sm_count)
+        return max(streaming, waves * max(waiting, multiplying) / stretches)
+
+    return microseconds(whole, 1) > microseconds(split, most_stretches(k)) + known.split_us

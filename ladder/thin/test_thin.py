@@ -60,6 +60,13 @@ def test_the_result_does_not_depend_on_who_finishes_first(number):
     assert all(torch.equal(first, other) for other in others)
 
 
+@pytest.mark.full
+def test_a_chosen_split_is_estimated_as_the_same_split_asked_for():
+    shape = 128, 4096, 7168
+    asked = configure(ladder.load(35).for_shape(shape), {"grid.split": 4})
+    assert ladder.load(35).limits(*shape).work == asked.limits(*shape).work
+
+
 @each_split_step
 def test_the_default_check_reaches_the_adding_up(number):
     step = ladder.load(number)
@@ -92,7 +99,9 @@ def test_what_cannot_work_is_refused_by_name(number, setting, cause):
         ("RTX 5090", (256, 4096, 4096), "step19", 128),
         ("RTX 5090", (1024, 4096, 4096), "step16", 128),
         ("DGX Spark", (8, 4096, 4096), "step18", 16),
+        ("RTX 5090", (1, 128, 7168), "step19", 16),  # A router.
         ("B200", (1, 7168, 2048), "step34", 8),
+        ("B200", (3, 1024, 4096), "step34", 8),
         ("B200", (128, 4096, 7168), "step35", 128),
         ("GB300", (50, 8192, 8192), "step35", 64),
         ("GB300", (256, 28672, 8192), "step09", 256),
