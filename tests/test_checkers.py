@@ -83,6 +83,7 @@ WRONG_ANSWERS = [
     ("16", "tries everything", {'stages": [2]': 'stages": [1, 2, 3, 4]'}, "16 settings"),
     ("17", "asks early only once", {f"{CLAIM}        {LOAD}": EARLY_ONCE}, "tile number 2"),
     ("17", "asks both early and late", {LOAD: f"{LOAD}        {CLAIM}"}, "claim_next(cta, tile)"),
+    ("18", "forgets the scales", {" * 9 // 16": " // 2"}, "Fewer stages would do"),
     ("20", "is one bit off", {">> 6": ">> 7"}, "it should be"),
     ("20", "drops the sign", {"bits & 0x80008000 | ": ""}, "it should be -"),
     ("21", "snakes by rows, not bands", {"row // self.height % 2": "row % 2"}, "jumps"),
@@ -107,6 +108,8 @@ WRONG_ANSWERS = [
     ("32", "forgets that K has four groups", {"= 50, 370": "= 680, 680"}, "cycles late"),
     ("33", "counts only the reads", {"return waves, ": "return "}, "15 waves where 14"),
     ("33", "counts only the waves", {", 1 / rows + 1 / columns": ""}, "in as few waves"),
+    ("34", "hints the tokens' scales for the weights'", {"load_with(shared.a_scales[slot], args.a_scales, at, ready, policy=once)": "load(shared.a_scales[slot], args.a_scales, at, ready)", "load(shared.b_scales": "load_with(shared.b_scales", "64, tile.column), ready)": "64, tile.column), ready, policy=once)"}, "the weights' scales should"),
+    ("34", "hints the tokens too", {"load(shared.b[": "load_with(shared.b[", "tile_n), ready)": "tile_n), ready, policy=once)"}, "the tokens' codes should have no"),
 ]  # fmt: skip
 
 

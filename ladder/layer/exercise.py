@@ -18,13 +18,15 @@ from common.nvfp4.validation import describe
 from common.runtime.launch import Kernel, Launch, Parameter, Plan
 from common.runtime.targets import SM89, SM90
 from common.sizes import Shape, ceil_div
-from ladder.exercise import NotYetError, Verdict, checker
+from ladder.exercise import NotYetError, Verdict, checker, words
 from ladder.layer import choice, gemv, portable_tilings, quantizer
 from ladder.layer.decoders import Bf16
 from ladder.layer.functional import linear
 from ladder.layer.packing import SIDE
 from ladder.layer.tilings import Tiling
 from ladder.running import execution
+
+_WARPS = 4
 
 
 def every_code_and_scale() -> NVFP4Tensor:
@@ -130,11 +132,20 @@ def check_no_wait(forward: Callable[[torch.Tensor, NVFP4Tensor], torch.Tensor]) 
     return "It never reads a value on the host, and its result is right."
 
 
+def _store_stretches(stretch: Callable[[Any, int, Any], tuple[Any, Any]], args: Any) -> None:
+    """Each thread plays one warp, at one length of K."""
+    index = thread.index()
+    ends = words(stretch(index % _WARPS, _WARPS, 1 + index // _WARPS), 2)
+    memory.store_global_if(True, args.ends + 8 * dsl.Int64(index), ends, "v2.b32")
+
+
 @checker
 def check_stretch(stretch: Callable[[Any, int, Any], tuple[Any, Any]]) -> str:
-    warps = 4
-    for panels in range(1, 6 * warps):
-        shares = [range(*stretch(warp, warps, panels)) for warp in range(warps)]
+    warps, ends = _WARPS, torch.zeros((24, _WARPS, 2), dtype=torch.int32)
+    kernel = Kernel("stretch", _store_stretches, stretch, {"ends": Parameter.POINTER}, 24 * warps)
+    execution.run(Plan("stretch", SM90, ends.device, [Launch(kernel, 1, {"ends": ends})]))
+    for panels, each_warp in enumerate(ends.tolist(), start=1):
+        shares = [range(*each) for each in each_warp]
         found = f"With {panels} panels, the {warps} warps take {[list(each) for each in shares]}."
         if sorted(panel for share in shares for panel in share) != list(range(panels)):
             raise NotYetError(f"{found} Each panel must be taken once.")

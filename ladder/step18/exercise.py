@@ -15,7 +15,7 @@ _ROUND_TRIP = 1e-6
 @checker
 def check(stages: Callable[[int, float, float], int]) -> str:
     for gpu, rate in _GPUS.items():
-        for ctas in (40, 32, 48):
+        for ctas in (40, 32, 44, 48):
             count, needed = stages(ctas, rate, _ROUND_TRIP), rate * _ROUND_TRIP
             if type(count) is not int:
                 raise NotYetError(f"Return a whole number of stages, and not {count!r}.")

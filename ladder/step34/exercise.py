@@ -1,24 +1,52 @@
 """The exercise of notebook 34: tell the L2 that the weights will not be read again."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
-from common.nvfp4.elements import NVFP4_BYTES
+from common.emulator import spaces
+from common.emulator.decoder import Op
+from common.emulator.lanes import Lanes
+from common.emulator.observer import Observer, Probe
+from common.emulator.warp import Warp
 from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step34 import STEP
 
 _TOKENS, _ROWS, _K = 29, 128, 512
+_BUFFERS = {
+    "a": "the weights' codes",
+    "a_scales": "the weights' scales",
+    "b": "the tokens' codes",
+    "b_scales": "the tokens' scales",
+}
+
+
+class _Policies(Observer):
+    """Notes, for each buffer in shared memory, whether the TMA loads into it have a policy."""
+
+    def __init__(self) -> None:
+        self.has_policy: dict[str, set[bool]] = defaultdict(set)
+
+    def probe(self, op: Op) -> Probe | None:
+        if op.name != "cp.async.bulk.tensor":
+            return None
+        place = spaces.shared_place(op, op.operands(3, 6)[0], "shared::cluster")
+
+        def note(warp: Warp, lanes: Lanes) -> None:
+            offset, spans = place(warp, lanes.ids[0])[1], warp.machine.shared_names
+            name = next((name for name, span in spans.items() if offset in span), "")
+            self.has_policy[name.partition("[")[0]].add("cache_hint" in op.site.opcode)
+
+        return note
 
 
 @checker
 def check(load_stage: Callable[..., None]) -> str:
     step = STEP.but(load_stage=load_stage)
-    loads = run(step, _TOKENS, _ROWS, _K).by_site["tma_load_bytes"]
-    hinted = sum(count for site, count in loads.items() if "cache_hint" in site.opcode)
-    if hinted != (weights := int(_ROWS * _K * NVFP4_BYTES)):
-        raise NotYetError(
-            f"The result is right, but {hinted:,} bytes are loaded with a policy. The weights' "
-            f"codes and scales make {weights:,}, and the tokens should have none."
-        )
+    run(step, _TOKENS, _ROWS, _K, observer=(seen := _Policies()))
+    for buffer, holds in _BUFFERS.items():
+        if seen.has_policy[buffer] != {is_weights := buffer.startswith("a")}:
+            wanted = "should all have a policy" if is_weights else "should have no policy"
+            raise NotYetError(f"The result is right, but the loads of {holds} {wanted}.")
     if "L2::evict_first" not in step.ptx or step.ptx.count("L2::evict_") > step.ptx.count(
         "L2::evict_first"
     ):

@@ -5,6 +5,7 @@ import runpy
 import pytest
 
 import ladder
+from common.device import dsl
 from common.paths import ROOT
 from ladder.layer import decoders, exercise
 
@@ -24,6 +25,24 @@ CHECKS = {
 def test_the_solution_passes(number):
     solution = runpy.run_path(str(ROOT / f"notebooks/solutions/layer/{number}.py"))["solution"]
     verdict = CHECKS[number](solution)
+    assert verdict, verdict
+
+
+@dsl.jit
+def with_min(warp, warps, panels):
+    each, over = panels // warps, panels % warps
+    return warp * each + min(warp, over), (warp + 1) * each + min(warp + 1, over)
+
+
+def with_select(warp, warps, panels):
+    each, over = panels // warps, panels % warps
+    return tuple(w * each + dsl.select_(w < over, w, over) for w in (warp, warp + 1))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("stretch", [with_min, with_select])
+def test_a_stretch_may_be_written_as_any_device_code_is(stretch):
+    verdict = exercise.check_stretch(stretch)
     assert verdict, verdict
 
 

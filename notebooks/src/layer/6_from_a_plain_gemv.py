@@ -31,8 +31,8 @@ portable_tilings.gemv(teams=1).verify(1, 20, 272, strict=True)
 # A layer of 8192 × 8192 has 512 strips, so each SM gets about four warps. A warp asks for 576
 # bytes, and then waits for them.
 #
-# **Predict.** Memory takes about half a microsecond to answer. At what rate can 512 such warps
-# read?
+# **Predict.** Suppose that memory, with so little to do, answers in half a microsecond. At what
+# rate can 512 such warps read?
 #
 # At most 512 × 576 bytes in 0.5 µs, or 0.6 TB/s, however fast the memory is. This is *Little's
 # law*: the bytes in flight are the bandwidth times the latency. An H100's 3 TB/s needs 1.5 MB in
@@ -82,12 +82,15 @@ layer_figures.times("portable-lessons", "From a plain GEMV to mma.sync", arms=sl
 #
 # Our warps take the panels in turn. Give each one a single stretch of them instead: return its
 # first panel, and the one after its last. This attempt is right for K = 8192. The checker tries
-# other lengths, and then builds your function into the kernel.
+# other lengths, and then builds your function into the kernel. `warp` and `panels` are 32-bit
+# integers that are known only at run time, so divide with `//`.
 
 # %%
+from common.device import dsl
 from ladder.layer.exercise import check_stretch
 
 
+@dsl.jit
 def stretch(warp, warps, panels):
     length = panels // warps
     return warp * length, (warp + 1) * length
@@ -102,7 +105,7 @@ check_stretch(stretch)
 #
 # <details><summary>Hint 2</summary>
 #
-# Where would warp `w` start if panels could be cut anywhere? Round that, and not the length.
+# Where would warp `w` start if panels could be cut anywhere? Round that down, and not the length.
 #
 # <details><summary>Hint 3</summary>
 #
