@@ -28,7 +28,7 @@ def against_memory(
         for shape, steps in ours.items()
     }
     picture, axes = panels(
-        f"Few tokens on the {gpu.name}: the operands and C, over the time taken",
+        f"Few tokens on the {gpu.name}: bytes of operands and C moved a second",
         2 + 0.4 * len(rows) + 0.25 * sum(rows.values()),
         note,
         [[label] for label in rows],

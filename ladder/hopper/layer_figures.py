@@ -96,7 +96,10 @@ def bandwidth() -> Picture:
 
 def estimates(shape: Shape, sm_count: int = 132) -> Picture:
     """The model's time for each tiling that splits K, by its tokens and its split."""
-    note = "Estimated by ladder/layer/choice.py. docs/layer.md gives its error on an H100."
+    note = (
+        "Estimated by ladder/layer/choice.py. docs/layer.md gives its error on an H100.\n"
+        "Where a colour comes twice at one width, the tiles have 64 and 128 rows of weights."
+    )
     picture, axes = canvas(f"What each tiling would take at {shape_label(shape)}", 3.6, note)
     clustered = [tiling for tiling in choice.candidates() if not tiling.is_persistent]
     for split, colour in zip((1, 2, 3, 4), SERIES, strict=False):
@@ -104,31 +107,33 @@ def estimates(shape: Shape, sm_count: int = 132) -> Picture:
         tokens = [tiling.roles.geometry.tokens for tiling in own]
         costs = [choice.microseconds(tiling, shape, sm_count) for tiling in own]
         axes.plot(tokens, costs, "o", color=colour, fillstyle="none", label=f"split {split}")
-    best = choice.microseconds(choice.best_tiling(shape, sm_count), shape, sm_count)
+    chosen = choice.best_tiling(shape, sm_count)
+    best = choice.microseconds(chosen, shape, sm_count)
+    axes.plot(chosen.roles.geometry.tokens, best, "*", color=INK, label="chosen")
     axes.set(xlabel="tokens in a tile", ylabel="µs", ylim=(0, 3.5 * best))
-    axes.legend(frameon=False, ncols=4, loc="lower right")
+    axes.legend(frameon=False, ncols=5, loc="lower right")
     return picture
 
 
 def parts(shape: Shape, sm_count: int = 132, tokens: int = 128) -> Picture:
-    """The stages that each CTA of a persistent tiling multiplies, without stream-K and with it."""
-    title = f"Two ways to deal out {shape_label(shape)} to {sm_count} SMs"
-    picture, axes = canvas(title, 3.6, "Counted from the plans. Each run of one colour is a tile.")
-    longest = 0
-    for top, split in enumerate((1, None)):
+    """The stages that each CTA of a persistent tiling multiplies, under three ways of sharing."""
+    ways = {"whole tiles": 1, "3 pieces a tile": 3, "equal shares": None}
+    title = f"Three ways to deal out {shape_label(shape)} to {sm_count} SMs"
+    note = "Counted from the plans. Each run of one colour is a tile, and grey is idle."
+    picture, axes = canvas(title, 9, note)
+    tops, longest = [1.06 * way * sm_count for way in range(len(ways))], 0
+    for top, split in zip(tops, ways.values(), strict=True):
         plan = replace(tilings.persistent(tokens), split=split).sharing(shape, sm_count)
         for cta in range(plan.ctas):
             pieces = plan.pieces_of(cta)
             ends = list(itertools.accumulate(stages for _, stages in pieces))
             boxes = [(end - stages, stages) for end, (_, stages) in zip(ends, pieces, strict=True)]
             colours = [(BLUE, ORANGE)[tile % 2] for tile, _ in pieces]
-            axes.broken_barh(boxes, (1.1 * top * sm_count + cta, 1), color=colours, linewidth=0)
-            longest = max(longest, ends[-1])
-        axes.add_patch(
-            Rectangle((0, 1.1 * top * sm_count), longest, sm_count, color=PALE, zorder=0)
-        )
-    axes.set_yticks([0.5 * sm_count, 1.6 * sm_count], ["whole tiles", "equal shares"])
-    axes.set(xlabel="stages along K, with one thin row for each SM", ylim=(2.1 * sm_count, 0))
+            axes.broken_barh(boxes, (top + cta, 1), color=colours, linewidth=0, antialiased=False)
+            longest = max([longest, *ends])
+        axes.add_patch(Rectangle((0, top), longest, sm_count, color=PALE, zorder=0))
+    axes.set_yticks([top + sm_count / 2 for top in tops], list(ways))
+    axes.set(xlabel="stages along K, with one thin row for each SM", ylim=(tops[-1] + sm_count, 0))
     return picture
 
 

@@ -31,6 +31,7 @@ from ladder.layer.quantizer import KINDS
 from ladder.layer.reduction import Reduced
 from ladder.layer.stream_k import Adder, Sharing, StreamK, adding_kernel, share_out
 from ladder.step21.schedule import Bands
+from ladder.thin.split import MOST_SPLIT
 
 WHOLE_SM = SM90.shared_bytes
 HALF_AN_SM = (WHOLE_SM - 1024) // 2
@@ -104,6 +105,15 @@ class Tiling(LayerProgram):
     """How much of its weights a CTA asks the L2 for, while the launch before still runs."""
     dependent: bool = True
     targets = (SM90,)
+
+    def __post_init__(self) -> None:
+        if self.is_persistent and (self.split is None or self.split > 0):
+            return
+        if self.split not in range(1, MOST_SPLIT + 1):
+            raise ValueError(
+                f"split is {self.split}, and must be from 1 to {MOST_SPLIT}, which is the largest "
+                "cluster. A persistent tiling takes any number above 0, or None"
+            )
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -102,7 +102,7 @@ def tune(
         setting = step.published(shape)
         why = (
             f"No GPU here runs it, so nothing was timed: this is the nearest {step.origin} setting."
-        )
+        ) + " Your space was not searched." * (space is not None)
         return Tuning(step.with_setting(setting), shape, setting, step.origin, why)
     step.target_on(gpu)
     assert gpu

@@ -7,8 +7,8 @@
 # slower than [step 16](16_autotuning.ipynb) on large ones. They have never run on an SM120.
 #
 # Take 32 tokens and 5120 × 5120 weights on an RTX 5090. The weights are 14.7 MB and each is used
-# only 32 times, so the job is to read them at the memory's rate, which takes 10 µs. Step 16 is far
-# from that:
+# only 32 times, so the job is to read them as fast as the memory allows. At the rate that it
+# sustains, that takes 10 µs. The bound below uses its peak rate, and step 16 is far from both:
 
 # %%
 import ladder
@@ -76,8 +76,9 @@ step.verify()
 # %% [markdown]
 # ## Bytes in flight
 #
-# A load takes about 1 µs to come back. To draw 1.5 TB/s, the GPU as a whole must therefore have
-# 1.5 MB on order at all times. That is *Little's law*: bytes in flight = rate × latency.
+# On a busy H100 a stage takes about 1 µs to come back, and our model assumes the same here. To draw
+# 1.5 TB/s, the GPU as a whole must then have 1.5 MB on order at all times. That is *Little's law*:
+# bytes in flight = rate × latency.
 #
 # **Predict.** Both steps launch 40 CTAs here. Step 16's ring has three stages, each with 9 KB of
 # weights, and one stage is always being multiplied. Would that be enough if its MMAs were free?
@@ -108,12 +109,13 @@ for tokens in (1, 32, 50, 128):
 # ## How fast?
 
 # %%
-show.bounds(before, step)
+show.bounds(before, step, gpu="RTX 5090")
 
 # %% [markdown]
 # The limit is now the memory, as it should be. For a thin product the useful measure is bytes a
 # second, so that is what we plot. The published times are from [imp](https://github.com/kekzl/imp),
-# whose kernel also has a narrow tile, a deep ring and a dependent launch.
+# whose kernel also has a narrow tile, a deep ring and a dependent launch. Marlin, which its author
+# also timed, is a well-known kernel for 4-bit weights and 16-bit tokens.
 
 # %%
 show.throughput(step)

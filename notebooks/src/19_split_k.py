@@ -93,7 +93,7 @@ print("Equal under three seeds:", all(torch.equal(first, other) for other in oth
 # ## How fast?
 
 # %%
-show.bounds(before, step)
+show.bounds(before, step, gpu="RTX 5090")
 
 # %%
 show.throughput(step)

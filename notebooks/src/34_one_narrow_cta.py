@@ -8,8 +8,8 @@
 # or a B200.
 #
 # Take 16 tokens and 8192 × 8192 weights on a B200. The weights are 38 MB and each is used only 16
-# times, so the job is to read them at the memory's rate, which takes 5.4 µs. Step 09 is far from
-# that:
+# times, so the job is to read them as fast as the memory allows. At the rate that it sustains, that
+# takes 5.4 µs. The bound below uses its peak rate, and step 09 is far from both:
 
 # %%
 import ladder
@@ -78,9 +78,9 @@ step.verify()
 # %% [markdown]
 # ## Bytes in flight
 #
-# Under load, a stage takes about 1.5 µs to come back. To draw 7 TB/s, the GPU as a whole must
-# therefore have 10 MB on order at all times. That is *Little's law*: bytes in flight = rate ×
-# latency.
+# Under load a stage takes about 1.5 µs to come back, by our model's fit to published timings. To
+# draw 7 TB/s, the GPU as a whole must then have 10 MB on order at all times. That is *Little's
+# law*: bytes in flight = rate × latency.
 #
 # **Predict.** Both steps put 64 SMs to work here, and each SM has 227 KB of shared memory. Can 64
 # rings hold 10 MB of weights?
@@ -111,13 +111,14 @@ for tokens in (1, 16, 50, 128):
 # ## How fast?
 
 # %%
-show.bounds(before, step)
+show.bounds(before, step, gpu="B200")
 
 # %% [markdown]
 # For a thin product the useful measure is bytes a second, so that is what we plot. The published
 # times are from gau-nernst's [gpu-mode-kernels](https://github.com/gau-nernst/gpu-mode-kernels),
 # all at 128 tokens. Its v3b has tiles of 64 tokens, and its v4 also splits K, but leaves C in FP32.
-# Those kernels are not dependent launches, so compare them with our figures in brackets.
+# `_scaled_mm` is torch's own. Those kernels are not dependent launches, so compare them with our
+# figures in brackets.
 
 # %%
 show.throughput(step)

@@ -116,7 +116,7 @@ print("Equal under three seeds:", all(torch.equal(first, other) for other in oth
 # ## How fast?
 
 # %%
-show.bounds(before, step)
+show.bounds(before, step, gpu="B200")
 
 # %%
 show.throughput(step)

@@ -49,6 +49,12 @@ def test_right_on_ragged_shapes_in_strict_mode(tiling, shape, sms):
     assert "exact data" in str(tiling.verify(*shape, on="emulator", strict=True, sm_count=sms))
 
 
+@pytest.mark.parametrize("split", [0, 16, None])
+def test_a_cluster_that_cannot_be_launched_is_refused_by_name(split):
+    with pytest.raises(ValueError, match=f"split is {split}"):
+        replace(tilings.split(144, consumers=1), split=split)
+
+
 def test_limits_refuses_a_shared_wave_rather_than_count_whole_tiles():
     with pytest.raises(ValueError, match=r"shares its last wave.*choice\.microseconds"):
         replace(NARROW, split=3).limits(16, 5120, 17408, "H100")

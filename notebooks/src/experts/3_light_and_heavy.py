@@ -106,10 +106,10 @@ experts_figures.rungs(7)
 experts_figures.trials()
 
 # %% [markdown]
-# It loses by less, but it loses, so every build gathers. The shape of the tile matters less than
-# that: 192 rows by 192 features take three warpgroups and load a quarter fewer bytes for each
-# product, and are no faster here. We keep them because they did better in our tuning with skewed
-# routing and fewer tokens.
+# It loses by less, but it loses, so every build gathers. The tile's shape matters less than the
+# choice between gathering and copying. 192 rows by 192 features take three warpgroups and load a
+# quarter fewer bytes for each product, and are no faster here. We keep them because they did better
+# in our tuning with skewed routing and fewer tokens.
 #
 # ## On other models
 #

@@ -70,7 +70,7 @@ layer_figures.times("overlaps", "Starting early, and how much of K to prefetch")
 
 # %% [markdown]
 # Starting early saves about a microsecond, and a short prefetch a little more. A long one loses
-# most or all of that again. We have not isolated the cause.
+# that again, and can be slower than no early start. We have not isolated the cause.
 #
 # ## Many tiles
 #
@@ -94,11 +94,11 @@ layer_figures.times("waves", "Ways to share out 40 tiles")
 # with, and `cuOccupancyMaxActiveClusters` says that our H100 has room for only 39 clusters of
 # three. The fortieth takes a wave of its own.
 #
-# Pieces and equal shares need no cluster. Their CTAs write their sums to a workspace in global
-# memory, and a second, small launch adds them in the order of K, so every run still gives the same
-# bits. A CTA's share then need not even lie in one tile. Lay the last wave's tiles end to end, and
-# cut the line into 132 equal stretches. This is *stream-K*. Here three pieces a tile beat it,
-# though they leave 12 SMs idle, so `linear` weighs both.
+# The next two bars use no cluster. Their CTAs write their sums to a workspace in global memory, and
+# a second, small launch adds them in the order of K, so every run still gives the same bits. The
+# first cuts each tile's K into three *pieces*. But a CTA's share need not lie in one tile: lay the
+# last wave's tiles end to end, and cut the line into 132 *equal shares*. This is *stream-K*. Here
+# the pieces beat it, though they leave 12 SMs idle, so `linear` weighs both.
 
 # %%
 layer_figures.parts((128, 5120, 17408))
