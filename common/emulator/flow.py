@@ -111,6 +111,10 @@ class Flow:
                 users[slot].append(each)
         return users
 
+    def is_used(self, site: Site) -> bool:
+        """Whether any instruction reads its result."""
+        return any(self._users[slot] for slot in self._instructions[site.index].writes)
+
     def is_in_loop(self, site: Site) -> bool:
         reached, left = set[int](), self._instructions[site.index].successors
         while left and site.index not in reached:

@@ -71,8 +71,9 @@ class Machine:
         self._unstarted = range(math.prod(config.clusters))
         self._swapped: dict[int, int] = {}
         """Places in `_unstarted` whose cluster was cancelled, and the one that waits there now."""
+        flow, skips = program.flow, program.may_skip_fence
         self.ledger = Ledger(
-            program.sites, program.manners, program.flow.uses, program.may_skip_fence, self.report
+            program.sites, program.manners, flow.uses, flow.is_used, skips, self.report
         )
         self.flags = Flags()
         self.shadows = GlobalShadows(

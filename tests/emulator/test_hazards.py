@@ -38,6 +38,8 @@ CASES = BLACKWELL | {
     "spare_warps_load_too": Case("race", torch.ones(32), 128),
     "one_lane_signals_and_nobody_fences": Case(PROXY, X[:32]),
     "vectors_are_added_atomically": Case("race", X[:12].view(3, 4).sum(0), 1, grid=3),
+    "the_last_cta_resets_the_count": Case("race", torch.tensor([1.0, 0]), 64, grid=3),
+    "a_poller_resets_the_count": Case("race", torch.tensor([1.0, 0]), 1, grid=3),
     "refill_after_the_values_are_used": Case(PROXY, X[:64], 64, tolerated=True),
     "onlookers_wait_for_each_copy": Case("race", X[:96], 96, tolerated=True),
     "one_lane_waits": Case(LANES, X[:32], 64, tolerated=True),

@@ -103,11 +103,13 @@ class Ledger:
         sites: Sequence[Site],
         manners: Mapping[Site, Manner],
         uses: Callable[[Site], Uses | None],
+        is_used: Callable[[Site], bool],
         may_skip_fence: Callable[[Site], bool],
         report: Callable[[KernelFault, Site | None], None],
     ) -> None:
         self.manners, self.report = {**manners}, report
         self.uses, self.may_skip_fence = cache(uses), cache(may_skip_fence)
+        self.is_used = cache(is_used)
         self.reported: set[Hashable] = set()
         """The races that the run has gone on from, which need no second report."""
         self.if_used: list[tuple[Callable[[], bool], KernelFault]] = []

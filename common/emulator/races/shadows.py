@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -84,6 +85,8 @@ class Shadow:
         self._reads: dict[Timeline | None, Recent] = {}
         self._atomics: Recent | None = None
         """Atomic writes need no order among themselves, so the last does not stand for all."""
+        self._observers: dict[tuple[int, int], dict[Timeline, int]] = defaultdict(dict)
+        """For a cell and an atomic write to it, each warp's last read that has seen the write."""
 
     def read(self, cells: Cells | Any, access: Access) -> None:
         """`cells` may also be a NumPy index into the shadow's shape."""
@@ -91,7 +94,7 @@ class Shadow:
         unwritten = self._check_writes(cells, access, writes=False)
         self._reads_of(access.timeline).add(cells, self._ledger.stamp(access))
         if unwritten:
-            where = self._locate(cells, int(self._writes[cells.index].argmin()))
+            where = self._describe(_cell(cells, int(self._writes[cells.index].argmin())))
             fault = KernelFault("uninitialised read", f"nothing has written {where}")
             fault.provisional = access.timeline.generic
             self._ledger.report(fault, access.site)
@@ -152,7 +155,23 @@ class Shadow:
         if self._atomics and not access.atomic:
             for layer in self._atomics.layers():
                 self._check(layer[cells.index], True, cells, access, writes)
+        elif self._atomics and self._ledger.is_used(access.site):
+            self._observe(cells, access, self._atomics)
         return unwritten
+
+    def _observe(self, cells: Cells, access: Access, atomics: Recent) -> None:
+        """A strong read sees a cell's atomic writes, so what follows it follows them too."""
+        if cells.lanes is None or isinstance(cells.index, slice):
+            return
+        index, readers = cells.index.tolist(), (cells.lanes + self._ledger.stamp(access)).tolist()
+        for layer in atomics.layers():
+            for cell, write, reader in zip(index, layer[index].tolist(), readers, strict=True):
+                if write:
+                    self._observers[cell, write][access.timeline] = reader
+
+    def _has_seen(self, cell: int, write: int, access: Access, lane: int) -> bool:
+        readers = self._observers.get((cell, write), {}).values()
+        return any(not self._rules.fault(each, False, access, lane, True) for each in readers)
 
     def _check(
         self,
@@ -190,6 +209,10 @@ class Shadow:
                 continue
             if not (found := self._rules.fault(stamp, wrote, access, lane, writes)):
                 continue
+            if wrote and self._observers and not access.atomic:
+                places = (place for place, pair in enumerate(pairs) if pair == (stamp, lane))
+                if all(self._has_seen(_cell(cells, at), stamp, access, lane) for at in places):
+                    continue
             cause, tolerated = found
             earlier, site = ledger.timelines[stamp >> EPOCH_SHIFT], ledger.site(stamp)
             tolerated = tolerated or bool(idle and idle())
@@ -200,7 +223,7 @@ class Shadow:
                 first += f" lane {stamp & LANE_BITS}" * earlier.generic
                 second += f" lane {lane}" * (cells.lanes is not None)
             did, does = "wrote" if wrote else "read", "writes" if writes else "reads"
-            where = self._locate(cells, pairs.index((stamp, lane)))
+            where = self._describe(_cell(cells, pairs.index((stamp, lane))))
             fault = KernelFault(
                 cause[0],
                 f"{second} {does} {where}, which {first} {did}, and {cause[1]}",
@@ -219,11 +242,10 @@ class Shadow:
                 ledger.report(fault, access.site)
                 ledger.reported.add(key)
 
-    def _locate(self, cells: Cells, place: int) -> str:
-        index = cells.index
-        return self._describe(
-            index.start + place if isinstance(index, slice) else int(index[place])
-        )
+
+def _cell(cells: Cells, place: int) -> int:
+    index = cells.index
+    return int(index.start + place if isinstance(index, slice) else index[place])
 
 
 def _epochs(stamps: Array) -> set[int]:

@@ -226,6 +226,25 @@ KERNEL(vectors_are_added_atomically) {
   PTX("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" :: "l"(y), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]));
   if (BUG) y[8 + blockIdx.x] = y[3];  // blamed
 }
+
+// The atomic that draws the last ticket has seen all the others, so an ordinary store may follow.
+KERNEL(the_last_cta_resets_the_count) {
+  __shared__ bool is_last;
+  u32* count = (u32*)y + 1;
+  if (threadIdx.x == 0) is_last = atomicAdd(count, 1) == (BUG ? 1 : 2);  // blamed
+  __syncthreads();
+  if (is_last && threadIdx.x == 40) *count = 0, y[0] = 1;
+}
+
+KERNEL(a_poller_resets_the_count) {
+  u32* count = (u32*)y + 1;
+  if (blockIdx.x) atomicAdd(count, 1);  // blamed
+  else {
+    if (BUG) __nanosleep(9000);
+    else while (*(volatile u32*)count < 2) {}
+    *count = 0, y[0] = 1;
+  }
+}
 #else
 KERNEL(pair_frees_at_once) {
   __shared__ u32 tmem;
