@@ -9,7 +9,7 @@ import torch
 
 from common.emulator import Counters
 from common.runtime import replay
-from common.runtime.launch import Launch, Plan
+from common.runtime.launch import Plan
 from common.runtime.targets import SM90, Target
 from ladder.experts.weights import Call, Projection, Weights
 from ladder.layer import checks, eager
@@ -62,8 +62,8 @@ def run(
         y.fill_(torch.nan)  # Memory that has just been freed could hold the right values.
     launches = method.launches(call, block, y, sized(target, y.device, options))
     macs = 3 * call.index.numel() * block.intermediate * y.shape[1]
-    plan = Plan("ladder.nn.Experts", target, y.device, launches, _inputs(call, block), y)
-    return y, plan, execution.run(plan, _with_budget(options, launches, macs))
+    plan = Plan("ladder.nn.Experts", target, y.device, launches, _inputs(call, block), y, macs)
+    return y, plan, execution.run(plan, options)
 
 
 def target_of(device: torch.device) -> Target:
@@ -75,14 +75,6 @@ def sized(target: Target, device: torch.device, options: execution.Options | Non
     """The target, with the number of SMs that the launches are to fill."""
     whole = (checks.gpu_for(device, None) or target).sm_count
     return replace(target, sm_count=(options and options.sm_count) or whole)
-
-
-def _with_budget(
-    options: execution.Options | None, launches: list[Launch], macs: int
-) -> execution.Options:
-    """A tile of one token costs the emulator far more than its multiply-adds suggest."""
-    options, ctas = options or execution.Options(), max(launch.ctas for launch in launches)
-    return replace(options, budget=options.budget or 10**6 + 10**5 * ctas + 4 * macs)
 
 
 def _dense(projection: Projection) -> Projection:

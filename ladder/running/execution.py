@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from common.emulator import Counters, KernelFault, Stream, emulate
+from common.emulator.lanes import WARP
 from common.emulator.observer import Names, Observer
 from common.emulator.placement import Placement
 from common.emulator.watchdog import DEFAULT_BUDGET
@@ -22,6 +23,7 @@ from common.runtime import cache, gpu, torch_private
 from common.runtime.fingerprint import source_digest
 from common.runtime.launch import Launch, Plan
 from common.runtime.tensor_map import TensorMap
+from common.sizes import ceil_div
 
 Watcher = TypeVar("Watcher", bound=Observer)
 
@@ -129,12 +131,18 @@ def digest(plan: Plan) -> str:
 
 
 def _budget(plan: Plan) -> int | None:
-    """A reader's kernel may do without tensor cores, and spend instructions on every product."""
+    """The warp instructions that a product may take before it is called endless."""
     if not plan.macs:
         return None
+    # With one token, each warp's start and the decode of each byte cost more than the MMAs.
+    warps = max(launch.ctas * ceil_div(launch.kernel.threads, WARP) for launch in plan.launches)
+    args = (value for launch in plan.launches for value in launch.args.values())
+    tensors = (each.tensor if isinstance(each, TensorMap) else each for each in args)
+    besides = 2000 * warps + sum(each.nbytes for each in tensors if isinstance(each, torch.Tensor))
+    # A reader's kernel may do without tensor cores, and spend instructions on every product.
     if any(launch.kernel.wants_hints for launch in plan.launches):
-        return DEFAULT_BUDGET + 2 * plan.macs
-    return 1_000_000 + plan.macs // 50
+        return DEFAULT_BUDGET + besides + 2 * plan.macs
+    return 1_000_000 + besides + plan.macs // 50
 
 
 def _emulate(launch: Launch, plan: Plan, options: dict[str, Any]) -> Counters:

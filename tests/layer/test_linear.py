@@ -53,6 +53,12 @@ def test_a_plan_of_two_launches_follows_new_tensors(dtype, hopper):
         assert torch.equal(y, reference(x, weight, bias).to(dtype))
 
 
+@pytest.mark.full
+def test_one_token_by_many_rows_is_not_taken_for_an_endless_loop():
+    x, weight = torch.ones(1, 16).bfloat16(), exact_case(0, 32768, 16).b
+    assert ladder.linear(x, weight).equal((x.float() @ weight.dequantize().T).bfloat16())
+
+
 def test_a_calibrated_scale_is_used(operands):
     x, weight, _ = operands
     y = ladder.linear(x, weight, activations="nvfp4", input_scale=1e-3)  # It clips at 2.7.
