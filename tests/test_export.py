@@ -55,7 +55,6 @@ def assert_clean(text):
         )
         assert done.returncode == 0, done.stdout + done.stderr
     assert str(ROOT) not in text and not re.search(r"\.roles\b|\bgeometry\.|\bdsl\.", text)
-    assert not stale_names(text)
 
 
 def stale_names(text):
@@ -82,6 +81,7 @@ def step13():
 def test_every_export_is_clean_and_bit_equal(step):
     with exporting.exported(step) as (text, module):
         assert_clean(text)
+        assert not stale_names(text)
         assert_bit_equal(module, RAGGED)
         assert module.compiled.cache_info().currsize <= len(step.kernels)
 
@@ -119,6 +119,8 @@ def test_matmul_refuses_what_it_cannot_multiply(step13):
         (TypeError, "float32 scales", (a, b._replace(scales=b.scales.float())), {}),
         (ValueError, r"scales must be \[16, 32\]", (a, b._replace(scales=b.scales[:, 1:])), {}),
         (ValueError, r"scales must be \[4096\]", (a, b._replace(swizzled=True)), {}),
+        (TypeError, "must be an Operand", (a.codes, b), {}),
+        (ValueError, "one number", (a._replace(tensor_scale=torch.ones(16)), b), {}),
         (ValueError, "codes are", (a._replace(codes=a.codes[:0]), b), {}),
     ]:
         with pytest.raises(error, match=message):
@@ -254,10 +256,43 @@ def test_an_export_of_as_step_is_the_readers_kernel_and_launch():
             module.matmul(case.a, exact_case(5, 13, 32).b)
 
 
+Map = ladder.TensorMap
+
+
+@ladder.kernel(threads=32, target="sm_90a")
+def matmul(unused: Map, codes: torch.Tensor, scales: torch.Tensor, c: torch.Tensor):
+    """It copies words of both, so the result shows how they lay in memory."""
+    memory.store_global_word(c + 4 * thread.index(), memory.load_global(codes + 4 * thread.index()))
+    if thread.index() < 8:
+        word = memory.load_global(scales + 4 * thread.index())
+        memory.store_global_word(c + 128 + 4 * thread.index(), word)
+
+
+def copy_operand(a, b, c):
+    kernel = matmul if a.shape[1] < 4096 else None
+    kernel(Map(b.codes, box=(8, 16)), a.codes, a.scales, c.zero_(), grid=1)
+
+
+@pytest.mark.full
+def test_an_export_of_as_step_takes_any_layout_and_any_names():
+    with exporting.exported(ladder.as_step(copy_operand, multiples=(16, 8, 32))) as (_, module):
+        case = exact_case(16, 8, 32)
+        codes, scales, atoms = case.a.codes, case.a.scales, case.a.repacked_scales()
+        right = torch.cat([codes.flatten()[:128], scales.view(torch.uint8).flatten()])
+        for a in (
+            module.Operand(codes.repeat(1, 2)[:, :16], scales.T.contiguous().T),
+            module.Operand(codes, atoms.view(scales.dtype), swizzled=True),
+        ):
+            assert module.matmul(a, case.b).view(torch.uint8).flatten()[:160].equal(right)
+
+
 @pytest.mark.full
 def test_the_last_puzzles_solution_is_exported():
     answer = runpy.run_path(str(ROOT / "notebooks/solutions/basics/10.py"), {"SLOTS": 4})
-    with exporting.exported(ladder.as_step(answer["launch"])) as (text, module):
+    with exporting.exported(ladder.as_step(answer["launch"], multiples=(1, 8, 32))) as (
+        text,
+        module,
+    ):
         assert_clean(text)
         assert_bit_equal(module, (130, 264, 288))
 

@@ -167,6 +167,11 @@ class Kernel(NamedTuple):
     """The parameters that come as the bits of a float."""
 
 
+class OwnKernel(Kernel):
+    def __call__(self, *args: Any, **named: Any) -> None:
+        call(self, *args, **named)
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
@@ -285,12 +290,18 @@ def call(kernel: Kernel, *args: Any, grid: int = 0, dependent: bool = False, **n
     )
 
 
+def plain(operand: Any) -> Operand:
+    """As a kernel that gets bare addresses expects it: contiguous, with its scales row by row."""
+    scales = operand.repacked_scales(torch.Tensor.contiguous)
+    return Operand(operand.codes.contiguous(), scales, operand.tensor_scale)
+
+
 def plan(a: Any, b: Any, c: torch.Tensor, sm_count: int, **arguments: Any) -> list[Launch]:
     """The launches that fill `c`, in order."""
     if _IS_OWN_LAUNCH:
         if any(size % unit for size, unit in zip((*c.shape, a.shape[1]), MULTIPLES, strict=True)):
             raise ValueError(f"M, N and K must be multiples of {MULTIPLES}")
-        launches = called_in(threading.get_ident())
+        a, b, launches = plain(a), plain(b), called_in(threading.get_ident())
         try:
             if _HAS_ARGUMENTS:
                 _ROLES.launch(a, b, c, **arguments)
@@ -308,6 +319,8 @@ def plan(a: Any, b: Any, c: torch.Tensor, sm_count: int, **arguments: Any) -> li
 
 def checked(name: str, operand: Any) -> Operand:
     """With its codes as bytes, and its tensor scale as one FP32 number on their device."""
+    if not hasattr(operand, "codes"):
+        raise TypeError(f"{name} must be an Operand, and is a {type(operand).__name__}")
     codes, scales, swizzled = operand.codes, operand.scales, getattr(operand, "swizzled", False)
     is_fp4 = codes.dtype in (torch.uint8, torch.float4_e2m1fn_x2)
     if not is_fp4 or scales.dtype != torch.float8_e4m3fn:
@@ -322,6 +335,8 @@ def checked(name: str, operand: Any) -> Operand:
             f"{name}'s scales must be {[*wanted]} on {codes.device}, as swizzled={swizzled}"
         )
     scale = torch.as_tensor(operand.tensor_scale, dtype=torch.float32, device=codes.device)
+    if scale.numel() != 1:
+        raise ValueError(f"{name}'s tensor scale must be one number, and is {[*scale.shape]}")
     return Operand(codes.view(torch.uint8), scales, scale.reshape(()), swizzled)
 
 
@@ -337,8 +352,8 @@ def check_arguments(given: dict[str, Any], shape: Any, device: torch.device) -> 
         raise TypeError(f"matmul takes {[*wanted]} by name, and got {[*given]}")
     for name, like in wanted.items():
         value = given[name]
-        fits = (value.shape, value.dtype, value.device) == (like.shape, like.dtype, device)
-        if not fits or not value.is_contiguous():
+        found = torch.is_tensor(value) and (value.shape, value.dtype, value.device)
+        if found != (like.shape, like.dtype, device) or not value.is_contiguous():
             raise ValueError(
                 f"{name} must be a contiguous {like.dtype} {[*like.shape]} on {device}"
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import re
 import textwrap
@@ -104,7 +105,8 @@ class Writer:
             _refuse_other_code(kernel)
         if key not in self._entries:
             taken = sum(each.name == kernel.name for each in self.kernels.values())
-            name = kernel.name + f"_{taken + 1}" * bool(taken)
+            name = kernel.name + "_kernel" * hasattr(standalone, kernel.name)
+            name += f"_{taken + 1}" * bool(taken)
             entry = Item(Kind.FUNCTION, [name], Section.KERNEL, is_jit=True, is_pinned=True)
             record = Item(Kind.CONSTANT, [name.upper(), f"{name.upper()}_KERNEL"])
             self._entries[key] = self._program.add(entry), self._program.add(record)
@@ -124,7 +126,8 @@ class Writer:
             ).node
         if is_own and any(floats := kernel.constants.floats):
             settings["floats"] = self._lift((*compress(kernel.argument_names, floats),)).node
-        record.node = call(self._lift(standalone.Kernel).node, entry.name, **settings)
+        kind = standalone.OwnKernel if is_own else standalone.Kernel
+        record.node = call(self._lift(kind).node, entry.name, **settings)
         return record.name
 
     def _entry(self, entry: Item, kernel: Kernel, is_own: bool) -> ast.FunctionDef:
@@ -159,16 +162,16 @@ class Writer:
         imported = self._program.imported
         if kind is not Parameter.TENSOR_MAP:
             return imported("cutlass", "Int32" if kind is Parameter.INT32 else "Int64")
-        tensor_map = attribute(imported("cutlass.experimental", "cuda"), "TensorMap")
-        constant = attribute(imported("cutlass"), "GridConstant")
-        return self._constant("Map", ast.Subscript(constant, tensor_map, ast.Load()), "")
+        return self._map.name
 
-    def _constant(self, name: str, node: ast.expr, comment: str) -> ast.expr:
-        for item in self._program.items.values():
-            if item.names == [name]:
-                return item.name
-        item = Item(Kind.CONSTANT, [name], Section.CONSTANTS, node, comment=comment)
-        return self._program.add(item).name
+    @functools.cached_property
+    def _map(self) -> Item:
+        """The type of a parameter that is a tensor map."""
+        imported = self._program.imported
+        tensor_map = attribute(imported("cutlass.experimental", "cuda"), "TensorMap")
+        node = ast.Subscript(attribute(imported("cutlass"), "GridConstant"), tensor_map, ast.Load())
+        names = ["Map", "MapParameter"]
+        return self._program.add(Item(Kind.CONSTANT, names, Section.CONSTANTS, node))
 
     def _header(self, file_name: str) -> str:
         step, target = self._step, self._step.targets[0]
