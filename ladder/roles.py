@@ -33,6 +33,11 @@ class Roles(dsl.Fixed):
         return shape
 
     @property
+    def default_shape_note(self) -> str:
+        """What to add to a failure at the default shape."""
+        return ""
+
+    @property
     def a_layout(self) -> scale_layout.Layout:
         """The layout in which the kernels read A's block scales."""
         return scale_layout.CUBLAS

@@ -271,7 +271,12 @@ class Step(Program):
         """
         step = self.for_shape(self._shape(m, n, k), current_gpu())
         step = dataclasses.replace(step, reference=reference) if reference else step
-        return Program.verify(step, *self._shape(m, n, k), on=on, **options)
+        try:
+            return Program.verify(step, *self._shape(m, n, k), on=on, **options)
+        except Exception as error:
+            if (m, n, k) == (None,) * 3 and (note := self.roles.default_shape_note):
+                error.add_note(note)
+            raise
 
     def limits(self, m: int, n: int, k: int, gpu: Gpu | str | None = None) -> analysis.Limits:
         """The least time that each of a GPU's resources allows, which one binds, and an estimate.

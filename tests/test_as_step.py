@@ -48,16 +48,16 @@ def plain_kernel():
     return ladder.cuda_kernel(PLAIN, "plain", threads=(16, 8), target="H100")
 
 
-def plain(a, b, c):
+def plain(a, b, c, kernel=None):
     (m, k), n = a.shape, b.shape[0]
     tiles = -(-m // 8) * -(-n // 16)
-    plain_kernel()(*a.memory(), *b.memory(), c, m, n, k, grid=tiles)
+    (kernel or plain_kernel())(*a.memory(), *b.memory(), c, m, n, k, grid=tiles)
 
 
 @functools.cache
 def in_python(slots):
     answer = runpy.run_path(str(ROOT / "notebooks/solutions/basics/10.py"), {"SLOTS": slots})
-    return ladder.as_step(answer["launch"], name=f"{slots} slots")
+    return ladder.as_step(answer["launch"], name=f"{slots} slots", multiples=(1, 8, 32))
 
 
 def parts_of(operand):
@@ -79,7 +79,7 @@ def in_cpp(slots, without=None):
         (m, k), n = a.shape, b.shape[0]
         gemm(*parts_of(a), *parts_of(b), c, m, n, k, grid=(-(-n // 128), -(-m // 128)))
 
-    return ladder.as_step(launch)
+    return ladder.as_step(launch, multiples=(1, 8, 32))
 
 
 @pytest.mark.parametrize(("make", "tile"), [(in_python, (256, 256, 2)), (in_cpp, (128, 128, 1))])
@@ -117,6 +117,36 @@ def test_the_tile_of_a_fixed_grid_is_found_from_who_stores():
         plain_kernel()(*a.memory(), *b.memory(), c, *c.shape, a.shape[1], grid=3)
 
     assert tuple(ladder.as_step(persistent).tiling) == (8, 16, 1)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("row >= m || ", ""), (" || column >= n", ""), ("i < k;", "i < k / 32 * 32;")],
+)
+def test_the_default_shape_is_ragged_on_every_side(right, wrong):
+    source = PLAIN.replace(right, wrong)
+    kernel = ladder.cuda_kernel(source, "plain", threads=(16, 8), target="H100")
+    with pytest.raises((ladder.KernelFault, ladder.VerificationError)) as caught:
+        ladder.as_step(functools.partial(plain, kernel=kernel)).verify(on="emulator")
+    assert "`multiples`" in caught.value.__notes__[-1]
+
+
+def test_scratch_that_nobody_has_cleared_is_not_zeros():
+    def counts_on_zeros(a, b, c):
+        one = torch.empty(1 << 24, device=c.device)[:1].add_(b.tensor_scale)
+        (m, k), n, tiles = a.shape, b.shape[0], -(-len(c) // 8) * -(-c.shape[1] // 16)
+        plain_kernel()(*a.memory(), b.codes, b.scales, one, c, m, n, k, grid=tiles)
+
+    with pytest.raises(ladder.VerificationError, match="NaN"):
+        ladder.as_step(counts_on_zeros).verify(8, 16, 16, on="emulator")
+
+
+def test_a_launch_that_picks_its_kernel_by_shape_gets_no_estimate_of_the_other():
+    def by_shape(a, b, c):
+        in_cpp(2 if a.shape[1] < 4096 else 4).roles.launch(a, b, c)
+
+    with pytest.raises(ValueError, match="another kernel"):
+        ladder.as_step(by_shape, multiples=(1, 8, 32)).limits(*CUBE)
 
 
 def test_a_wrong_result_and_a_refused_shape_are_named():

@@ -98,7 +98,7 @@ class _Shapes(NVFP4Tensor):
 
     def __init__(self, rows: int, k: int) -> None:
         empty = functools.partial(torch.empty, dtype=torch.uint8, device="meta")
-        self._codes = empty((rows, round_up(k, 32) // 2))[:, : k // 2]
+        self._codes = empty((rows, k // 2))
         self._scales = empty((rows, k // BLOCK), dtype=torch.float8_e4m3fn)
         self._tensor_scale, self._layouts = empty((), dtype=torch.float32), {}
 

@@ -53,6 +53,7 @@ _LOOKS = re.compile(
     r"__get__|__len__|size|stride|dim|numel|data_ptr|element_size|\w*storage\w*|get_device|is_\w+|"
     r"view(_as)?|narrow|select|t|transpose|permute|(un)?squeeze|expand|detach|new_\w+|\w+_like"
 )
+_ALLOCATES = re.compile(r"(new_)?empty\w*")
 _MAY_COPY = re.compile("__getitem__|reshape|flatten|contiguous|to")
 
 
@@ -97,7 +98,15 @@ class Launcher(Roles):
         """Four ragged tiles, and a K that goes twice round the longest ring that could fit."""
         (m, n, ctas), shared_bytes = self.geometry, self.kernels["gemm"].shared_bytes
         ring_k = max(_LEAST_RING_K, int(shared_bytes * ctas / ((m + n) * NVFP4_BYTES)))
-        return self._allowed(m + 8, n + 16, round_up(2 * ring_k, 256) + 32)
+        # Each side is as ragged as `multiples` lets it be.
+        return self._allowed(m + 3, n + 5, round_up(2 * ring_k, 256) + BLOCK)
+
+    @property
+    def default_shape_note(self) -> str:
+        return (
+            f"The shape was {'×'.join(map(str, self.default_shape))}. If the kernel is not meant "
+            "for such a shape, tell as_step what M, N and K must be `multiples` of."
+        )
 
     def columns(self, n: int) -> int:
         return n
@@ -111,7 +120,12 @@ class Launcher(Roles):
         return [launch for _, launch in self._noted(problem)]
 
     def structure(self, problem: Problem) -> Structure:
-        gemm = self._gemm_among(self.plan(problem))
+        gemm = self._gemm_among(launches := self.plan(problem))
+        if launches[gemm].kernel is not self.kernels["gemm"]:
+            raise ValueError(
+                f"at {'×'.join(map(str, problem.shape))} this step launches another kernel than "
+                "for one small tile, which is what an estimate counts. Make a step of each kernel"
+            )
         (m, n, _), rings = self.geometry, dict(self._rings)
         # A launch may have dequantised the operands, and then its ring takes two bytes a value.
         size = 2 if rings.pop("bytes_a_k") >= 2 * (m + n) else NVFP4_BYTES
@@ -283,6 +297,11 @@ class _Planning(TorchFunctionMode):
                 f"{self._name} waits for a tensor scale's value on the host, which no CUDA graph "
                 "can do. Pass the tensor to the kernel, and load it there"
             )
+        if _ALLOCATES.fullmatch(verb):
+            made = func(*args, **(kwargs or {}))
+            if made.is_cpu:  # NaNs, or a kernel that counts on zeros would pass on fresh pages.
+                made.untyped_storage().fill_(0xFF)
+            return made
         clears_c = verb in ("zero_", "fill_") and not used & self._given_to_kernels
         pending = used & (self._given_to_kernels | {self._output})
         if not pending or _LOOKS.fullmatch(verb) or clears_c:

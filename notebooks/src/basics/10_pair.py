@@ -216,7 +216,8 @@ verdict
 #
 # That is a whole NVFP4 GEMM for Blackwell, in about a hundred lines. `ladder.as_step` turns its
 # `launch` into a *step*, which has every tool that the ladder's own kernels have. The cell takes
-# yours once it is solved, and the solution until then.
+# yours once it is solved, and the solution until then. `multiples` says which shapes it takes: its
+# stores need N in eights, and TMA needs rows of 16 bytes, which are 32 values of K.
 
 # %%
 import runpy
@@ -224,10 +225,10 @@ import runpy
 
 def solution_with(slots):
     answer = runpy.run_path("../solutions/basics/10.py", {"SLOTS": slots})
-    return ladder.as_step(answer["launch"], name=f"{slots} slots")
+    return ladder.as_step(answer["launch"], name=f"{slots} slots", multiples=(1, 8, 32))
 
 
-mine = ladder.as_step(launch, name="mine") if verdict else solution_with(4)
+mine = ladder.as_step(launch, name="mine", multiples=(1, 8, 32)) if verdict else solution_with(4)
 mine.verify()
 
 # %% [markdown]
