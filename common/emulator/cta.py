@@ -80,11 +80,12 @@ class Cta:
         self.name = f"CTA {self.index}"
         self.shared = SharedMemory(
             self.name,
-            machine.shared_bytes,
+            machine.shared_span,
             cluster.timelines,
             machine.program.store_grain,
             machine.shared_names,
             machine.hint,
+            machine.program.layout.gaps,
         )
         self.mbarriers: dict[int, MBarrier] = {}
         self.meetings: dict[int, Meeting] = {}

@@ -13,6 +13,11 @@ from common.emulator.registers import constant
 from common.emulator.syntax import Entry, Number, Variable, Vector
 from common.sizes import round_up
 
+_GAP = 1024
+"""A whole swizzle pattern, so that no variable's alignment or banks change."""
+_MOST_GAPS = 16
+"""With these, the largest shared memory still lies within a matrix descriptor's reach."""
+
 
 def size_of(variable: Variable) -> int:
     if variable.type not in TYPES:
@@ -29,14 +34,27 @@ class Layout:
         # Every unsized array is dynamic shared memory, which follows the static variables.
         shared = _in(entry, "shared")
         dynamic = [variable for variable in shared if not variable.elements]
-        self._static_end = self._place((v for v in shared if v.elements), RESERVED_SHARED)
+        static = [variable for variable in shared if variable.elements]
+        self.gaps: list[range] = []
+        """Shared addresses between two variables, which only an overrun reaches."""
+        self._static_end = RESERVED_SHARED
+        for variable in static:
+            self._static_end = end = self._place([variable], self._static_end)
+            if (dynamic or variable is not static[-1]) and len(self.gaps) < _MOST_GAPS:
+                self.gaps.append(range(end, end + _GAP))
+                self._static_end += _GAP
         align = max((variable.align for variable in dynamic), default=0)
         self._dynamic_start = round_up(self._static_end, max(16, align))
         self.offsets.update(dict.fromkeys(dynamic, self._dynamic_start))
         self._globals = _in(entry, "global") + _in(entry, "const")
 
-    def shared_bytes(self, dynamic: int) -> int:
+    def shared_span(self, dynamic: int) -> int:
+        """From the first variable to the end of the last, with the gaps."""
         return (self._dynamic_start + dynamic if dynamic else self._static_end) - RESERVED_SHARED
+
+    def shared_bytes(self, dynamic: int) -> int:
+        """What a GPU would allocate."""
+        return self.shared_span(dynamic) - _GAP * len(self.gaps)
 
     def module_variables(self) -> dict[str, Region]:
         """Fresh copies of the module's global and constant variables."""

@@ -44,13 +44,14 @@ class Machine:
     ) -> None:
         self.program, self.config = program, config
         self.memory, self.parameters, self.symbols = memory, parameters, symbols
-        self.shared_bytes = program.layout.shared_bytes(config.dynamic_shared_bytes)
-        config.check(program.entry, self.shared_bytes)
+        self.shared_span = program.layout.shared_span(config.dynamic_shared_bytes)
+        shared_bytes = program.layout.shared_bytes(config.dynamic_shared_bytes)
+        config.check(program.entry, shared_bytes)
         sm_shared = program.target.shared_bytes + RESERVED_SHARED
-        by_memory = sm_shared // (self.shared_bytes + RESERVED_SHARED)
+        by_memory = sm_shared // (shared_bytes + RESERVED_SHARED)
         self.ctas_an_sm = min(by_memory, 32, 2048 // config.threads)
         """As many as its shared memory and its threads allow."""
-        dynamic = RESERVED_SHARED + self.shared_bytes - config.dynamic_shared_bytes
+        dynamic = RESERVED_SHARED + self.shared_span - config.dynamic_shared_bytes
         self.shared_names = {
             name: range(dynamic + span.start, dynamic + span.stop)
             for name, span in config.names.shared.items()

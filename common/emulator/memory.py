@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import ctypes
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -131,6 +131,7 @@ class SharedMemory(Region):
         grain: int,
         names: Mapping[str, range] | None = None,
         on_hint: Callable[[str], None] = lambda text: None,
+        gaps: Sequence[range] = (),
     ) -> None:
         whole = np.full(-(-(RESERVED_SHARED + size) // CHUNK) * CHUNK, POISON, np.uint8)
         super().__init__(
@@ -138,12 +139,23 @@ class SharedMemory(Region):
         )
         self._chunks = whole.view(f"V{CHUNK}")
         self._grain, self._names, self._on_hint = grain, names or {}, on_hint
+        self._gaps = gaps
         self._swizzles: dict[Site, set[int]] = {}
         """Those with which each tiled TMA load has written."""
         self._shadow = None
         if timelines and size:
             shape = (len(self._chunks), CHUNK // grain)
             self._shadow = Shadow(timelines.ledger, shape, lambda at: self.describe(at * grain))
+
+    def cells_at(self, base: int, shape: Footprint) -> tuple[Array, Array]:
+        for gap in self._gaps:
+            if gap.start < base + shape.high and base + shape.low < gap.stop:
+                starts = base + shape.offsets
+                if ((starts + shape.size > gap.start) & (starts < gap.stop)).any():
+                    raise KernelFault(
+                        "out of bounds", f"this reaches outside its array in {self.name}"
+                    )
+        return super().cells_at(base, shape)
 
     def part_at(self, offset: int) -> tuple[str, int]:
         """The named barrier or buffer that holds `offset`, or "", and how far into it that is."""

@@ -96,9 +96,8 @@ def _name(launch: Any) -> str:
 
 def _blank_launch(module: Any, name: str, kernel: Kernel) -> Any:
     """For a kernel that none of the plans has launched. Only its arguments' types matter."""
-    made = (each for each in vars(module).values() if isinstance(each, tuple))
-    made = (each for each in made if hasattr(each, "function"))
-    record = next(each for each in made if each.function.__name__ == name)
+    made: list[Any] = [each for each in vars(module).values() if isinstance(each, tuple)]
+    record = next(each for each in made if each[:1] == (getattr(module, name),))
     blank = module.TensorMap(torch.empty((1, 16), dtype=torch.uint8), (1, 16))
     values = (blank if kind is Parameter.TENSOR_MAP else 0 for kind in kernel.parameters.values())
     return module.Launch(record, 1, dict(zip(record.function.__annotations__, values, strict=True)))

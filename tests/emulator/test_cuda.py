@@ -57,3 +57,19 @@ def test_a_fault_names_the_users_lines_in_an_accented_folder(tmp_path, monkeypat
 def test_nvccs_error_comes_through():
     with pytest.raises(BuildError, match=r'source\d+\.cu\(2\): error: identifier "z" is undefined'):
         ladder.emulate_cuda("__global__ void k(int* y) {\n *y = z; }", grid=1, block=1)
+
+
+@pytest.mark.parametrize("slip", ["y[t] = a[t + 1]", "y[t] = b[t - 1]", "a[t + 1] = 0"])
+def test_an_overrun_into_the_next_shared_array_is_out_of_bounds(slip):
+    source = """__global__ void next(float* y) {
+      __shared__ float a[32], b[32];
+      int t = threadIdx.x;
+      a[t] = b[t] = y[t];
+      __syncwarp();
+      SLIP;
+      __syncwarp();
+      y[t] += a[31 - t] + b[31 - t];
+    }"""
+    with pytest.raises(ladder.KernelFault, match="out of bounds") as caught:
+        ladder.cuda_kernel(source.replace("SLIP", slip), "next", threads=32)(torch.zeros(32))
+    assert slip in str(caught.value)
