@@ -46,10 +46,9 @@ class Verification:
     """What each trial's check said."""
 
     def __repr__(self) -> str:
-        heading = (
-            f"{self.step} is right at {'×'.join(map(str, self.shape))} on {self.where}, "
-            f"using {self.sm_count} SMs:"
-        )
+        how = f"using {self.sm_count} SMs" if self.sm_count > 1 else "with the grid for one SM"
+        shape = "×".join(map(str, self.shape))
+        heading = f"{self.step} is right at {shape} on {self.where}, {how}:"
         return "\n  ".join([heading, *self.findings])
 
 
