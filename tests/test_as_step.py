@@ -131,6 +131,11 @@ def test_the_default_shape_is_ragged_on_every_side(right, wrong):
     assert "`multiples`" in caught.value.__notes__[-1]
 
 
+def test_the_default_shape_is_never_square():
+    m, n, _ = ladder.as_step(plain, multiples=(32, 32, 32)).default_shape
+    assert m != n
+
+
 def test_scratch_that_nobody_has_cleared_is_not_zeros():
     def counts_on_zeros(a, b, c):
         one = torch.empty(1 << 24, device=c.device)[:1].add_(b.tensor_scale)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from common.emulator.faults import PtxError, Site
+from common.emulator.faults import KernelFault, PtxError, Site
 from common.emulator.lanes import EVERY_LANE, WARP, Lanes
 from common.emulator.memory import RANK_SHIFT
 from common.emulator.numerics import PRED, S64, TYPES, U32, U64, Array, DType, bits_of
@@ -105,6 +105,19 @@ class Op:
         self.ignore("sync", "aligned")
         self.members = self.lane_value(members) if members else lambda warp, lane: EVERY_LANE
 
+    def whole_warp(self) -> None:
+        """Every lane has a part in it, so the ISA leaves it undefined once any has exited."""
+        self.converged()
+
+        def members(warp: Warp, lane: int) -> int:
+            if warp.live != EVERY_LANE:
+                lanes = warp.live.bit_count()
+                detail = f"{self.name} needs all {WARP} lanes, and this warp has only {lanes}"
+                raise KernelFault("inactive lane", detail)
+            return warp.live
+
+        self.members = members
+
     # Operands.
 
     def operands(self, least: int, most: int | None = None) -> tuple[Operand, ...]:
@@ -194,7 +207,9 @@ class Op:
         name = self.expect(operand, Name)
         variable = self.variable(name)
         if not variable or variable.space != "reg" or variable.type not in TYPES:
-            raise self.error(f"names {name.text}, which is not a declared register")
+            is_special = name.text.startswith(("%envreg", "%reserved_smem"))
+            why = "the emulator does not model" if is_special else "is not a declared register"
+            raise self.error(f"names {name.text}, which {why}")
         return self.program.registers.slot((variable, name.text), TYPES[variable.type])
 
     def lane_value(self, operand: Operand, dtype: DType = U32) -> LaneReader:

@@ -113,7 +113,17 @@ class Flow:
 
     def is_used(self, site: Site) -> bool:
         """Whether any instruction reads its result."""
-        return any(self._users[slot] for slot in self._instructions[site.index].writes)
+        return any(map(self.is_read, self._instructions[site.index].writes))
+
+    def is_read(self, slot: int) -> bool:
+        return bool(self._users[slot])
+
+    def first_guesses(self) -> set[Site]:
+        """The ordinary loads whose values a compare-and-swap goes on to check."""
+        swaps = [each for each in self._instructions if ".cas" in each.site.opcode]
+        checked = {slot for each in swaps for slot in each.reads}
+        loads = (each for each in self._instructions if each.site.opcode.startswith("ld."))
+        return {each.site for each in loads if checked and checked & self.with_copies(each.writes)}
 
     def is_in_loop(self, site: Site) -> bool:
         reached, left = set[int](), self._instructions[site.index].successors

@@ -55,8 +55,14 @@ class Program:
         volatile = [site for site, manner in self.manners.items() if manner.volatile_data]
         for site in self.flow.polls(volatile):
             self.manners[site] = self.manners[site]._replace(volatile_data=False)
+        for site in self.flow.first_guesses():
+            self.manners.setdefault(site, Manner(is_guess=True))
         self.code = batching.fuse(list(code), arithmetic, self.branch_targets)
         guard_results(self.code, self.flow, self.wgmma_results)
+
+    def is_read(self, slot: int) -> bool:
+        """Whether any instruction reads that register, as an operand or as an accumulator."""
+        return self.flow.is_read(slot) or slot in self.wgmma_results
 
     def may_skip_fence(self, load: Site) -> bool:
         """Whether TMA is tolerated to refill what `load` has read, with no proxy fence between.

@@ -40,6 +40,9 @@ class Kind(NamedTuple):
     atomic: bool
     whole: bool = False
     """The warp makes the access as one, as in ldmatrix."""
+    counts: bool = True
+    touches: bool = True
+    """A vector with unused elements is counted whole, and touches only the others."""
 
 
 LOAD, STORE = Kind("load", False, False), Kind("store", True, False)
@@ -133,6 +136,15 @@ def _locate_in(
     base, shape = footprint(addresses, size, lanes)
     if not shape.aligned:
         check_aligned(int(addresses[addresses % size != 0][0]), size, f"this {kind.name}")
+    if kind.counts and kind != UPDATE and space == "global":
+        machine.counters.by_site[f"global_{kind.name}_instructions"][site] += 1
+        machine.counters.by_site[f"global_{kind.name}_sectors"][site] += shape.sectors
+    elif kind.counts and space in SHARED:
+        (passes, fewest), counts = shape.wavefronts, machine.counters.by_site
+        counts["shared_wavefronts"][site] += passes
+        counts["excess_shared_wavefronts"][site] += passes - fewest
+    if not kind.touches:
+        return []
     if space == "local":
         frame = machine.program.layout.local_bytes
         Region("a thread's local memory", 0, np.empty(frame, np.uint8)).cells_at(base, shape)
@@ -145,22 +157,15 @@ def _locate_in(
             raise KernelFault("out of bounds", "a kernel's parameters are read-only")
         return [(_ALL, *machine.parameters.cells_at(base, shape))]
 
-    low, last, counts = base + shape.low, base + shape.high - size, machine.counters.by_site
+    low, last = base + shape.low, base + shape.high - size
     parts: list[Any] = [_ALL]
     if space == "global":
-        if kind != UPDATE:
-            counts[f"global_{kind.name}_instructions"][site] += 1
-            counts[f"global_{kind.name}_sectors"][site] += shape.sectors
         machine.watchdog.note_access(base, kind.writes)
         if last >= machine.memory.region(low).end:
             starts = [machine.memory.region(address).start for address in addresses.tolist()]
             parts = _split(np.array(starts))
-    else:
-        passes, fewest = shape.wavefronts
-        counts["shared_wavefronts"][site] += passes
-        counts["excess_shared_wavefronts"][site] += passes - fewest
-        if (low ^ last) >> RANK_SHIFT:
-            parts = _split(addresses >> RANK_SHIFT)
+    elif (low ^ last) >> RANK_SHIFT:
+        parts = _split(addresses >> RANK_SHIFT)
 
     pieces, whole = [], shape
     if kind.whole:
@@ -227,6 +232,18 @@ def load(
     assert result is not None
     data: Array = result.view(np.uint8)
     return data.reshape(-1, size)
+
+
+def load_elements(
+    warp: Warp, lanes: Lanes, site: Site, space: str, addresses: Array, size: int, used: list[bool]
+) -> Array:
+    """As `load`, for a vector that the compiler has widened over bytes which nothing reads."""
+    list(locate(warp, lanes, site, space, addresses, size, LOAD._replace(touches=False)))
+    data, each = np.full((len(addresses), size), POISON, np.uint8), size // len(used)
+    for at in (index * each for index, is_used in enumerate(used) if is_used):
+        kind = LOAD._replace(counts=False)
+        data[:, at : at + each] = load(warp, lanes, site, space, addresses + at, each, kind)
+    return data
 
 
 def store(

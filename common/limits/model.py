@@ -98,6 +98,8 @@ def _of_resources(work: Work, gpu: Rates) -> dict[str, float]:
     }
     if work.issue is None:
         del found[ISSUE]
+    if not work.round_trips:
+        del found[IN_FLIGHT]
     return found
 
 

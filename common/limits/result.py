@@ -26,6 +26,10 @@ _REMEDIES = {
     model.OVERHEAD: "Overlapping the epilogue, the pass or the launch with MMAs would loosen that.",
     model.CRITICAL_PATH: "Look for a long loop, a sleep, or a wait that empties the pipeline.",
 }
+_WHY_MISSING = {
+    model.ISSUE: "the SASS has no loop that waits at an mbarrier and issues MMAs",
+    model.IN_FLIGHT: "no ring of mbarriers was found",
+}
 
 
 def shape_label(shape: Shape) -> str:
@@ -87,8 +91,7 @@ class Limits:
     @property
     def missing(self) -> dict[str, str]:
         """Each bound that could not be worked out, and why."""
-        why = "the SASS has no loop that waits at an mbarrier and issues MMAs"
-        return {} if model.ISSUE in self.bounds else {model.ISSUE: why}
+        return {name: why for name, why in _WHY_MISSING.items() if name not in self.bounds}
 
     @property
     def advice(self) -> str:

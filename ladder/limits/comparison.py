@@ -147,6 +147,11 @@ class Comparison:
             f"  {name:<16}{duration(old[name]):>12} → {duration(new[name]):>10}  {ratio - 1:+.0%}"
             for name, ratio in self.moved.items()
         ]
+        if (path := model.CRITICAL_PATH) in old.keys() ^ new.keys():
+            before, after = (
+                duration(each[path]) if path in each else "hidden" for each in (old, new)
+            )
+            rows.append(f"  {path:<16}{before:>12} → {after:>10}")
         moved = ["These bounds moved:", *rows] if rows else ["No bound moved."]
         notes = [self.after.advice, *self.after.caveats, provenance(self.after.rates)]
         first, *last = (textwrap.fill(text, 100) for text in (self.verdict, *notes))

@@ -14,6 +14,7 @@ from common.limits import memo, model, sass, traffic
 from common.limits.model import Work
 from common.limits.rates import MACS_A_CYCLE, Rates
 from common.limits.structure import Structure
+from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_BYTES
 from common.runtime import cache
 from common.runtime.launch import Launch
@@ -148,7 +149,9 @@ def count_one_tile(
 
 def _short_k(structure: Structure, k: int) -> tuple[int, int]:
     """The shortest K that is worth counting and has the same tail, and the main loop's period."""
-    period = round_up(_SHORTEST_K, structure.group_k or structure.stage_k)
+    # Threads may load scales row by row, and below this two such rows share a sector.
+    shortest = _SHORTEST_K if structure.k_in_flight else _SECTOR * BLOCK
+    period = round_up(shortest, structure.group_k or structure.stage_k)
     return min(k, period + k % period), period
 
 

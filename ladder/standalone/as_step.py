@@ -99,7 +99,8 @@ class Launcher(Roles):
         (m, n, ctas), shared_bytes = self.geometry, self.kernels["gemm"].shared_bytes
         ring_k = max(_LEAST_RING_K, int(shared_bytes * ctas / ((m + n) * NVFP4_BYTES)))
         # Each side is as ragged as `multiples` lets it be.
-        return self._allowed(m + 3, n + 5, round_up(2 * ring_k, 256) + BLOCK)
+        m, n, k = self._allowed(m + 3, n + 5, round_up(2 * ring_k, 256) + BLOCK)
+        return m, n + self.multiples[1] * (m == n), k  # A square hides M taken for N.
 
     @property
     def default_shape_note(self) -> str:

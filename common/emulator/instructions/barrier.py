@@ -25,6 +25,9 @@ def warp_barrier(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         mask = members(warp, lanes.first)
+        for lane in lanes_of(lanes.bits & ~mask).ids if lanes.bits & ~mask else ():
+            if not (own := members(warp, lane)) >> lane & 1:
+                raise KernelFault("illegal instruction", f"lane {lane} is not in its mask {own:#x}")
         if not mask & warp.live & ~lanes.bits:
             # Each group of lanes may name a mask of its own.
             for group in {mask} if not lanes.bits & ~mask else {*lanes.pick(masks(warp)).tolist()}:

@@ -8,7 +8,19 @@ import numpy as np
 
 from common.emulator.decoder import Op, instruction
 from common.emulator.lanes import Lanes
-from common.emulator.numerics import INTEGERS, PRED, TYPES, Array, bits_of, flush_subnormals
+from common.emulator.numerics import (
+    FLOATS,
+    INTEGERS,
+    PAIRS,
+    PRED,
+    TYPES,
+    U16,
+    U32,
+    Array,
+    DType,
+    bits_of,
+    flush_subnormals,
+)
 from common.emulator.syntax import Name, Pair
 from common.emulator.warp import Run, Warp
 
@@ -42,19 +54,34 @@ def _float_test(op: Op) -> Test:
     return test
 
 
+def _test_of(op: Op, kind: str) -> tuple[Test, DType]:
+    """The comparison, and the type in which it reads its operands."""
+    if kind in _FLOATS:
+        return _float_test(op), TYPES[kind]
+    name = op.need(*_ORDERED, *_UNSIGNED)
+    dtype = bits_of(TYPES[kind]) if name in _UNSIGNED else TYPES[kind]
+    return _ORDERED[_UNSIGNED.get(name, name)], dtype
+
+
+@instruction("set")
+def set_value(op: Op) -> Run:
+    """True is 1.0 in a float and all ones in an integer. Each half of a pair has its own."""
+    result, source = (op.need(*INTEGERS, *_FLOATS, *PAIRS) for _ in range(2))
+    test, element = _test_of(op, source.removesuffix("x2"))
+    bits, whole = bits_of(TYPES[result]), U32 if source in PAIRS else element
+    part = U16 if source in PAIRS else bits
+    one = np.ones((), FLOATS.get(result.removesuffix("x2"), part))
+    true = one.view(part) if result not in INTEGERS else ~part.type(0)
+
+    def compute(a: Array, b: Array) -> Array:
+        return np.where(test(a.view(element), b.view(element)), true, 0).astype(part).view(bits)
+
+    return op.elementwise(compute, bits, whole, whole)
+
+
 @instruction("setp")
 def set_predicate(op: Op) -> Run:
-    kind = op.need(*INTEGERS, *_FLOATS)
-    dtype = TYPES[kind]
-    if kind in _FLOATS:
-        test = _float_test(op)
-    else:
-        name = op.need(*_ORDERED, *_UNSIGNED)
-        test, dtype = (
-            _ORDERED[_UNSIGNED.get(name, name)],
-            bits_of(dtype) if name in _UNSIGNED else dtype,
-        )
-
+    test, dtype = _test_of(op, op.need(*INTEGERS, *_FLOATS))
     combine = op.take(*_COMBINE)
     destination, a, b, *rest = op.operands(4 if combine else 3)
     if not combine and isinstance(destination, Name):

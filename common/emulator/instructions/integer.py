@@ -48,7 +48,11 @@ def simple(op: Op) -> Run:
 
 @instruction("add.cc", "sub.cc", "addc", "subc", "mad.lo.cc", "mad.hi.cc", "madc", types=INTEGERS)
 def with_carry(op: Op) -> Run:
-    """A link of a carry chain. `addc` and its like take the carry, and `.cc` sets it."""
+    """A link of a carry chain. `addc` and its like take the carry, and `.cc` sets it.
+
+    A subtraction adds the complement, so its flag is set when it does not borrow. The ISA calls
+    the flag a borrow, but nvcc's division of 128-bit integers reads it with `addc` in this sense.
+    """
     verb, *rest = op.name.split(".")
     op.modifiers += rest
     takes, sets = verb.endswith("c"), op.take("cc")
@@ -65,7 +69,9 @@ def with_carry(op: Op) -> Run:
         if part:
             values = values[0] * values[1] >> (width if part == "hi" else 0), values[2]
         a, b = (value % (1 << width) for value in values)
-        return a - b - carry * takes if verb.startswith("sub") else a + b + carry * takes
+        if verb.startswith("sub"):
+            return a + ~b % (1 << width) + (carry if takes else 1)
+        return a + b + carry * takes
 
     def run(warp: Warp, lanes: Lanes) -> None:
         totals = [*map(total, warp.regs[flag].tolist(), *(read(warp).tolist() for read in readers))]
@@ -126,6 +132,19 @@ def divide(op: Op) -> Run:
 def sum_of_absolute_difference(op: Op) -> Run:
     dtype = op.dtype(INTEGERS)
     return op.elementwise(in_python(lambda a, b, c: c + abs(a - b), dtype), *[dtype] * 4)
+
+
+@instruction("dp2a")
+def dot_product_of_halves_and_bytes(op: Op) -> Run:
+    first = 2 * (op.need("lo", "hi") == "hi")
+    half, byte = (np.dtype(f"{op.dtype(('u32', 's32')).kind}{size}") for size in (2, 1))
+
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        pairs = b.view(byte).reshape(-1, 4)[:, first : first + 2]
+        total: Array = (a.view(half).reshape(-1, 2).astype(S64) * pairs).sum(axis=1).astype(U32) + c
+        return total
+
+    return op.elementwise(compute, U32, U32, U32, U32)
 
 
 @instruction("dp4a")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 
 import numpy as np
@@ -47,6 +48,13 @@ def load(op: Op) -> Run:
         spaces.LOAD._replace(atomic=bool(strong)),
     )
 
+    @functools.cache
+    def used() -> list[bool]:
+        """For each element, whether anything reads it. A load that nothing reads is taken whole."""
+        items, is_read = op.items(destination, count), op.program.is_read
+        found = [bool(op.variable(item)) and is_read(op.destination(item)) for item in items]
+        return found if any(found) and not strong else [True]
+
     def observe(warp: Warp, lanes: Lanes, addresses: Array, data: Array) -> bool:
         """Acquire through each flag, which may have an older value to show. Was any so?"""
         assert strong and warp.order
@@ -66,7 +74,10 @@ def load(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         addresses = lanes.pick(address(warp))
-        data = spaces.load(warp, lanes, op.site, space, addresses, size, kind)
+        if count == 1 or all(used()):
+            data = spaces.load(warp, lanes, op.site, space, addresses, size, kind)
+        else:
+            data = spaces.load_elements(warp, lanes, op.site, space, addresses, size, used())
         if strong and not (warp.order and observe(warp, lanes, addresses, data)):
             warp.time += ROUND_TRIP
         for write, values in zip(writers, lanes.spread(data).view(dtype).T.copy(), strict=True):
@@ -108,7 +119,7 @@ def store(op: Op) -> Run:
 @instruction("ldmatrix", "stmatrix")
 def matrices(op: Op) -> Run:
     """Lane 8i + r names row r of matrix i. Lane 4r + c holds the cth pair of row r of each."""
-    op.converged()
+    op.whole_warp()
     op.need("m8n8")
     op.need("b16")
     count, transposed, space = (

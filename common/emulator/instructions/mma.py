@@ -63,7 +63,7 @@ _FRAGMENTS = to_fragments(np.arange(_M * _N).reshape(_M, _N)).ravel()
 
 @instruction("mma")
 def mma(op: Op) -> Run:
-    op.converged()
+    op.whole_warp()
     scaled = op.take("block_scale")
     kind = op.need("e2m1") if scaled else op.need("f16", "bf16", "tf32")
     k = {"e2m1": 64, "tf32": 8}.get(kind, 16)  # A row is always 32 bytes.

@@ -207,7 +207,7 @@ _SHAPES: dict[str, tuple[int, Callable[[Array, Array], tuple[Array, Array]]]] = 
 def load_or_store(op: Op) -> Run:
     """A warp moves columns of its quarter of TMEM's lanes, or of half of that quarter."""
     op.need_target("tcgen05")
-    op.converged()
+    op.whole_warp()
     op.need("b32")
     shape, loads = op.need(*_SHAPES), op.name == "tcgen05.ld"
     packed = bool(op.take("pack::16b" if loads else "unpack::16b"))

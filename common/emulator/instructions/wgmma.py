@@ -68,7 +68,7 @@ def _read(warp: Warp, descriptor: int, rows: int, transposed: bool, access: Acce
 @instruction("wgmma.mma_async")
 def mma(op: Op) -> Run:
     op.need_target("Hopper")
-    op.converged()
+    op.whole_warp()
     op.need("f32")
     a_kind = op.need("f16", "bf16", "tf32", *_FP8)
     b_kind = op.need(*_FP8) if a_kind in _FP8 else op.need(a_kind)

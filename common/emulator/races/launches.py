@@ -148,6 +148,13 @@ class _TensorShadow(Shadow):
         elif self._written:
             cells = self._cells(base, shape)
             self._check_writes(cells, access, writes=False)
+            if ".nc" in access.site.opcode and (stamp := int(self._writes[cells.index].max())):
+                detail = (
+                    f"this launch has written {self.region.name} there, and a non-coherent load "
+                    "(__ldg) may see the old value after any barrier"
+                )
+                writer = Party("written here", self._ledger.site(stamp))
+                self._ledger.report(KernelFault("race", detail, writer), access.site)
             self._reads_of(None).add(cells, self._ledger.stamp(access))
         else:
             self._unfiled.append((base, shape, self._ledger.stamp(access)))

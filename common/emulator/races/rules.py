@@ -55,6 +55,11 @@ _VOLATILE: Cause = (
     "nothing orders the two. Volatile keeps an access, but makes no thread wait for another: that "
     "takes a __syncthreads, or within a warp a __syncwarp",
 )
+_GUESS: Cause = (
+    "race",
+    "the load is an ordinary one. The compare-and-swap checks its value, but the ISA still asks "
+    "for a volatile or relaxed load",
+)
 _NARROW: Cause = ("race", "their scopes are too narrow to make them atomic with each other")
 _ACROSS: Cause = (
     "race",
@@ -78,6 +83,8 @@ class Manner(NamedTuple):
     volatile_data: bool = False
     """A volatile store, or a volatile load that is no poll."""
     needs_proxy_fence: bool = True
+    is_guess: bool = False
+    """An ordinary load whose value a compare-and-swap checks."""
 
 
 _ORDINARY, _ATOMIC = Manner(), Manner(GPU)
@@ -205,6 +212,9 @@ class Rules:
             # To the ISA this is no race, but the value that is read is anyone's guess.
             if not (first.volatile_data and second.volatile_data and wrote != writes):
                 return None
+        read, write = (second, first) if wrote else (first, second)
+        if read.is_guess and write.scope is not None:
+            return _GUESS, True
 
         def in_practice(row: int) -> bool:
             """As if the lanes of each warp went in step."""
@@ -234,6 +244,11 @@ class Rules:
 def _unordered(earlier: Timeline, later: Timeline, by_one_lane: bool) -> Cause:
     if earlier.needs:
         return "race", f"nothing orders the two. That takes {earlier.needs}"
+    if later.needs and later.generic:
+        return "race", (
+            "nothing orders the two. If the copy should come second, that takes a barrier before "
+            f"it. If it should come first, that takes {later.needs}"
+        )
     if earlier is later and earlier.generic:
         return LANES
     if by_one_lane:
