@@ -41,6 +41,7 @@ def solution(cta, warp):
             expand_row(cta, row)
 """
 CLAIM, LOAD = "claim_next(cta, tile)\n", "cursor = load_tile(cta, tile, cursor)\n"
+NEXT = "cta.roles.schedule.next(cta, tile)"
 EARLY_ONCE = f"""if tile.turn == 0:
             {CLAIM}        {LOAD}        if tile.turn != 0:
             {CLAIM}"""
@@ -81,6 +82,8 @@ WRONG_ANSWERS = [
     ("15", "keeps three store buffers", {"store_stages=2": "store_stages=3"}, "bytes of shared memory"),
     ("16", "has one stage", {'stages": [2]': 'stages": [1]'}, "two or more stages"),
     ("16", "tries everything", {'stages": [2]': 'stages": [1, 2, 3, 4]'}, "16 settings"),
+    ("12", "leaves no store pending", {"cta.roles.geometry.store_stages - 2": "0"}, "all earlier stores"),
+    ("17", "waits before it loads", {f"{LOAD}        tile = {NEXT}": f"following = {NEXT}\n        {LOAD}        tile = following"}, "waits for the answer before it loads"),
     ("17", "asks early only once", {f"{CLAIM}        {LOAD}": EARLY_ONCE}, "tile number 2"),
     ("17", "asks both early and late", {LOAD: f"{LOAD}        {CLAIM}"}, "claim_next(cta, tile)"),
     ("18", "forgets the scales", {" * 9 // 16": " // 2"}, "Fewer stages would do"),

@@ -213,8 +213,9 @@ def _advice(value: Any, kind: Any) -> str:
         return "`/` gives a float, and `//` an int"
     if {found, wanted} <= {"Int32", "Uint32", "Int64", "Uint64"}:
         return (
-            "Shared addresses are Int32, and global ones Int64. If the arguments are in their "
-            f"order, convert with `dsl.{wanted}(value)`"
+            "Shared addresses are Int32, and global ones Int64. An MMA takes the Int64 that "
+            "`operand_descriptor` makes from a shared address. Otherwise, if the arguments are in "
+            f"their order, convert with `dsl.{wanted}(value)`"
         )
     if found and wanted in ("Int32", "Float32"):
         return f"If the arguments are in their order, `dsl.{wanted}(value)` converts the number"

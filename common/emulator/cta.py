@@ -176,5 +176,10 @@ class Cta:
         for timeline, access in self._visits.items():
             if not any(clock.has_heard(timeline, access.moment) for clock in clocks):
                 detail = f"nothing stops {self.name} from exiting before {timeline.name} reaches it"
+                if access.site.opcode.endswith("bulk_group"):
+                    detail = (
+                        f"nothing stops {self.name} from exiting while a TMA store still reads its "
+                        "shared memory. End with a cp.async.bulk.wait_group.read 0"
+                    )
                 fault = KernelFault("exited CTA", detail, Party(timeline.name, access.site))
                 self.cluster.machine.report(fault)

@@ -30,10 +30,10 @@ _WARPS = 4
 
 
 def every_code_and_scale() -> NVFP4Tensor:
-    """Row r holds the 16 codes, under the block scale whose byte is r."""
-    codes = elements.pack(torch.arange(16, dtype=torch.uint8).expand(E4M3_NAN, 16))
-    scales = torch.arange(E4M3_NAN, dtype=torch.uint8).view(torch.float8_e4m3fn)
-    return NVFP4Tensor(codes, scales[:, None])
+    """Each block holds the 16 codes. Row r's first has the scale byte r, and its second another."""
+    codes = elements.pack(torch.arange(16, dtype=torch.uint8).repeat(E4M3_NAN, 2))
+    scales = torch.arange(E4M3_NAN, dtype=torch.uint8)
+    return NVFP4Tensor(codes, torch.stack([scales, scales.roll(64)], 1).view(torch.float8_e4m3fn))
 
 
 @checker
@@ -43,15 +43,17 @@ def check_decoder(decoder: Bf16) -> str:
         raise NotYetError("That runs the layer's own `scale_pair`. Write one of your own.")
     tiling, weight = choice.best_tiling((16, 4096, 4096), SM90.sm_count), every_code_and_scale()
     tiling = replace(tiling, roles=replace(tiling.roles, decoder=decoder), split=1)
-    y = tiling(torch.eye(16, dtype=torch.bfloat16), weight, races=False)
+    y = tiling(torch.eye(32, dtype=torch.bfloat16), weight, races=False)
     differs = y.float() != (expected := weight.dequantize().T)
-    if wrong := differs.any(dim=0).nonzero()[:, 0].tolist():
+    if wrong := differs[:16].any(dim=0).nonzero()[:, 0].tolist():
         code = int(differs[:, wrong[-1]].nonzero()[0])
         raise NotYetError(
             f"{len(wrong)} of the {E4M3_NAN} block scales are decoded wrongly. Their bytes lie "
             f"from {wrong[0]} to {wrong[-1]}. Under the last, code {code} gives "
             f"{y[code, wrong[-1]]:g}, and should give {expected[code, wrong[-1]]:g}."
         )
+    if differs.any():
+        raise NotYetError("Every scale is right in an even block, and not when `odd` is set.")
     return f"All 16 codes are exact under all {E4M3_NAN} block scales."
 
 

@@ -18,8 +18,11 @@ def check(one_lane: Callable[[], dsl.Boolean]) -> str:
     loop = tcgen05_main_loop(step.sass, mmas=2)
     if loop["ELECT"]:
         raise NotYetError(
-            f"The result is right, but ptxas does not see a single lane: the main loop has "
-            f"{loop.total()} instructions, and {loop['ELECT']} of them are ELECT."
+            f"The result is right, but ptxas does not see a single lane: from the first copy of "
+            f"scales to the last MMA there are {loop.total()} instructions, and {loop['ELECT']} of "
+            "them are ELECT."
         )
-    found = f"The result is right, and the main loop has {loop.total()} instructions and no ELECT."
+    found = (
+        f"The result is right, with {loop.total()} instructions and no ELECT up to the last MMA."
+    )
     return with_speed(found, step00.STEP, step)

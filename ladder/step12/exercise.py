@@ -4,7 +4,7 @@ from common.device import thread
 from ladder.exercise import NotYetError, checker, run, with_speed
 from ladder.step10.store import Store
 from ladder.step12 import STEP
-from ladder.step12.waits import times_passed
+from ladder.step12.waits import DRAIN, times_passed
 
 _TILES, _BOXES, _WARPS = 3, 4, 8
 _SPELLINGS = ("bar.sync", "bar.cta.sync", "barrier.sync", "barrier.cta.sync")
@@ -21,6 +21,11 @@ def check(store: Store) -> str:
         raise NotYetError(
             f"The result is right, but a warp meets {barriers} barriers for {_TILES * _BOXES} "
             "boxes. One a box is enough, and one more at the very end."
+        )
+    if times_passed(counters, step.ptx, DRAIN) > _TILES:
+        raise NotYetError(
+            "The result is right, but warp 0 waits for all earlier stores at every box. With three "
+            "buffers, it may leave more pending."
         )
     found = f"Right and free of races, with {barriers} barriers for {_TILES * _BOXES} boxes."
     return with_speed(found, STEP, step)

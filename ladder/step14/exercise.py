@@ -31,5 +31,9 @@ def check(both_bands: Callable[[Cta[Roles], dsl.Int32, dsl.Int32, int], list[dsl
         raise NotYetError(
             f"The result is right, but two stages take {excess} excess wavefronts:{line_of(worst)}"
         )
+    before = step13.STEP.count(128, 128, 256)
+    least = before["shared_wavefronts"] - before["excess_shared_wavefronts"]
+    if (extra := counters["shared_wavefronts"] - least) > 0:
+        raise NotYetError(f"No load has a conflict, but more loads take {extra} more wavefronts.")
     found = "The result is right, with no excess wavefront, straight from cuBLASLt's layout."
     return with_speed(found, step13.STEP, step)

@@ -147,7 +147,7 @@ show.throughput(step)
 #
 # Choose one lane without reading `%laneid`, so that the main loop still has no loops of election.
 # The starter tries a mask in place of the remainder, which does not help. But PTX has an
-# instruction made for the job, and the SASS above half gives its name away.
+# instruction made for the job, whose name is close to one in the SASS above.
 #
 # `dsl.ptx` emits any instruction, with `$out` standing for its result. For example,
 # `dsl.ptx("setp.eq.u32 $out, 1, 1;", out=dsl.Boolean)` returns a predicate. An instruction with two

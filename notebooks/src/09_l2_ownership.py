@@ -213,7 +213,7 @@ show.bounds(before, step)
 show.throughput(step)
 
 # %% [markdown]
-# The article ends 4.7% ahead of cuBLASLt at 8192³, by one of [four ways to
+# The article reports a lead of 4.7% over cuBLASLt at 8192³, by one of [four ways to
 # measure](guides/benchmarking.ipynb), and behind it on some other shapes. **That lead was over the
 # cuBLAS of its day**, which came with CUDA 13.1. NVIDIA has improved it since. In the benchmarks
 # that [GEMM³](https://github.com/vincentzed/gemm3)

@@ -15,7 +15,7 @@
 # to 16 have run on an H100 with their one FP4 instruction done in software.
 #
 # **Before you start,** read [the format](guides/format.ipynb), which explains 4-bit codes and their
-# block scales. [The basics](basics/01_launch.ipynb) introduce warps, TMA and barriers, and [the
+# block scales. [The basics](basics/01_launch.ipynb) introduce TMA and mbarriers, and [the
 # map](README.md) ends with a glossary. You do not need notebooks 00 to 09.
 
 # %%
@@ -263,7 +263,7 @@ step.but(geometry=dataclasses.replace(geometry, stages=3)).diff()
 # rows, and `k` is 0 or 64.
 #
 # TMA has *swizzled* the stage: it has shuffled the 16-byte chunks of each row, so that a column of
-# chunks does not fall on the same banks of shared memory.
+# chunks does not fall on the same banks of shared memory. A chunk holds 32 codes.
 # `memory.swizzled(r, chunk, geometry.code_row_bytes)` is the offset of a chunk of row `r`. You will
 # also want `memory.load_shared(address)`, which reads one word, and `thread.lane()`.
 

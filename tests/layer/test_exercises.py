@@ -60,6 +60,19 @@ def test_the_layers_own_scale_pair_is_no_solution(decoder):
     assert "Write one of your own" in exercise.check_decoder(decoder).explanation
 
 
+class EvenOnly(decoders.Bf16):
+    def scale_pair(self, four, odd):
+        return RIGHT(self, four, 0)
+
+
+RIGHT = decoders.Bf16.scale_pair
+
+
+@pytest.mark.full
+def test_a_decoder_must_serve_odd_blocks_too():
+    assert "`odd`" in exercise.check_decoder(EvenOnly()).explanation
+
+
 SCALES = {
     "divided in BF16": (lambda x: x.abs().max() / (6 * 448), True),
     "by a reciprocal": (lambda x: x.float().abs().amax() * (1 / 2688), True),

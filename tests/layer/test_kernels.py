@@ -64,7 +64,7 @@ def test_fp8_agrees_with_a_reference_that_rounds_alike(device):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_code_under_every_scale_is_decoded_exactly(dtype, device):
     weight = every_code_and_scale().to(device)
-    y = THIN(torch.eye(16, dtype=dtype, device=device), weight, races=False)
+    y = THIN(torch.eye(32, dtype=dtype, device=device), weight, races=False)
     assert torch.equal(y.float(), weight.dequantize().T)
 
 

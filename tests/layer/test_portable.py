@@ -58,7 +58,7 @@ def test_bit_equal_on_ragged_shapes_in_strict_mode(chosen, target, dtype, shape)
 @pytest.mark.parametrize("dtype", checks.DTYPES)
 def test_every_code_under_every_scale_is_decoded_exactly(dtype, device):
     weight = every_code_and_scale().to(device)
-    y = ladder.linear(torch.eye(16, dtype=dtype, device=device), weight, portable=True)
+    y = ladder.linear(torch.eye(32, dtype=dtype, device=device), weight, portable=True)
     assert torch.equal(y.float(), weight.dequantize().T)
 
 

@@ -99,7 +99,7 @@ def larger(x, y):
 def finish_in_fp16(cta, row, column, values, scale):
     left = activate(cta, column, values[:16], scale)
     right = activate(cta, column + 16, values[16:], scale)
-    cta.roles.store(cta, row, column, half.pack(left + right, dsl.Float32(1)))
+    cta.roles.store(cta, row, column, half.pack(left + right, dsl.Float32(1), cta.roles.output))
 
 
 # %% [markdown]

@@ -104,10 +104,10 @@ evidence.sass_counts([base, mine], "STG", "BRA")
 ladder.compare(base, mine, (8192, 8192, 8192))
 
 # %% [markdown]
-# The instructions that we saved are in the epilogue, and the epilogue is not what limits this
-# kernel, so the model cannot tell the two apart. Most ideas end like this, and a ladder is made of
-# the ones that did not. [Find the bottleneck](bottleneck.ipynb) shows how to choose a better
-# target.
+# The instructions that we saved are in the epilogue. The model does not see that saving, since it
+# adds up the epilogue's code whichever branch runs. But the epilogue is not what limits this kernel
+# either way. Most ideas end like this, and a ladder is made of the ones that did not.
+# [Find the bottleneck](bottleneck.ipynb) shows how to choose a better target.
 #
 # ## A folder of its own
 #
@@ -115,6 +115,9 @@ ladder.compare(base, mine, (8192, 8192, 8192))
 # the project leaves to you. It needs the role, an `__init__.py` that defines `STEP`, and a test of
 # the mechanism. The cell works in a throwaway copy. To write into your own clone instead, set
 # `IN_MY_CLONE = True`. It never writes into a `ladder/step40` that is there already.
+#
+# Only `store` and `HINTS` are copied. If your role has helpers, constants or imports of its own,
+# add them to the text of `store.py` below, or to that file once it has been written.
 
 # %%
 import shutil
@@ -174,7 +177,7 @@ import subprocess
 import sys
 
 command = [sys.executable, "-m", "pytest", "ladder", "-k", "step40", "-m", "not full"]
-options = ["-v", "--color=no", "--import-mode=importlib"]
+options = ["-v", "--color=no", "--import-mode=importlib", "--tb=line", "--disable-warnings"]
 done = subprocess.run([*command, *options], cwd=root, capture_output=True, text=True)
 print(*re.findall(r"::(.* (?:PASSED|FAILED|ERROR))", done.stdout), sep="\n")
 assert done.returncode == 0, done.stdout + done.stderr

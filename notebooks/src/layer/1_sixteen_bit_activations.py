@@ -112,8 +112,10 @@ layer_figures.times("linear", "A layer of 8192 × 8192, from BF16 to BF16", shap
 #
 # ## Exercise: the two factors
 #
-# `decode` takes a `scale_pair`: two rows' block scales, times 2¹¹⁹, as a pair of BF16 values. This
-# version moves each E4M3 byte into place, sets the exponent's top bits with an OR, and multiplies
+# `decode` takes a `scale_pair`: two rows' block scales, times 2¹¹⁹, as a pair of BF16 values.
+# `four` holds those rows' E4M3 bytes for two blocks, and `odd` says which block is wanted.
+#
+# This version moves each byte into place, sets the exponent's top bits with an OR, and multiplies
 # once. It passes on ordinary weights, but it is wrong. Which block scales does it get wrong, and
 # why? Mend it, without calling the layer's own. The checker tries every scale.
 
@@ -143,7 +145,7 @@ check_decoder(Cheaper())
 #
 # A multiplication does treat such a number rightly, and you need two. `bits`, without the OR,
 # is the scales × 2⁻¹²⁰, and the result must be the scales × 2¹¹⁹. The BF16 number 2ⁿ has the
-# bits `(n + 127) << 7`, and a factor holds it twice.
+# bits `(n + 127) << 7`, and a factor has them in both halves, as in `0x47004700`.
 #
 # <details><summary>Hint 3</summary>
 #
