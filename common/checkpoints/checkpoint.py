@@ -42,6 +42,7 @@ def load_checkpoint(
     asks for them if it needs them.
     """
     checkpoint = Checkpoint(Path(path).expanduser(), swizzled, comfyui)
+    checkpoint.check_has_layers()
     if others := checkpoint.other_formats:
         name, what = next(iter(others.items()))
         warnings.warn(
@@ -64,8 +65,12 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
         self._nvfp4: dict[str, Parts] = {}
         self.other_formats: dict[str, str] = {}
         """The layers and lone tensors that are quantised, but not to NVFP4, and what each is."""
+        self.packed_experts: list[str] = []
+        """The blocks that are stored as the `state_dict` of a `ladder.nn.Experts`."""
         for name, parts in self._layers.items():
             self._sort(name, parts)
+
+    def check_has_layers(self) -> None:
         if not self._nvfp4:
             matrices = (name for name, parts in self._layers.items() if _is_linear(parts))
             example = next(iter(self.other_formats or matrices), None)
@@ -126,9 +131,9 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
             if part not in dialects.CACHE_SCALES or math.prod(stored.shape) > 1
         }
 
-    def saved_activations(self) -> dict[str, Any]:
-        """The `activations` of the layers of a model of ours, where they were not None."""
-        return dict(json.loads(self._header.get(dialects.OUR_MARK, "{}")).get("activations", {}))
+    def saved_notes(self) -> dict[str, Any]:
+        """What `save_pretrained` noted in the header, if it was a model of ours."""
+        return dict(json.loads(self._header.get(dialects.OUR_MARK, "{}")))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._nvfp4)
@@ -161,6 +166,10 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
             each = {f"{name}.{expert}": own for expert, own in enumerate(stack)}
             self._nvfp4 |= each or {name: parts}
             return  # A look-up refuses any part that it does not use.
+        if parts.keys() >= {*dialects.EXPERTS_PANELS}:
+            self.packed_experts.append(name)
+            self.other_formats[name] = "the state_dict of a ladder.nn.Experts"
+            return
         for part, stored in parts.items():
             if part != dialects.COMFYUI_MARK and dialects.may_hold_codes(stored):
                 what = f"a tensor of {stored.dtype} that is no part of a layer that we know"
@@ -168,7 +177,7 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
 
     @property
     def _header(self) -> dict[str, str]:
-        parts = next(iter(self._nvfp4.values()))
+        parts = next(iter((self._nvfp4 or self._layers).values()))
         return next(iter(parts.values())).metadata
 
     @functools.cached_property
@@ -198,6 +207,8 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
         return self._nvfp4[name]
 
     def _why_absent(self, name: str) -> str:
+        if name in self.packed_experts:
+            return f"{name} is a whole ladder.nn.Experts, which ladder.nn.from_pretrained reads"
         if name in self.other_formats:
             return (
                 f"layer {name} is {self.other_formats[name]}. Dequantise it with the library that "

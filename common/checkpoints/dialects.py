@@ -63,6 +63,8 @@ PANELS = Dialect(
 )
 ATOMS = Dialect("ladder.nn", "weight_codes", "weight_atoms", "weight_scale_2")
 """These two are a layer's own `state_dict`, in the layouts that its kernels read."""
+EXPERTS_PANELS = ("gate_up_panels", "down_panels")
+"""The codes in the `state_dict` of a `ladder.nn.Experts`."""
 
 _UNQUANTIZED = ("BF16", "F16", "F32", "F64")
 _NEVER_CODES = (*_UNQUANTIZED, "I64", "U64", "BOOL", "C64")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import re
 import warnings
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 _INDEX = ".safetensors.index.json"
+_NUMBERED = re.compile(r"-\d+-of-(\d+)\.safetensors$")
 _PICKLES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
 _NO_PICKLES = "Pickles can run code, so they are never opened. Save the model as safetensors"
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
@@ -111,10 +113,12 @@ def _shards(path: Path) -> tuple[list[Path], set[str]]:
             "that huggingface_hub.snapshot_download returns"
         )
     if not path.is_dir():
-        return _indexed_shards(path) if path.name.endswith(_INDEX) else ([path], set())
+        is_index = path.suffix == ".json" and ".safetensors.index." in path.name
+        return _indexed_shards(path) if is_index else ([path], set())
 
     # macOS leaves a hidden ._ twin beside each file that it copies.
     indexes, shards = (sorted(path.glob(f"[!.]*{end}")) for end in (_INDEX, ".safetensors"))
+    indexes = [index for index in indexes if not _is_stale(index)]
     if len(indexes) > 1:
         raise CheckpointError(f"{path} has {len(indexes)} indexes. Open one, such as {indexes[0]}")
     if indexes:
@@ -130,18 +134,40 @@ def _shards(path: Path) -> tuple[list[Path], set[str]]:
         pickles = [file.name for file in sorted(path.iterdir()) if file.suffix in _PICKLES]
         instead = f", only {pickles[0]}. {_NO_PICKLES}" if pickles else ""
         raise CheckpointError(f"{path} holds no .safetensors file{instead}")
-    numbered = [m for shard in shards if (m := re.search(r"-\d+-of-(\d+)$", shard.stem))]
+    numbered = [m for shard in shards if (m := _NUMBERED.search(shard.name))]
     if numbered and len(numbered) < (total := int(numbered[0][1])):
         raise CheckpointError(f"{path} has {len(numbered)} of {total} shards. Download the rest")
     return shards, set()
 
 
-def _indexed_shards(index: Path) -> tuple[list[Path], set[str]]:
+def variant_of(folder: Path, variant: str) -> Path:
+    """The index or the one file that `save_pretrained(folder, variant=variant)` wrote."""
+    index = folder / f"model.safetensors.index.{variant}.json"
+    if index.is_file() and not _is_stale(index):
+        return index
+    return folder / f"model.{variant}.safetensors"
+
+
+def _is_stale(index: Path) -> bool:
+    """When transformers saves one file over shards, it deletes them and leaves their index."""
+    whole = index.with_name(index.stem.replace(".safetensors.index", "") + ".safetensors")
+    if not whole.is_file():
+        return False
+    shards = [index.parent / name for name in _weight_map(index).values() if _NUMBERED.search(name)]
+    return bool(shards) and not any(shard.is_file() for shard in {*shards})
+
+
+def _weight_map(index: Path) -> dict[str, str]:
     try:
         names = json.loads(index.read_bytes())["weight_map"]
-        files = {index.parent / name: (key, name) for key, name in reversed(names.items())}
+        return {key: os.fspath(name) for key, name in names.items()}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise CheckpointError(f"{index} is damaged ({error!r}). Download it again") from None
+
+
+def _indexed_shards(index: Path) -> tuple[list[Path], set[str]]:
+    names = _weight_map(index)
+    files = {index.parent / name: (key, name) for key, name in reversed(names.items())}
     for shard, (key, name) in files.items():
         # By its name, and not by where it leads: Hugging Face links each shard to a blob outside.
         if (spelt := PureWindowsPath(name)).anchor or ".." in spelt.parts:

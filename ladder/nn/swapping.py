@@ -60,10 +60,10 @@ def replace_linears(
         model.set_submodule(name, made[module])
     for module, new in made.items():
         originals.pass_on_handles(module, new)
-    if found and _is_of_transformers(model):
+    if made and _transformers_model():
         from ladder.nn import transformers_hooks
 
-        transformers_hooks.adopt(model, found)
+        transformers_hooks.adopt({*made.values()})
     return list(found)
 
 
@@ -150,7 +150,6 @@ def _bytes(tensor: torch.Tensor) -> int:
     return 0 if torch.nn.parameter.is_lazy(tensor) else tensor.numel() * tensor.itemsize
 
 
-def _is_of_transformers(model: torch.nn.Module) -> bool:
-    """Without importing that library, which takes seconds and may not be installed."""
-    library = sys.modules.get("transformers.modeling_utils")
-    return library is not None and isinstance(model, library.PreTrainedModel)
+def _transformers_model() -> type | None:
+    """Its base class, without importing that library, which takes seconds and may be absent."""
+    return getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)

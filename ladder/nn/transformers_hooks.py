@@ -7,34 +7,38 @@ that transformers then places, ties and checks as it does any model's.
 from __future__ import annotations
 
 import contextlib
+import copy
+import gc
 import json
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightRenaming, rename_source_key
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from common.checkpoints import config as checkpoint_config
 from common.checkpoints import dialects
 from common.checkpoints.checkpoint import Checkpoint
 from common.checkpoints.files import CheckpointError
 from ladder.nn import original_experts, originals
 from ladder.nn.linear import Linear, standard_state_dict
+from ladder.nn.transformers_names import Names, survives_original_format
 
 _METHOD = "nvfp4_ladder"
-_PANELS = (".gate_up_panels", ".down_panels")
-"""The buffers of `Experts`, which a model that was not adopted saves as they are."""
+_OWN_NAMES = "own_names"
+"""A note in a file's header that its tensors are as the model has them, and need no conversion."""
 
 
 @register_quantization_config(_METHOD)
 class Config(QuantizationConfigMixin):  # type: ignore[misc]
-    def __init__(self, prepare: Callable[[Any], None] | None = None) -> None:
-        self.quant_method, self.prepare = _METHOD, prepare
+    def __init__(self, prepare: Callable[[Any], None] | None = None, convert: bool = True) -> None:
+        self.quant_method, self.prepare, self.convert = _METHOD, prepare, convert
 
     def to_dict(self) -> dict[str, Any]:
         return {"quant_method": _METHOD}
@@ -50,51 +54,74 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
         self.quantization_config.prepare(model)
 
+    def update_weight_conversions(self, conversions: list[Any], *more: Any) -> list[Any]:
+        return conversions if self.quantization_config.convert else []
+
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Any, dict[str, str]]:
         """`save_pretrained` writes ModelOpt's names and layout, and notes each layer's kind."""
         layers = {name: each for name, each in model.named_modules() if isinstance(each, Linear)}
         kinds = {name: each.activations for name, each in layers.items() if each.activations}
         # transformers fetches offloaded tensors by their own names, which we can read too.
         offloaded = any(each.weight_scale_2.is_meta for each in layers.values())
-        state = None if offloaded else standard_state_dict(model)
-        return state, {dialects.OUR_MARK: json.dumps({"activations": kinds})}
+        state = model.state_dict() if offloaded else standard_state_dict(model)
+        if not survives_original_format(model, state):
+            model._weight_conversions = []  # It is what transformers reverses before it writes.
+        notes = {
+            "activations": kinds,
+            _OWN_NAMES: getattr(model, "_weight_conversions", None) == [],
+        }
+        return state, {dialects.OUR_MARK: json.dumps(notes)}
 
 
-def adopt(model: Any, swapped: Collection[str]) -> None:
-    """Prepare a model with these layers of ours for `save_pretrained` and `tie_weights`."""
+def adopt(layers: Collection[torch.nn.Module]) -> None:
+    """Prepare each model that holds one of these layers for `save_pretrained` and `tie_weights`."""
+    # The layers may have been swapped in a part of a model, and a module does not know its owner.
+    models = [
+        each for each in gc.get_objects() if transformers.PreTrainedModel in type(each).__mro__
+    ]
+    for model in models:
+        if "all_tied_weights_keys" in vars(model):  # Or else it is not yet built.
+            modules = model.named_modules(remove_duplicate=False)
+            if names := [name for name, each in modules if each in layers]:
+                _untie(model, names)
+                _save_through_us(model)
+
+
+def _save_through_us(model: Any) -> None:
     if getattr(model, "hf_quantizer", None) is None:
         model.hf_quantizer = Quantizer(Config())
-    _untie(model, swapped)
 
 
-def load(checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> Any:
-    others = [each for each in checkpoint.other_formats.items() if not each[0].endswith(_PANELS)]
+def load(folder: str, checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> Any:
+    others = [
+        each
+        for each in checkpoint.other_formats.items()
+        if each[0] not in checkpoint.packed_experts
+    ]
     if others:
         name, what = others[0]
         raise CheckpointError(
             f"{checkpoint.path} cannot be loaded whole: {name} is {what}. ladder.load_checkpoint "
             "reads its NVFP4 layers one by one"
         )
-    folder, state, shapes = str(checkpoint.path), {}, {}
-    config, options = transformers.AutoConfig.from_pretrained(
-        folder, return_unused_kwargs=True, **{"trust_remote_code": False, **options}
-    )
-    options.pop("name_or_path", None)
-    for each in (config, config.get_text_config(decoder=True)):
-        vars(each).pop("quantization_config", None)
-    options.setdefault("dtype", config.dtype or torch.bfloat16)
+    state, shapes = {}, {}
+    wants_report = options.pop("output_loading_info", False)
+    convert = not checkpoint.saved_notes().get(_OWN_NAMES)
+    config, options = _configure(folder, options)
     options.setdefault("offload_buffers", True)  # Our weights are buffers.
     options["ignore_mismatched_sizes"] = True  # We refuse them below, and name the tensor.
 
     def prepare(model: Any) -> None:
-        state.update(_swap(model, checkpoint, activations, _packing_device(options)))
+        rules = get_model_conversion_mapping(model, options.get("key_mapping")) if convert else []
+        names = Names(model, model.state_dict(), rules)
+        state.update(_swap(model, checkpoint, names, activations, _packing_device(options)))
         shapes.update({key: tensor.shape for key, tensor in model.state_dict().items()})
 
     model, report = _model_class(config, folder).from_pretrained(
         None,
         config=config,
         state_dict=state,
-        quantization_config=Config(prepare),
+        quantization_config=Config(prepare, convert),
         output_loading_info=True,
         **options,
     )
@@ -114,12 +141,32 @@ def load(checkpoint: Checkpoint, activations: Any, options: dict[str, Any]) -> A
 
     # It is now a model like one that replace_linears has swapped, which `.to(dtype)` may convert.
     model.hf_quantizer.remove_quantization_config(model)
-    adopt(model, ())
+    for inner in model.modules():
+        if isinstance(inner, transformers.PreTrainedModel):
+            _save_through_us(inner)
     model.config.name_or_path = model.name_or_path = folder
-    if model.can_generate():
+    if model.can_generate() and options.get("generation_config") is None:
         with contextlib.suppress(OSError):  # A folder need not have one.
             model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    return model
+    return (model, report) if wants_report else model
+
+
+def _configure(folder: str, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The model's config, and the options that it does not use up."""
+    options = {"trust_remote_code": False, **options}
+    dtypes = [options.pop(name, None) for name in ("dtype", "torch_dtype")]
+    if isinstance(given := options.pop("config", None), transformers.PreTrainedConfig):
+        config = copy.deepcopy(given)
+    else:
+        read = transformers.AutoConfig.from_pretrained
+        config, options = read(given or folder, return_unused_kwargs=True, **options)
+        options.pop("name_or_path", None)
+    if given and not config.architectures:  # Only saving fills them in.
+        config.architectures = checkpoint_config.read(Path(folder)).get("architectures")
+    for each in (config, config.get_text_config(decoder=True)):
+        vars(each).pop("quantization_config", None)
+    dtype = dtypes[0] or dtypes[1] or "auto"
+    return config, options | {"dtype": config.dtype or torch.bfloat16 if dtype == "auto" else dtype}
 
 
 def _model_class(config: Any, folder: str) -> Any:
@@ -141,12 +188,13 @@ def _packing_device(options: dict[str, Any]) -> torch.device | None:
 
 
 def _swap(
-    model: Any, checkpoint: Checkpoint, activations: Any, device: torch.device | None
+    model: Any, checkpoint: Checkpoint, names: Names, activations: Any, device: torch.device | None
 ) -> dict[str, torch.Tensor]:
     """Swap the empty model's layers, and return all of its tensors."""
-    kinds, swapped = checkpoint.saved_activations(), []
-    state, left, others = _swap_experts(model, checkpoint, device)
-    for stored, name in _module_names(model, others).items():
+    kinds, swapped = checkpoint.saved_notes().get("activations", {}), []
+    state, left, others = _swap_experts(model, checkpoint, names, device)
+    for stored in others:
+        name = names.in_model(stored, "weight")
         module = _linear_at(model, name, stored, checkpoint)
         with torch.device("cpu"):  # The model is being built on the meta device.
             weight, bias = checkpoint[stored], checkpoint.bias(stored)
@@ -187,16 +235,14 @@ def _swap(
 
 
 def _swap_experts(
-    model: Any, checkpoint: Checkpoint, device: torch.device | None
+    model: Any, checkpoint: Checkpoint, names: Names, device: torch.device | None
 ) -> tuple[dict[str, torch.Tensor], dict[str, str], list[str]]:
     """The blocks' tensors, the reason for each block that stays, and the other NVFP4 layers."""
     blocks = original_experts.blocks_of(checkpoint)
-    saved = [
-        key.removesuffix(_PANELS[1]) for key in checkpoint.other_formats if key.endswith(_PANELS[1])
-    ]
     state, left, taken = {}, {}, set[str]()
     modules = dict(model.named_modules())
-    for stored, name in _module_names(model, [*blocks, *saved], "down_proj").items():
+    for stored in (*blocks, *checkpoint.packed_experts):
+        name = names.in_model(stored, "down_proj")
         if not original_experts.is_experts(module := modules.get(name)):
             continue
         layers, tensors = blocks.get(stored), {}
@@ -214,22 +260,6 @@ def _swap_experts(
         state.update({f"{name}.{part}": tensor for part, tensor in tensors.items()})
         taken.update(layer for each in (layers or {}).values() for layer in each.values())
     return state, left, [layer for layer in checkpoint if layer not in taken]
-
-
-def _module_names(model: Any, layers: Iterable[str], part: str = "weight") -> dict[str, str]:
-    """Each layer's name in the model, which transformers may have changed since it was saved."""
-    rules = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
-    own, names = model.state_dict(), {}
-    for stored in layers:
-        for renamings in (rules, []):
-            key, _ = rename_source_key(
-                f"{stored}.{part}", renamings, [], model.base_model_prefix, own
-            )
-            if key in own or stored not in names:
-                names[stored] = key.removesuffix(f".{part}")
-            if key in own:
-                break
-    return names
 
 
 def _linear_at(model: Any, name: str, stored: str, checkpoint: Checkpoint) -> Any:
