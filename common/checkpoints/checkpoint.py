@@ -75,7 +75,7 @@ class Checkpoint(Mapping[str, NVFP4Tensor]):
             matrices = (name for name, parts in self._layers.items() if _is_linear(parts))
             example = next(iter(self.other_formats or matrices), None)
             why = "" if example is None else f": {self._why_absent(example)}"
-            raise CheckpointError(f"{path} has no NVFP4 layer{why}")
+            raise CheckpointError(f"{self.path} has no NVFP4 layer{why}")
 
     def __getitem__(self, name: str) -> NVFP4Tensor:
         if AWQ_SCALE in self._parts(name):

@@ -17,6 +17,7 @@ from ladder.experts import block, operator, weights
 from ladder.experts.routing import MOST_EXPERTS
 from ladder.experts.weights import Activation, Call, Projection, Weights
 from ladder.layer import checks, eager, functional
+from ladder.nn import storage
 
 GateUp: TypeAlias = NVFP4Tensor | tuple[NVFP4Tensor, NVFP4Tensor]
 """One matrix with the gate's rows first, or a gate and an `up` with a tensor scale each."""
@@ -267,16 +268,10 @@ class Experts(torch.nn.Module):
             )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """`.to(dtype)` converts the biases, and must leave the FP32 scales as they are."""
-        scales = [self._projection(name).scales for name in _PROJECTIONS]
-
-        def convert(tensor: torch.Tensor) -> torch.Tensor:
-            if any(tensor is scale for scale in scales):
-                return fn(tensor.view(torch.int32)).view(torch.float32)
-            return fn(tensor)
-
+        """`.to(dtype)` converts the biases, and must leave the codes and scales as they are."""
+        convert = storage.keeping_types(fn, self.buffers())
         with torch.inference_mode(False):
-            self._dtype = fn(scales[0].new_empty(0, dtype=self._dtype)).dtype
+            self._dtype = fn(self.down_panels.new_empty(0, dtype=self._dtype)).dtype
             super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -326,8 +321,9 @@ class Experts(torch.nn.Module):
             if (given := state.get(prefix + name)) is None:
                 continue
             if (getattr(given, "dtype", None), getattr(given, "shape", None)) != (dtype, shape):
-                found = f"{describe(given)} of shape {list(getattr(given, 'shape', ()))}"
-                raise TypeError(f"{name} must be {dtype} of shape {list(shape)}, not {found}")
+                raise TypeError(
+                    f"{name} must be {dtype} of shape {list(shape)}, not {describe(given)}"
+                )
             if not given.is_meta:
                 if dtype is torch.uint8 and given[..., panels.CODE_BYTES :].max() >= E4M3_NAN:
                     raise ValueError(f"{name} has a block scale that is NaN or negative")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
@@ -15,7 +14,7 @@ from common.runtime import torch_private
 from ladder.layer import checks, eager, functional
 from ladder.layer.checks import Activations
 from ladder.layer.packing import PackedWeight
-from ladder.nn import originals, storage
+from ladder.nn import originals, stand_in, storage
 from ladder.nn.experts import Experts
 from ladder.nn.storage import TENSOR_SCALE
 
@@ -133,10 +132,7 @@ class Linear(torch.nn.Module):
     @property
     def weight(self) -> torch.Tensor:
         """A stand-in with the type, shape and device that an owner may ask for, and no values."""
-        shape, like = self._shape, self.weight_scale_2
-        if torch.compiler.is_compiling():  # It cannot make a subclass, and drops what is unused.
-            return like.new_full((), math.nan, dtype=self.dtype).expand(shape)
-        return _NoValues(shape, self.dtype, like.device)
+        return stand_in.without_values(self._shape, self.dtype, self.weight_scale_2)
 
     def quantized_weight(self) -> NVFP4Tensor:
         """A copy of the weights, in the standard order."""
@@ -238,14 +234,8 @@ class Linear(torch.nn.Module):
         super().__setattr__(name, value)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """`.to(dtype)` converts the bias, and must leave the FP32 scales as they are."""
-        scales = [self._buffers[name] for name in _SCALES]
-
-        def convert(tensor: torch.Tensor) -> torch.Tensor:
-            if any(tensor is scale for scale in scales):
-                return fn(tensor.view(torch.int32)).view(torch.float32)
-            return fn(tensor)
-
+        """`.to(dtype)` converts the bias, and must leave the codes and scales as they are."""
+        convert = storage.keeping_types(fn, self.buffers())
         with torch.inference_mode(False):
             self._dtype = fn(self.weight_scale_2.new_empty(0, dtype=self.dtype)).dtype
             self._checked = ()
@@ -347,23 +337,3 @@ def standard_state_dict(model: torch.nn.Module) -> dict[str, torch.Tensor]:
                 del state[prefix + part]
             state.update({prefix + part: each for part, each in layer.standard_state().items()})
     return state
-
-
-class _NoValues(torch.Tensor):
-    """A tensor that answers what it is, and raises if anything reads or writes it."""
-
-    _is_hf_initialized = True
-    """Or else transformers would fill it at random after loading a model."""
-
-    def __new__(cls, shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> Self:
-        return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, *rest: Any, **more: Any) -> NoReturn:  # type: ignore[override]
-        raise RuntimeError(
-            f"this is the weight of a ladder.nn.Linear, which has no values for {func} to use. Add "
-            "that layer's name to `skip` in replace_linears, or call its quantized_weight()"
-        )
-
-    def __repr__(self) -> str:  # type: ignore[override]
-        return f"<{self.dtype} weights of shape {list(self.shape)}, held in NVFP4>"

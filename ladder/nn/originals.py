@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import copy
-import dis
 import functools
 import inspect
-from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
 import torch
@@ -16,11 +13,10 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from ladder.nn import bytecode, stand_in
+
 _REPARAMETRISATIONS = (BasePruningMethod, SpectralNorm, WeightNorm)
 """Torch's hooks that compute `weight` before each call. Between calls it may be stale."""
-_DESCRIPTIONS = {"dtype", "device", "shape", "size", "ndim", "dim", "numel", "is_cuda", "is_meta"}
-"""What `Linear.weight` can answer."""
-_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
 _PLAIN = (bool, int, float, str, type(None))
 _PROBED: dict[tuple[Any, ...], bool] = {}
 
@@ -54,9 +50,11 @@ def why_not_plain(layer: Any) -> str | None:
         return f"its weight is a {type(layer.weight).__name__}"
     if not layer.weight.is_floating_point() or layer.weight.itemsize < 2:
         return f"its weight is {layer.weight.dtype}"
-    for hook in _hooks(layer):
-        if any(path[-1] == "weight" for path in _reads(hook)):
-            return "one of its hooks uses its weight"
+    reads = bytecode.Reads(is_linear, stand_in.DESCRIPTIONS)
+    for hook in hooks(layer):
+        reads.follow(hook, layer)
+    if (layer, "weight") in reads.found:
+        return "one of its hooks uses its weight"
     if not computed and (layer._state_dict_hooks or layer._load_state_dict_pre_hooks):
         return "it has hooks on its state_dict"
     extra = [*layer._parameters, *layer._buffers, *layer._modules]
@@ -76,15 +74,10 @@ def why_not_own_forward(layer: Any) -> str | None:
     return None if _has_its_own_forward(layer) else "its forward was replaced on the instance"
 
 
-def reader_of_weight(model: torch.nn.Module, name: str) -> str | None:
-    """The class of an owner whose forward uses the values of that layer's `weight`, if any."""
-    path = (*name.split("."), "weight")
-    for depth in reversed(range(len(path) - 1)):
-        owner = type(model.get_submodule(".".join(path[:depth])))
-        for read in _reads_of_class(owner):  # type: ignore[arg-type]
-            if len(read) > 1 and read == path[depth:][-len(read) :]:
-                return owner.__name__
-    return None
+def hooks(module: Any) -> list[Any]:
+    """Its forward hooks, less those with which torch computes its weights."""
+    found = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    return [hook for hook in found if not isinstance(hook, _REPARAMETRISATIONS)]
 
 
 def hand_over(layer: Any, new: torch.nn.Module) -> None:
@@ -117,11 +110,6 @@ def pass_on_handles(layer: torch.nn.Module, new: torch.nn.Module) -> None:
 
 def _reparametrisations(layer: Any) -> list[Any]:
     return [h for h in layer._forward_pre_hooks.values() if isinstance(h, _REPARAMETRISATIONS)]
-
-
-def _hooks(layer: Any) -> list[Any]:
-    hooks = [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
-    return [hook for hook in hooks if not isinstance(hook, _REPARAMETRISATIONS)]
 
 
 def _has_its_own_forward(layer: Any) -> bool:
@@ -164,50 +152,3 @@ def _probe(layer: Any, has_bias: bool) -> bool:
         return takes_only_x and found.shape == wanted.shape and bool(close.all())
     except Exception:  # It is someone else's code, and a plain layer would not have raised.
         return False
-
-
-@functools.cache
-def _reads_of_class(cls: type) -> frozenset[tuple[str, ...]]:
-    """What `_reads` finds in its forward, and in the methods that this names."""
-    found: set[tuple[str, ...]] = set()
-    waiting, seen = ["forward"], {"forward"}
-    while waiting:
-        name = waiting.pop()
-        for base in cls.__mro__:
-            if base is not torch.nn.Module and inspect.isfunction(method := vars(base).get(name)):
-                found.update(_reads(method))
-                names = {each for code in _code_of(method) for each in code.co_names}
-                waiting += names - seen
-                seen |= names
-    return frozenset(found)
-
-
-def _reads(function: Any) -> Iterator[tuple[str, ...]]:
-    """The chains of attributes, such as ("linear1", "weight"), whose values a function uses."""
-    for code in _code_of(function):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        chain: tuple[str, ...] = ()
-        for index, step in enumerate(steps):
-            chain = (*chain, step.argval) if step.opname in _LOADS else ()
-            if chain[-1:] == ("weight",) and not _only_describes(steps[index + 1 : index + 3]):
-                yield chain
-
-
-def _only_describes(following: list[dis.Instruction]) -> bool:
-    """As in `weight.dtype`, or `isinstance(weight, torch.Tensor)`."""
-    if following[0].opname in _LOADS:
-        return following[0].argval in _DESCRIPTIONS
-    return any(step.argval == "Tensor" for step in following)
-
-
-def _code_of(function: Any) -> Iterator[CodeType]:
-    """The code of a callable, with that of the functions and comprehensions inside it."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    if not inspect.isroutine(function):
-        function = type(function).__call__
-    waiting = [getattr(inspect.unwrap(function), "__code__", None)]
-    while waiting:
-        if isinstance(code := waiting.pop(), CodeType):
-            yield code
-            waiting += code.co_consts

@@ -5,7 +5,7 @@ A layer's buffers are its `state_dict`, so whatever writes either writes what th
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
@@ -89,6 +89,24 @@ def converted(given: Tensors, held: Tensors, form: Form, n: int, k: int) -> dict
     assert codes is not None and scales is not None
     device = codes.device if held[form[0]].is_meta else held[form[0]].device
     return lay_out(form, codes.to(device), scales.to(device))
+
+
+def keeping_types(
+    fn: Callable[[torch.Tensor], torch.Tensor], buffers: Iterable[torch.Tensor]
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """The `fn` of a module's `_apply`, made to move these buffers and never to convert them."""
+    kept = [*buffers]
+
+    def convert(tensor: torch.Tensor) -> torch.Tensor:
+        if not any(tensor is buffer for buffer in kept):
+            return fn(tensor)
+        bits = tensor.view(torch.int32) if tensor.dtype is torch.float32 else tensor
+        trial = fn(bits.new_empty(0))
+        if trial.dtype != bits.dtype:  # `.type()` converts even integers.
+            return tensor.to(trial.device)
+        return fn(tensor) if bits is tensor else fn(bits).view(tensor.dtype)
+
+    return convert
 
 
 def check(given: Tensors, held: Tensors, n: int, k: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import sys
 import warnings
@@ -12,7 +13,7 @@ import torch
 from common.nvfp4.elements import BLOCK
 from ladder.layer import checks
 from ladder.layer.checks import Activations
-from ladder.nn import original_experts, originals
+from ladder.nn import original_experts, originals, owners
 from ladder.nn.linear import Linear
 
 _HEAD = "lm_head"
@@ -32,6 +33,7 @@ def replace_linears(
     Args:
         skip: modules to spare, with all that is inside them. Each is a run of a name's dotted
             parts, such as "lm_head", "mlp.gate" or "vision_tower", and may have wildcards.
+            "lm_head" also stands for a transformers model's output embeddings, by any name.
     """
     checks.check_activations(activations)
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -39,12 +41,13 @@ def replace_linears(
     found = {
         name: module
         for name, module in modules.items()
-        if name and module not in skipped and _is_candidate(module)
+        if name and module not in skipped and owners.is_layer(module)
     }
+    needed = owners.reasons_to_leave(model)
     left = {
         module: reason
-        for name, module in found.items()
-        if (reason := _why_left(model, name, module))
+        for module in found.values()
+        if (reason := _why_left(module) or needed.get(module))
     }
     found = {name: module for name, module in found.items() if module not in left}
 
@@ -67,18 +70,9 @@ def replace_linears(
     return list(found)
 
 
-# Each kind of module that can be swapped has its place in these three functions.
-
-
-def _is_candidate(module: torch.nn.Module) -> bool:
-    return originals.is_linear(module) or original_experts.is_experts(module)
-
-
-def _why_left(model: torch.nn.Module, name: str, module: torch.nn.Module) -> str | None:
+def _why_left(module: torch.nn.Module) -> str | None:
     if original_experts.is_experts(module):
         return original_experts.why_left(module)
-    if owner := originals.reader_of_weight(model, name):
-        return f"its owner, a {owner}, uses its weight directly"
     if reason := originals.why_not_plain(module):
         return reason
     k = originals.weight_and_bias(module)[0].shape[1]
@@ -100,10 +94,21 @@ def _skipped(modules: dict[str, torch.nn.Module], skip: list[str]) -> set[torch.
             raise TypeError(f"skip holds the names of modules, and not a {type(pattern).__name__}")
         run = f"*.{pattern.removesuffix('.weight').strip('.')}.*"
         matches = {each for name, each in modules.items() if fnmatch.fnmatchcase(f".{name}.", run)}
-        if not matches and pattern != _HEAD:
+        if pattern == _HEAD:
+            matches |= _output_heads(modules.values())
+        elif not matches:
             warnings.warn(f"skip names {pattern!r}, and the model has no such module", stacklevel=3)
         skipped |= matches
     return skipped
+
+
+def _output_heads(modules: Iterable[torch.nn.Module]) -> set[torch.nn.Module]:
+    heads, base = set[torch.nn.Module](), _transformers_model()
+    for model in modules:
+        if base and isinstance(model, base):
+            with contextlib.suppress(AttributeError, NotImplementedError):  # It has none.
+                heads.update(model.get_output_embeddings().modules())  # type: ignore[operator]
+    return heads
 
 
 def _warn_of_what_is_left(

@@ -26,7 +26,7 @@ from common.checkpoints import config as checkpoint_config
 from common.checkpoints import dialects
 from common.checkpoints.checkpoint import Checkpoint
 from common.checkpoints.files import CheckpointError
-from ladder.nn import original_experts, originals
+from ladder.nn import original_experts, originals, owners
 from ladder.nn.linear import Linear, standard_state_dict
 from ladder.nn.transformers_names import Names, survives_original_format
 
@@ -192,7 +192,8 @@ def _swap(
 ) -> dict[str, torch.Tensor]:
     """Swap the empty model's layers, and return all of its tensors."""
     kinds, swapped = checkpoint.saved_notes().get("activations", {}), []
-    state, left, others = _swap_experts(model, checkpoint, names, device)
+    needed = owners.reasons_to_leave(model)
+    state, left, others = _swap_experts(model, checkpoint, names, needed, device)
     for stored in others:
         name = names.in_model(stored, "weight")
         module = _linear_at(model, name, stored, checkpoint)
@@ -204,9 +205,7 @@ def _swap(
                     f"layer {stored} of {checkpoint.path} is {list(weight.shape)}"
                     f"{'' if bias is None else ' with a bias'}, and config.json makes it {module}"
                 )
-            owner = originals.reader_of_weight(model, name)
-            reason = f"a {owner} uses its weight" if owner else originals.why_not_plain(module)
-            if reason:
+            if reason := needed.get(module) or originals.why_not_plain(module):
                 left[name], values = reason, weight.dequantize(empty.dtype)
                 tensors = {"weight": values if isinstance(module, torch.nn.Linear) else values.T}
             else:
@@ -235,7 +234,11 @@ def _swap(
 
 
 def _swap_experts(
-    model: Any, checkpoint: Checkpoint, names: Names, device: torch.device | None
+    model: Any,
+    checkpoint: Checkpoint,
+    names: Names,
+    needed: dict[Any, str],
+    device: torch.device | None,
 ) -> tuple[dict[str, torch.Tensor], dict[str, str], list[str]]:
     """The blocks' tensors, the reason for each block that stays, and the other NVFP4 layers."""
     blocks = original_experts.blocks_of(checkpoint)
@@ -247,7 +250,7 @@ def _swap_experts(
             continue
         layers, tensors = blocks.get(stored), {}
         with torch.device("cpu"):
-            reason = original_experts.why_left(module)
+            reason = original_experts.why_left(module) or needed.get(module)
             if layers and reason:
                 left[name] = reason
                 tensors = original_experts.dequantized_tensors(module, layers, checkpoint)

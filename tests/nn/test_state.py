@@ -160,6 +160,39 @@ def test_the_weight_describes_itself_and_has_no_values():
             use(layer(1).weight)
 
 
+class User(torch.nn.Module):
+    def __init__(self, use):
+        super().__init__()
+        self.layer, self.use = layer(1), use
+
+    def forward(self, x):
+        return self.use(x, self.layer.weight)
+
+
+def across_a_break(x, weight):
+    torch._dynamo.graph_break()
+    return x.to(weight.dtype) * weight.size(0)
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [lambda m: torch.compile(m, backend="eager"), lambda m: torch.export.export(m, (X,)).module()],
+)
+def test_so_does_it_in_compiled_code(trace):
+    torch.compiler.reset()
+    assert torch.equal(trace(User(across_a_break))(X), X * N)
+    for use in (lambda x, weight: x @ weight.T, torch.nn.functional.linear):
+        with pytest.raises(RuntimeError, match="`skip`"):
+            trace(User(use))(X)
+
+
+def test_type_converts_only_the_bias():
+    for made in (Linear.from_linear(torch.nn.Linear(K, N)), ladder.nn.Experts(2, 16, 16, True)):
+        before = [each.clone() for each in made.buffers()]
+        assert made.type(torch.float16).dtype == next(made.parameters()).dtype == torch.float16
+        torch.testing.assert_close([*made.buffers()], before, rtol=0, atol=0)
+
+
 TRACERS = {
     "make_fx": lambda f, x: make_fx(f)(x),
     "pre_dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),

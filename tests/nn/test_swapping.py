@@ -1,5 +1,6 @@
 """After `replace_linears` a model computes what it did, and it says what it left."""
 
+import types
 import warnings
 
 import pytest
@@ -144,6 +145,91 @@ def test_an_owner_that_needs_the_values_keeps_them_and_is_named_before_any_chang
     with pytest.warns(UserWarning) as said:
         assert replace_linears(model) == ["1"]
     assert len(said) == 1 and near(model(X), wanted)
+
+
+def weight_of(layer):
+    return layer.weight
+
+
+class Owner(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(16, 16), nn.Linear(16, 16)
+        self.list = nn.ModuleList([nn.Linear(16, 16), nn.Linear(16, 16)])
+        self.dict = nn.ModuleDict({"c": nn.Linear(16, 16), "d": nn.Sequential(nn.Linear(16, 16))})
+
+    @property
+    def last(self):
+        return self.list[-1]
+
+    def pick(self):
+        return self.b
+
+
+def in_a_loop(self, x):
+    for place, layer in enumerate(self.list):
+        x = self.a(x) @ layer.weight + place
+    return x
+
+
+def by_another_name(self, x):
+    first, second = self.a, self.b
+    return first(x) @ second.weight
+
+
+def from_the_turn_before(self, x):
+    before = None
+    for layer in self.list:
+        x, before = layer(x) if before is None else x @ before.weight, layer
+    return x
+
+
+@pytest.mark.parametrize(
+    ("forward", "left"),
+    [
+        (lambda self, x: x @ self.list[0].weight, "list.0"),
+        (lambda self, x: x @ self.list[len(x) - 1].weight, "list.0 list.1"),
+        (lambda self, x: x @ self.dict["d"][0].weight, "dict.d.0"),
+        (lambda self, x: x @ self.last.weight, "list.1"),
+        (lambda self, x: x @ self.pick().weight, "b"),
+        (lambda self, x: self.a(x) @ weight_of(self.b), "b"),
+        (lambda self, x: x @ (self.a if len(x) else self.b).weight, "a b"),
+        (lambda self, x: x @ getattr(self.a, "weight", None), "a"),
+        (lambda self, x: x @ self.get_submodule("dict.c").weight, "dict.c"),
+        (lambda self, x: [x @ each.weight for each in self.dict.values()], "dict.c dict.d.0"),
+        (lambda self, x: [x @ each.weight for each in self.list.children()], "list.0 list.1"),
+        (lambda self, x: sum(map(weight_of, (self.a, self.b))), "a b"),
+        (lambda self, x: [each(x.to(each.weight.dtype)) for each in self.list], ""),
+        (in_a_loop, "list.0 list.1"),
+        (by_another_name, "b"),
+        (from_the_turn_before, "list.0 list.1"),
+    ],
+)
+def test_a_weight_is_found_however_its_owner_reaches_it(forward, left):
+    reader = type("Reader", (Owner,), {"forward": forward})
+    model = nn.Sequential(reader(), reader())
+    with warnings.catch_warnings(record=True, action="always") as said:
+        replace_linears(model)
+    for block in model:
+        assert [n for n, each in block.named_modules() if type(each) is nn.Linear] == left.split()
+    assert ["a Reader, uses its weight" in str(w.message) for w in said] == [True] * bool(left)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda layer: [layer],
+        lambda layer: {"first": (nn.Sequential(layer),)},
+        lambda layer: layer.forward,
+        lambda layer: lambda x: layer(x),
+        lambda layer: types.SimpleNamespace(layer=layer),
+    ],
+)
+def test_a_layer_that_is_also_held_out_of_reach_is_left(hold):
+    model = mlp()
+    model.order = hold(model[0])
+    with pytest.warns(UserWarning, match=r"0 \(\d+%\): it is also held in Sequential.order"):
+        assert replace_linears(model) == ["2"]
 
 
 def test_an_owner_that_asks_only_for_the_type_is_served():
