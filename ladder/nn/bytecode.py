@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 import torch
 from torch.nn import Module
 
+from ladder.nn.stand_in import DESCRIPTIONS
+
 Value: TypeAlias = dict[Any, Any]
 """Objects by their identities, since a list cannot be in a set."""
 
@@ -41,32 +43,34 @@ _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _DEEPEST = 12
 
 
-class Reads:
-    """The parameters that the functions given to `follow` may use."""
+def parameters_read(
+    function: Any, arguments: Iterable[Any], is_opaque: Callable[[Module], bool]
+) -> list[tuple[Module, str]]:
+    """The modules and parameters whose values a call may use, but in an opaque module's forward."""
+    calls, is_plain = _Calls(is_opaque), isinstance(function, (Module, *_FUNCTIONS))
+    for each in [function] if is_plain else _attribute(function, "__call__"):
+        calls.enter(each, _value(arguments))
+    return calls.found
 
-    def __init__(self, is_opaque: Callable[[Module], bool], harmless: set[str]) -> None:
-        """It enters no opaque module's forward. To take a `harmless` attribute is no use."""
+
+class _Calls:
+    """One call and all those that it makes."""
+
+    def __init__(self, is_opaque: Callable[[Module], bool]) -> None:
         self.found: list[tuple[Module, str]] = []
-        self._is_opaque, self._harmless = is_opaque, harmless
+        self._is_opaque, self._depth = is_opaque, 0
         self._results: dict[tuple[Any, ...], Value] = {}
-        self._depth = 0
 
-    def follow(self, function: Any, *arguments: Any) -> None:
-        if not isinstance(function, (Module, *_FUNCTIONS)):
-            for method in _attribute(function, "__call__"):
-                self._enter(method, _value(arguments))
-        self._enter(function, _value(arguments))
-
-    def _enter(self, function: Any, given: Value, owner: Any = None) -> Value:
+    def enter(self, function: Any, given: Value, owner: Any = None) -> Value:
         """What a call may return. Any of its parameters may be any of the `given` objects."""
         if isinstance(function, Module):
             methods = () if self._is_opaque(function) else _attribute(function, "forward")
-            return _union(self._enter(method, given) for method in methods)
+            return _union(self.enter(method, given) for method in methods)
         if isinstance(function, functools.partial):
             bound = _arguments(_value([*function.args, *function.keywords.values()]))
-            return self._enter(function.func, given | bound)
+            return self.enter(function.func, given | bound)
         if isinstance(function, MethodType):
-            return self._enter(function.__func__, given, function.__self__)
+            return self.enter(function.__func__, given, function.__self__)
         if not isinstance(function, FunctionType) or self._depth > _DEEPEST:
             return {}
         if (key := (function, id(owner), frozenset(given))) not in self._results:
@@ -74,39 +78,38 @@ class Reads:
             self._depth += 1
             inner = inspect.unwrap(function)
             if isinstance(inner, MethodType):
-                self._results[key] = self._enter(inner, given)
+                self._results[key] = self.enter(inner, given)
             elif isinstance(inner, FunctionType):
                 self._results[key] = _Frame(self, inner, owner).run(given)
             self._depth -= 1
         return self._results[key]
 
-    def _get(self, owners: Value, name: str, following: list[dis.Instruction]) -> Value:
+    def get(self, owners: Value, name: str, following: list[dis.Instruction]) -> Value:
         found: Value = {}
         for owner in owners.values():
             is_tensor = isinstance(owner, Module) and (
                 name == "weight" or name in owner._parameters
             )
-            if is_tensor and not self._only_describes(following):
+            if is_tensor and not _only_describes(following):
                 self.found.append((owner, name))
             for each in _attribute(owner, name):
                 is_property = isinstance(each, property)
-                found |= self._enter(each.fget, {}, owner) if is_property else _value([each])
+                found |= self.enter(each.fget, {}, owner) if is_property else _value([each])
         return _objects(found)
 
-    def _only_describes(self, following: list[dis.Instruction]) -> bool:
-        """As in `weight.dtype`, or `isinstance(weight, torch.Tensor)`."""
-        if following[0].opname in _ATTRIBUTES:
-            return following[0].argval in self._harmless
-        return any(step.argval == "Tensor" for step in following)
+
+class _Built(Value):
+    """A list that the code starts empty. It gains whatever its methods are given."""
 
 
 class _Frame:
     """One function, with the comprehensions and the functions that are written inside it."""
 
-    def __init__(self, reads: Reads, function: FunctionType, owner: Any) -> None:
-        self._reads, self._function, self._owner = reads, function, owner
+    def __init__(self, calls: _Calls, function: FunctionType, owner: Any) -> None:
+        self._calls, self._function, self._owner = calls, function, owner
         self._names: defaultdict[str, Value] = defaultdict(dict)
         self._results: defaultdict[CodeType, Value] = defaultdict(dict)
+        self._lists: defaultdict[int, _Built] = defaultdict(_Built)
         for name, held in closure(function).items():
             self._names[name] = _objects(_value([held]))
 
@@ -119,12 +122,13 @@ class _Frame:
             parameters = parameters[bool(code.co_argcount) :]
         for name in parameters:
             self._names[name] |= given
-        while size < (size := sum(map(len, (*self._names.values(), *self._results.values())))):
+        tables: list[Any] = [self._names, self._results, self._lists]
+        while size < (size := sum(len(each) for table in tables for each in table.values())):
             waiting = [code]
             while waiting:
                 self._scan(inner := waiting.pop())
                 waiting += [each for each in inner.co_consts if isinstance(each, CodeType)]
-        return self._results[code]
+        return _flattened(self._results[code])
 
     def _scan(self, code: CodeType) -> None:
         steps, stack = _steps(code), list[Value]()
@@ -158,12 +162,12 @@ class _Frame:
         elif kind in _CONSTANTS:
             stack.append(_value([argument]))
         elif kind == "LOAD_GLOBAL":
-            scope = self._function.__builtins__  # type: ignore[attr-defined]
+            scope = self._function.__builtins__
             found = self._function.__globals__.get(argument, scope.get(argument))
             stack += [_objects(_value([found]))] + [{}] * (effect - 1)
         elif kind in _ATTRIBUTES:
             owners = _pop(stack, 3 if kind == "LOAD_SUPER_ATTR" else 1)[-1]
-            stack.append(self._reads._get(owners, argument, following))
+            stack.append(self._calls.get(owners, argument, following))
             stack += [{}] * (size - len(stack))
         elif kind == "BINARY_SUBSCR" or (kind == "BINARY_OP" and step.argrepr == "[]"):
             whole, index = _pop(stack, 2)
@@ -172,7 +176,12 @@ class _Frame:
             stack.append(self._call(_pop(stack, 1 - effect), following))
         elif kind in ("FOR_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"):
             (whole,) = _pop(stack, 1)
-            stack += [_with_members(whole)] * (1 + effect)
+            if kind == "UNPACK_SEQUENCE" and effect == 1 and id(enumerate) in whole:
+                stack += [{key: v for key, v in whole.items() if v is not enumerate}, {}]
+            else:
+                stack += [_with_members(whole)] * (1 + effect)
+        elif kind == "BUILD_LIST" and not argument:
+            stack.append(_value([self._lists[step.offset]]))
         elif kind in ("COPY", "SWAP"):
             top = _pop(stack, argument)
             if kind == "SWAP":
@@ -196,14 +205,19 @@ class _Frame:
         for function in called.values():
             if function is super:
                 result |= _value([self._owner])
+            elif function is enumerate:  # It marks its pairs, whose first half is no module.
+                result |= _with_members(given) | _value([enumerate])
+            elif isinstance(function, _Built):
+                function.update(given)
+                result |= function
             elif function is getattr and len(slots) > 3:
                 names = [each for each in slots[3].values() if isinstance(each, str)]
                 if names:
-                    result |= self._reads._get(slots[2], names[0], following)
+                    result |= self._calls.get(slots[2], names[0], following)
                 else:
                     result |= _value(m for each in slots[2].values() for m in _members(each))
             elif isinstance(function, Module):
-                result |= self._reads._enter(function, given) if given else {}
+                result |= self._calls.enter(function, given) if given else {}
             elif _is_torchs(function):
                 result |= _submodules(function, passed)
             elif isinstance(function, _FUNCTIONS):
@@ -228,7 +242,7 @@ class _Frame:
             or not isinstance(function, FunctionType)
             or _arguments(_value(closure(function).values()))
         ):
-            return self._reads._enter(function, given)
+            return self._calls.enter(function, given)
         return {}
 
 
@@ -257,6 +271,13 @@ def _steps(code: CodeType) -> list[tuple[dis.Instruction, int]]:
             steps.append((step, effect + owed))
             owed = 0
     return steps
+
+
+def _only_describes(following: list[dis.Instruction]) -> bool:
+    """As in `weight.dtype`, or `isinstance(weight, torch.Tensor)`."""
+    if following[0].opname in _ATTRIBUTES:
+        return following[0].argval in DESCRIPTIONS
+    return any(step.argval == "Tensor" for step in following)
 
 
 def _parameters(code: CodeType) -> tuple[str, ...]:
@@ -292,7 +313,12 @@ def _objects(value: Value) -> Value:
 
 
 def _arguments(value: Value) -> Value:
-    return {key: each for key, each in value.items() if _has_module(each)}
+    return {key: each for key, each in _flattened(value).items() if _has_module(each)}
+
+
+def _flattened(value: Value) -> Value:
+    """Each call builds new lists, so there would be no end to the objects if these got out."""
+    return _union(each if type(each) is _Built else {key: each} for key, each in value.items())
 
 
 def _has_module(held: Any, depth: int = 3) -> bool:
@@ -314,8 +340,8 @@ def _with_members(value: Value) -> Value:
 
 def _item(whole: Any, index: Value) -> Value:
     key, members = next(iter(index.values()), None), [*_members(whole)]
-    if isinstance(whole, _CONTAINERS) and isinstance(key, str | int):
-        named = whole._modules if isinstance(whole, Module) else whole
+    if isinstance(whole, _CONTAINERS) and type(whole) is not _Built and isinstance(key, str | int):
+        named: Any = whole._modules if isinstance(whole, Module) else whole
         if isinstance(named, dict) and key in named:
             return _objects(_value([named[key]]))
         if isinstance(key, int) and -len(members) <= key < len(members):

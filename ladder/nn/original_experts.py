@@ -33,7 +33,8 @@ Layers: TypeAlias = dict[str, dict[int, str]]
 
 def is_experts(module: Any) -> bool:
     """Whether it keeps its experts as transformers 5 does, in parameters of three dimensions."""
-    return getattr(getattr(module, "_parameters", {}).get("down_proj"), "ndim", 0) == 3
+    held = getattr(module, "_parameters", {})  # A scripted module's has no `get`.
+    return "down_proj" in held and getattr(held["down_proj"], "ndim", 0) == 3
 
 
 def why_left(module: Any) -> str | None:

@@ -13,7 +13,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from ladder.nn import bytecode, stand_in
+from ladder.nn import bytecode
 
 _REPARAMETRISATIONS = (BasePruningMethod, SpectralNorm, WeightNorm)
 """Torch's hooks that compute `weight` before each call. Between calls it may be stale."""
@@ -50,10 +50,9 @@ def why_not_plain(layer: Any) -> str | None:
         return f"its weight is a {type(layer.weight).__name__}"
     if not layer.weight.is_floating_point() or layer.weight.itemsize < 2:
         return f"its weight is {layer.weight.dtype}"
-    reads = bytecode.Reads(is_linear, stand_in.DESCRIPTIONS)
-    for hook in hooks(layer):
-        reads.follow(hook, layer)
-    if (layer, "weight") in reads.found:
+    if any(
+        (layer, "weight") in bytecode.parameters_read(h, [layer], is_linear) for h in hooks(layer)
+    ):
         return "one of its hooks uses its weight"
     if not computed and (layer._state_dict_hooks or layer._load_state_dict_pre_hooks):
         return "it has hooks on its state_dict"

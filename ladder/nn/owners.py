@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from ladder.nn import bytecode, original_experts, originals, stand_in
+from ladder.nn import bytecode, original_experts, originals
 
 _DEEPEST = 5
 """How many lists and other objects may lie between a module and a layer that it holds."""
@@ -24,34 +24,41 @@ def is_layer(module: Module) -> bool:
 
 def reasons_to_leave(model: Module) -> dict[Module, str]:
     """Why each layer must stay whose weights are read by others, or that is held out of reach."""
-    modules = {*model.modules()}
     reasons: dict[Module, str] = {}
-    reads = bytecode.Reads(is_layer, stand_in.DESCRIPTIONS)
-
-    def note(user: str) -> None:
-        for layer, name in reads.found:
-            if layer in modules and is_layer(layer) and name != "bias":
-                reasons.setdefault(layer, f"{user} uses its {name} directly")
-        reads.found.clear()
-
-    harmless = set[Hashable]()  # A model repeats its blocks, and one of each kind is enough.
+    known: dict[Hashable, list[tuple[str, str]]] = {}
     for owner in reversed([*model.modules()]):  # The nearest owner is named.
         kind = type(owner).__name__
-        if (structure := _structure(owner)) not in harmless:
-            reads.follow(owner)
-            note(f"its owner, a {kind},")
-            if reasons.keys().isdisjoint(owner.modules()):
-                harmless.add(structure)
-        for hook in originals.hooks(owner):
-            reads.follow(hook, owner)
-        note(f"a hook of a {kind}")
-    for layer, place in _held_aside(model, modules):
+        uses = {f"its owner, a {kind},": _read_by_forward(owner, known)}
+        uses[f"a hook of a {kind}"] = [
+            use for hook in originals.hooks(owner) for use in _read_by(hook, owner)
+        ]
+        for user, found in uses.items():
+            for layer, name in found:
+                reasons.setdefault(layer, f"{user} uses its {name} directly")
+    for layer, place in _held_aside(model):
         if is_layer(layer):
             reasons.setdefault(layer, f"it is also held in {place}, where it cannot be replaced")
     return reasons
 
 
-def _structure(owner: Module) -> Hashable:
+def _read_by(function: Any, *arguments: Any) -> list[tuple[Module, str]]:
+    found = bytecode.parameters_read(function, arguments, is_layer)
+    return [(layer, name) for layer, name in found if is_layer(layer) and name != "bias"]
+
+
+def _read_by_forward(
+    owner: Module, known: dict[Hashable, list[tuple[str, str]]]
+) -> list[tuple[Module, str]]:
+    """A model repeats its blocks, so `known` keeps what was found in each kind, by name."""
+    if (structure := _structure(owner)) in known:
+        return [(owner.get_submodule(place), name) for place, name in known[structure]]
+    found, places = _read_by(owner), {each: place for place, each in owner.named_modules()}
+    if all(layer in places for layer, _ in found):
+        known[structure] = [(places[layer], name) for layer, name in found]
+    return found
+
+
+def _structure(owner: Module) -> tuple[Any, ...]:
     """Its modules' names and classes, and the functions that they hold as attributes."""
     return tuple(
         (name, type(each), *(id(held) for held in vars(each).values() if callable(held)))
@@ -59,7 +66,7 @@ def _structure(owner: Module) -> Hashable:
     )
 
 
-def _held_aside(model: Module, modules: set[Module]) -> Iterable[tuple[Module, str]]:
+def _held_aside(model: Module) -> Iterable[tuple[Module, str]]:
     """The modules that another holds outside torch's registry, as in a list or a bound method."""
     waiting = deque(
         (held, owner, name, 0)
@@ -67,7 +74,7 @@ def _held_aside(model: Module, modules: set[Module]) -> Iterable[tuple[Module, s
         for name, held in vars(owner).items()
         if name != "_modules"
     )
-    seen = set[int]()
+    modules, seen = {*model.modules()}, set[int]()
     while waiting:
         held, owner, name, depth = waiting.popleft()
         if issubclass(type(held), Module) and held in modules:

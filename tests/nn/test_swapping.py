@@ -177,6 +177,12 @@ def by_another_name(self, x):
     return first(x) @ second.weight
 
 
+def from_a_list_of_its_own(self, x):
+    layers = []
+    layers.append(self.a)
+    return self.b(x) @ layers[0].weight
+
+
 def from_the_turn_before(self, x):
     before = None
     for layer in self.list:
@@ -202,6 +208,7 @@ def from_the_turn_before(self, x):
         (lambda self, x: [each(x.to(each.weight.dtype)) for each in self.list], ""),
         (in_a_loop, "list.0 list.1"),
         (by_another_name, "b"),
+        (from_a_list_of_its_own, "a"),
         (from_the_turn_before, "list.0 list.1"),
     ],
 )
@@ -230,6 +237,11 @@ def test_a_layer_that_is_also_held_out_of_reach_is_left(hold):
     model.order = hold(model[0])
     with pytest.warns(UserWarning, match=r"0 \(\d+%\): it is also held in Sequential.order"):
         assert replace_linears(model) == ["2"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_part_is_no_obstacle():
+    assert replace_linears(mlp().append(torch.jit.script(nn.LayerNorm(32)))) == ["0", "2"]
 
 
 def test_an_owner_that_asks_only_for_the_type_is_served():
