@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 import ladder
 from common.paths import ROOT
+from ladder.benchmark import perplexity
 from tests.test_checkpoint_layouts import modelopt
 from tests.test_checkpoints import FOLDER, LAYER
 
@@ -48,3 +49,19 @@ def test_another_model_with_the_samples_names_a_bias_and_batched_inputs(guide, t
 def test_a_librarys_export(guide, library):
     names = guide(path=FOLDER / library, name=LAYER)
     assert "16×32×128" in repr(names["own_layer"].speed(names["n"], names["k"]))
+
+
+@pytest.mark.full
+def test_a_whole_mixture_of_experts(guide, tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 32, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = transformers.GraniteMoeConfig(**sizes, num_attention_heads=2, num_local_experts=4)
+    (model := transformers.GraniteMoeForCausalLM(config)).save_pretrained(tmp_path / "original")
+    wanted = perplexity.of(model.eval(), text := torch.arange(32)[None])
+    ladder.nn.replace_linears(model)
+    model.save_pretrained(tmp_path / "nvfp4")
+    monkeypatch.setattr(perplexity, "passage_for", lambda _: text)
+    monkeypatch.setattr(ladder.nn.Experts, "forward", lambda *_: pytest.fail("a kernel ran"))
+    names = guide(path=tmp_path / "nvfp4", unquantised=tmp_path / "original", whole_model=True)
+    assert names["original"] is not None
+    assert [*names["found"].values()] == pytest.approx([wanted] * 3, rel=0.02)

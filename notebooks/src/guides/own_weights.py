@@ -17,13 +17,15 @@ from common.display.tables import Table
 from common.paths import DATA
 from common.runtime.gpu import current_gpu
 from ladder.benchmark import own_layer, perplexity
+from ladder.experts import reference as experts_reference
+from ladder.experts.weights import Call
 from ladder.hopper import layer_figures
 from ladder.layer.reference import reference, rounded_activations, rounded_weights
 
 path = DATA / "smollm2-nvfp4.safetensors"
 
 # The rest is optional.
-name = None  # A layer's name. By default it is the middle one.
+name = None  # A layer's name. By default it is the middle one of those that are not experts.
 unquantised = DATA / "smollm2-original.safetensors"  # It is used only if it has that very layer.
 inputs = None  # A tensor of the layer's inputs, [..., K], such as a forward hook catches.
 whole_model = False  # True also runs the whole model. For the sample, that downloads 270 MB.
@@ -37,7 +39,8 @@ checkpoint
 # factor by which an AWQ export multiplies each input, which is 1 for any other.
 
 # %%
-name = name or list(checkpoint)[len(checkpoint) // 2]
+layers = [each for each in checkpoint if "experts" not in each.split(".")] or list(checkpoint)
+name = name or layers[len(layers) // 2]
 w, factors = checkpoint.awq_layer(name)
 n, k = w.shape
 print(f"{name}: {w}")
@@ -52,7 +55,10 @@ print(f"The weights take {2 * n * k:,} bytes in BF16, and {w.nbytes:,} in NVFP4.
 # %%
 original, caught = own_layer.originals(unquantised, name, w.dequantize() * factors)
 if original is None:
-    print("`unquantised` does not hold this layer, so the weights' own error cannot be shown.")
+    print(f"`unquantised` has no matching {name}.weight, so its own error is not shown.")
+    print(
+        "That file is of another model, or has this matrix fused with others, as experts often are."
+    )
 else:
     same = torch.equal(ladder.quantize(original).codes, w.codes)
     print("ladder.quantize gives the checkpoint's codes:", same)
@@ -133,16 +139,23 @@ distributions.row_errors(exact, {**first, "NVFP4 inputs": outputs["nvfp4"]})
 # `ladder.nn.from_pretrained` loads a quantised model's folder, which must hold its tokeniser too.
 # The sample is a single layer, so for it we download the model and call `replace_linears`, which
 # swaps every linear but the output's. On a GPU you would now simply run the model. The emulator is
-# far too slow for that, so each layer here computes from its dequantised values.
+# far too slow for that, so each layer here computes from its dequantised values. So do any experts,
+# whose tokens keep their 16 bits in every row of the table.
 
 
 # %%
 def from_dequantised_values(layer, kind):
-    def forward(x):
+    def linear(x):
         weights = rounded_weights(layer.quantized_weight(), kind)
         return torch.nn.functional.linear(rounded_activations(x, kind), weights, layer.bias)
 
-    return forward
+    def experts(hidden_states, top_k_index, top_k_weights):
+        parts = hidden_states, top_k_index, top_k_weights
+        call = Call(*(part.flatten(0, -2) for part in parts))
+        y = experts_reference.reference(call, layer.packed_weights())
+        return y.to(hidden_states.dtype).view(hidden_states.shape)
+
+    return linear if isinstance(layer, ladder.nn.Linear) else experts
 
 
 is_sample, found, model = checkpoint.path.parent == DATA, {}, None
@@ -157,7 +170,7 @@ elif whole_model and (loaded := perplexity.load_model()):
 if model is not None:
     for label, kind in (("16-bit", None), ("FP8", "fp8"), ("NVFP4", "nvfp4")):
         for each in model.modules():
-            if isinstance(each, ladder.nn.Linear):
+            if isinstance(each, ladder.nn.Linear | ladder.nn.Experts):
                 each.forward = from_dequantised_values(each, kind)
         found[f"NVFP4 weights, {label} activations"] = perplexity.of(model, text)
 
