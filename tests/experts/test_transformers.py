@@ -56,10 +56,24 @@ def test_swapped_saved_and_loaded_again(family, act, tmp_path, quick):
     assert torch.equal(logits(loaded), logits(model))
 
 
-def test_experts_swapped_inside_a_model_are_saved_in_their_own_form(tmp_path, quick):
-    replace_linears((model := tiny()).model.layers)
+@pytest.mark.parametrize("own_form", [False, True])
+def test_a_model_in_which_only_experts_were_swapped(own_form, tmp_path, quick):
+    model = tiny()
+    assert replace_linears(model.model.layers[0].mlp) == ["experts"]
+    if own_form:
+        del model.hf_quantizer
     model.save_pretrained(tmp_path)
+    assert (f"{BLOCK}.down_panels" in load_file(tmp_path / "model.safetensors")) == own_form
     assert torch.equal(logits(from_pretrained(tmp_path)), logits(model))
+
+
+def test_a_block_whose_owner_reads_its_weights_is_left():
+    class Owner(torch.nn.ModuleList):
+        def forward(self, x):
+            return x @ self[0].down_proj
+
+    with pytest.warns(UserWarning, match="uses its down_proj"):
+        assert replace_linears(Owner([tiny().get_submodule(BLOCK)])) == []
 
 
 def export(model, folder, fused, names=("gate_proj", "up_proj", "down_proj"), transposed=False):

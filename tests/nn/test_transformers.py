@@ -70,10 +70,77 @@ def test_a_loaded_model_runs_its_kernels(tmp_path, device):
     torch.testing.assert_close(logits(loaded), logits(twin), atol=0.02, rtol=0)
 
 
-def test_layers_swapped_inside_a_model_are_saved_in_their_own_form(tmp_path, by_reference):
-    replace_linears((model := tiny("Llama")).model.layers)
+def test_layers_in_their_own_form_are_loaded(tmp_path, by_reference):
+    mlp = (model := tiny("Llama")).model.layers[0].mlp
+    mlp.up_proj = Linear.from_linear(mlp.up_proj)
     model.save_pretrained(tmp_path, max_shard_size="1KB")
     assert torch.equal(logits(from_pretrained(tmp_path)), logits(model))
+
+
+@pytest.mark.filterwarnings("ignore:replace_linears swapped")
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("Dinov2", {"hidden_size": 96, "image_size": 16, "patch_size": 8, "use_swiglu_ffn": True}),
+        ("NomicBert", {"intermediate_size": 64}),
+    ],
+)
+def test_a_model_whose_original_files_fuse_its_layers(family, settings, whole, tmp_path):
+    config = getattr(transformers, f"{family}Config")(**SIZES | settings)
+    saved = model = transformers.AutoModel.from_config(config)
+    blocks = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    replace_linears(model if whole else blocks)
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        saved.save_pretrained(folder)
+        saved = from_pretrained(folder)
+        torch.testing.assert_close(saved.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_model_whose_original_files_only_rename_its_layers_keeps_those_names(tmp_path):
+    config = transformers.ViTConfig(**SIZES, intermediate_size=32, image_size=2, patch_size=2)
+    (model := transformers.ViTModel(config)).save_pretrained(tmp_path)
+    names = load_file(tmp_path / "model.safetensors").keys()
+    assert names != model.state_dict().keys()
+    replace_linears(model)
+    model.save_pretrained(tmp_path)
+    assert names < load_file(tmp_path / "model.safetensors").keys()
+    torch.testing.assert_close(from_pretrained(tmp_path).state_dict(), model.state_dict())
+
+
+def test_the_options_of_transformers(tmp_path):
+    replace_linears(model := tiny("Llama", torch.float16))
+    model.save_pretrained(folder := tmp_path / "inner")
+    for options in ({"dtype": "auto"}, {"torch_dtype": "auto"}, {"dtype": None}):
+        assert from_pretrained(folder, **options).dtype == torch.float16
+    assert from_pretrained(folder, torch_dtype="float32").dtype == torch.float32
+    assert ours(from_pretrained(tmp_path, subfolder="inner"))
+    config = tiny("Llama", rms_norm_eps=0.5).config
+    generation = transformers.GenerationConfig(max_new_tokens=3)
+    loaded, report = from_pretrained(
+        folder, config=config, generation_config=generation, output_loading_info=True
+    )
+    assert loaded.model.norm.variance_epsilon == 0.5 and not report["missing_keys"]
+    assert loaded.generation_config.max_new_tokens == 3 and not config.architectures
+    with pytest.raises(TypeError, match="takes no state_dict"):
+        from_pretrained(folder, state_dict={})
+
+
+@pytest.mark.parametrize("variant", [None, "nvfp4"])
+def test_one_file_saved_over_shards(variant, tmp_path):
+    replace_linears(model := tiny("Llama"))
+    for size in ("4KB", "1GB"):
+        model.model.norm.weight += 1
+        model.save_pretrained(tmp_path, max_shard_size=size, variant=variant)
+        loaded = from_pretrained(tmp_path, variant=variant)
+        torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_head_of_another_name_is_spared():
+    config = transformers.BertConfig(**SIZES, intermediate_size=32)
+    model, head = transformers.BertForMaskedLM(config), "cls.predictions.decoder"
+    assert head not in replace_linears(model)
+    assert replace_linears(model, skip=()) == [head]
 
 
 def test_a_tied_head_may_be_quantised_too(tmp_path, by_reference):
