@@ -6,6 +6,7 @@ builds are flattened into that set, and all branches are taken, so it errs towar
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import inspect
@@ -44,7 +45,7 @@ _DEEPEST = 12
 
 
 def parameters_read(
-    function: Any, arguments: Iterable[Any], is_opaque: Callable[[Module], bool]
+    function: Any, arguments: Iterable[Any], is_opaque: Callable[[Any], bool]
 ) -> list[tuple[Module, str]]:
     """The modules and parameters whose values a call may use, but in an opaque module's forward."""
     calls, is_plain = _Calls(is_opaque), isinstance(function, (Module, *_FUNCTIONS))
@@ -56,7 +57,7 @@ def parameters_read(
 class _Calls:
     """One call and all those that it makes."""
 
-    def __init__(self, is_opaque: Callable[[Module], bool]) -> None:
+    def __init__(self, is_opaque: Callable[[Any], bool]) -> None:
         self.found: list[tuple[Module, str]] = []
         self._is_opaque, self._depth = is_opaque, 0
         self._results: dict[tuple[Any, ...], Value] = {}
@@ -72,6 +73,8 @@ class _Calls:
         if isinstance(function, MethodType):
             return self.enter(function.__func__, given, function.__self__)
         if not isinstance(function, FunctionType) or self._depth > _DEEPEST:
+            return {}
+        if function.__name__ == "forward" and self._is_opaque(owner):
             return {}
         if (key := (function, id(owner), frozenset(given))) not in self._results:
             self._results[key] = {}  # It may call itself.
@@ -162,7 +165,7 @@ class _Frame:
         elif kind in _CONSTANTS:
             stack.append(_value([argument]))
         elif kind == "LOAD_GLOBAL":
-            scope = self._function.__builtins__
+            scope = vars(builtins)
             found = self._function.__globals__.get(argument, scope.get(argument))
             stack += [_objects(_value([found]))] + [{}] * (effect - 1)
         elif kind in _ATTRIBUTES:

@@ -17,7 +17,7 @@ _DEEPEST = 5
 """How many lists and other objects may lie between a module and a layer that it holds."""
 
 
-def is_layer(module: Module) -> bool:
+def is_layer(module: Any) -> bool:
     """Whether it is of a kind that can be swapped."""
     return originals.is_linear(module) or original_experts.is_experts(module)
 

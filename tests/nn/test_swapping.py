@@ -206,6 +206,7 @@ def from_the_turn_before(self, x):
         (lambda self, x: [x @ each.weight for each in self.list.children()], "list.0 list.1"),
         (lambda self, x: sum(map(weight_of, (self.a, self.b))), "a b"),
         (lambda self, x: [each(x.to(each.weight.dtype)) for each in self.list], ""),
+        (lambda self, x: self.a.forward(x), ""),
         (in_a_loop, "list.0 list.1"),
         (by_another_name, "b"),
         (from_a_list_of_its_own, "a"),
