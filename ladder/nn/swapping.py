@@ -66,7 +66,7 @@ def replace_linears(
     if made and _transformers_model():
         from ladder.nn import transformers_hooks
 
-        transformers_hooks.adopt({*made.values()})
+        transformers_hooks.adopt(model, {*made.values()})
     return list(found)
 
 

@@ -73,13 +73,12 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
         return state, {dialects.OUR_MARK: json.dumps(notes)}
 
 
-def adopt(layers: Collection[torch.nn.Module]) -> None:
+def adopt(swapped: torch.nn.Module, layers: Collection[torch.nn.Module]) -> None:
     """Prepare each model that holds one of these layers for `save_pretrained` and `tie_weights`."""
-    # The layers may have been swapped in a part of a model, and a module does not know its owner.
-    models = [
-        each for each in gc.get_objects() if transformers.PreTrainedModel in type(each).__mro__
-    ]
-    for model in models:
+    # `swapped` may be a part of a model, and a module does not know its owner. The collector
+    # lists no object that has been frozen, so the modules that we do know are named too.
+    known = (*swapped.modules(), *gc.get_objects())
+    for model in {each for each in known if transformers.PreTrainedModel in type(each).__mro__}:
         if "all_tied_weights_keys" in vars(model):  # Or else it is not yet built.
             modules = model.named_modules(remove_duplicate=False)
             if names := [name for name, each in modules if each in layers]:

@@ -1,5 +1,6 @@
 """Whole models of transformers: swapped, saved, and loaded from our files and other libraries'."""
 
+import gc
 import json
 import shutil
 
@@ -134,6 +135,14 @@ def test_one_file_saved_over_shards(variant, tmp_path):
         model.save_pretrained(tmp_path, max_shard_size=size, variant=variant)
         loaded = from_pretrained(tmp_path, variant=variant)
         torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_model_that_the_collector_has_frozen_is_saved_too(tmp_path):
+    model = tiny("Llama")
+    gc.freeze()  # As servers do before they fork.
+    replace_linears(model)
+    model.save_pretrained(tmp_path)
+    assert any(name.endswith("weight_scale") for name in load_file(tmp_path / "model.safetensors"))
 
 
 def test_a_head_of_another_name_is_spared():
