@@ -23,5 +23,7 @@ def test_splitting_costs_only_the_partial_sums():
 def test_the_estimate_charges_for_adding_up():
     whole, split = (step.limits(128, 4096, 7168, "B200") for step in (step34.STEP, STEP))
     assert (whole.work.reductions, split.work.reductions) == (0, 1)
-    assert split.bounds["overhead"] >= whole.bounds["overhead"] + 0.99 * split.rates.split_us
+    # The CTAs also share the stores, which gives a little of it back.
+    extra = split.bounds["overhead"] - whole.bounds["overhead"]
+    assert split.rates.split_us / 2 < extra <= split.rates.split_us
     assert split.microseconds < whole.microseconds
