@@ -20,7 +20,7 @@ from ladder.testing import result_problems
 from ladder.tuning import search, space, winners
 
 GPU = Gpu(0, "RTX 5090", (12, 0), 170, 96 << 20)
-SHAPE = (64, 64, 64)
+SHAPE = (1024, 64, 64)  # Too many tokens for a thin step.
 STEP = ladder.load(16)
 FASTEST = {
     "geometry.tile_m": 128,
@@ -92,7 +92,7 @@ def test_the_winner_is_remembered_for_that_shape_step_and_gpu_alone(timed):
     timed.clear()
     assert ladder.tune(STEP, *SHAPE).source == "remembered" and not timed
     assert STEP.for_shape(SHAPE, GPU).roles.geometry.tile_m == 128
-    assert STEP.for_shape((64, 64, 128), GPU).roles.geometry.tile_m == 192
+    assert STEP.for_shape((1024, 64, 128), GPU).roles.geometry.tile_m == 192
     assert STEP.for_shape(SHAPE, Gpu(0, "GB10", (12, 1), 48, 1)).roles.geometry.tile_m == 192
     assert ladder.load(17).for_shape(SHAPE, GPU).roles.geometry.tile_m == 192
     assert ladder.tune(STEP, *SHAPE, again=True).source == "measured"
