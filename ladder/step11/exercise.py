@@ -11,8 +11,7 @@ from ladder.step11.schedule import Strips
 _GPUS = {"an RTX PRO 6000": 188, "an RTX 5090": 170, "a DGX Spark": 48}
 _TILES = ((128, 128), (192, 128), (256, 64), (64, 256))
 _GRID = 256
-_TOLERANCE = 1.1
-"""The lesson's square root comes this close, whichever way it is rounded."""
+_TOLERANCE = 1.05
 
 
 def _rows_read(width: int, sm_count: int, tile_m: int, tile_n: int) -> int:
@@ -33,6 +32,7 @@ def check(width: Callable[[int, int, int], int]) -> str:
             if rows > _TOLERANCE * fewest:
                 raise NotYetError(
                     f"On {gpu} with tiles of {tile[0]}×{tile[1]}, a wave of width {chosen} reads "
-                    f"{rows:,} rows of A and B. Another width reads only {fewest:,}."
+                    f"{rows:,} rows of A and B. Another width reads only {fewest:,}. A row of "
+                    "tiles that the wave only starts still counts in full."
                 )
-    return f"Within 10% of the best width on {len(_GPUS)} GPUs, for {len(_TILES)} shapes of tile."
+    return f"Within 5% of the best width on {len(_GPUS)} GPUs, for {len(_TILES)} shapes of tile."

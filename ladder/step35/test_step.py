@@ -1,5 +1,7 @@
 """step35 gives every SM work, and reads no byte twice. ladder/thin has the tests of the split."""
 
+from dataclasses import replace
+
 from ladder import step34
 from ladder.step35 import STEP
 from ladder.thin.evidence import sms_at_work
@@ -23,7 +25,8 @@ def test_splitting_costs_only_the_partial_sums():
 def test_the_estimate_charges_for_adding_up():
     whole, split = (step.limits(128, 4096, 7168, "B200") for step in (step34.STEP, STEP))
     assert (whole.work.reductions, split.work.reductions) == (0, 1)
-    # The CTAs also share the stores, which gives a little of it back.
-    extra = split.bounds["overhead"] - whole.bounds["overhead"]
-    assert split.rates.split_us / 2 < extra <= split.rates.split_us
+    # The CTAs share the stores too, so the comparison is with the same work less its adding up.
+    free = replace(split, work=replace(split.work, reductions=0))
+    assert split.bounds["overhead"] >= free.bounds["overhead"] + 0.99 * split.rates.split_us
+    assert split.bounds["overhead"] > whole.bounds["overhead"] + split.rates.split_us / 2
     assert split.microseconds < whole.microseconds
