@@ -7,10 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from common.emulator.faults import PtxError
-from common.emulator.memory import RESERVED_SHARED, Region
+from common.emulator.memory import Region
 from common.emulator.numerics import TYPES
 from common.emulator.registers import constant
 from common.emulator.syntax import Entry, Number, Variable, Vector
+from common.runtime.targets import RESERVED_SHARED
 from common.sizes import round_up
 
 _GAP = 1024

@@ -16,7 +16,7 @@ from common.emulator.counters import Counters, Span
 from common.emulator.cta import Cluster, Cta
 from common.emulator.faults import KernelFault, Party, Site
 from common.emulator.inquiry import Inquiry
-from common.emulator.memory import RESERVED_SHARED, GlobalMemory, Region
+from common.emulator.memory import GlobalMemory, Region
 from common.emulator.placement import gets_preferred
 from common.emulator.program import Program
 from common.emulator.races.flags import Flags
@@ -24,6 +24,7 @@ from common.emulator.races.launches import GlobalShadows
 from common.emulator.races.rules import Ledger
 from common.emulator.warp import Park, Strand, Waiters, Warp
 from common.emulator.watchdog import Watchdog
+from common.runtime.targets import RESERVED_SHARED
 
 _TIME_OUTS = 64
 """How often every wait may time out, with nothing else happening, before that is a deadlock."""
@@ -47,10 +48,7 @@ class Machine:
         self.shared_span = program.layout.shared_span(config.dynamic_shared_bytes)
         shared_bytes = program.layout.shared_bytes(config.dynamic_shared_bytes)
         config.check(program.entry, shared_bytes)
-        sm_shared = program.target.shared_bytes + RESERVED_SHARED
-        by_memory = sm_shared // (shared_bytes + RESERVED_SHARED)
-        self.ctas_an_sm = min(by_memory, 32, 2048 // config.threads)
-        """As many as its shared memory and its threads allow."""
+        self.ctas_an_sm = program.target.ctas_an_sm(shared_bytes, config.threads)
         dynamic = RESERVED_SHARED + self.shared_span - config.dynamic_shared_bytes
         self.shared_names = {
             name: range(dynamic + span.start, dynamic + span.stop)

@@ -15,6 +15,7 @@ from common.emulator.lanes import Lanes
 from common.emulator.numerics import Array
 from common.emulator.races import Access, Shadow, Timelines
 from common.emulator.races.shadows import Cells, Idle
+from common.runtime.targets import RESERVED_SHARED
 
 # Global addresses are the host's own, which lie far below these windows of generic addresses.
 WINDOW_BITS = 56
@@ -28,8 +29,6 @@ WINDOWS = {
 RANK_SHIFT = 24
 """A shared address carries its CTA's rank in the cluster from this bit."""
 OFFSET_MASK = (1 << RANK_SHIFT) - 1
-RESERVED_SHARED = 1024
-"""The system keeps the first kilobyte of a CTA's shared memory."""
 CHUNK = 16
 """TMA and tensor cores move shared memory in pieces of this many bytes."""
 POISON = 0xFF

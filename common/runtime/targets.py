@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+RESERVED_SHARED = 1024
+"""The system keeps the first kilobyte of a CTA's shared memory."""
+
 
 class UnsupportedGPUError(RuntimeError):
     """This machine has no GPU that can do what was asked."""
@@ -27,6 +30,11 @@ class Target:
     def has_pdl(self) -> bool:
         """A launch may start while the one before it runs: programmatic dependent launch."""
         return self.capability >= (9, 0)
+
+    def ctas_an_sm(self, shared_bytes: int, threads: int) -> int:
+        """How many CTAs an SM's shared memory and threads allow. Registers may allow fewer."""
+        by_memory = (self.shared_bytes + RESERVED_SHARED) // (shared_bytes + RESERVED_SHARED)
+        return min(by_memory, 32, 2048 // threads)
 
 
 SM90 = Target("sm_90a", (9, 0), "Hopper", "H100 or H200", 132, 232_448)

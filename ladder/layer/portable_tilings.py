@@ -70,8 +70,8 @@ class PortableTiling(LayerProgram):
         """As many as its shared memory, its registers and its threads allow."""
         kernel, target = kernel_of(self.roles), self.targets[0]
         registers = round_up(cache.build(kernel, target).registers, 8)
-        by_memory = (target.shared_bytes + 1024) // (kernel.shared_bytes + 1024)
-        return min(by_memory, min(65536 // registers, 2048) // kernel.threads, 32)
+        by_registers = 65536 // registers // kernel.threads
+        return min(by_registers, target.ctas_an_sm(kernel.shared_bytes, kernel.threads))
 
     def structure(self, problem: Problem) -> Structure:
         geometry = self.roles.geometry

@@ -32,8 +32,8 @@ class _Policies(Observer):
         place = spaces.shared_place(op, op.operands(3, 6)[0], "shared::cluster")
 
         def note(warp: Warp, lanes: Lanes) -> None:
-            offset, spans = place(warp, lanes.ids[0])[1], warp.machine.shared_names
-            name = next((name for name, span in spans.items() if offset in span), "")
+            cta, offset = place(warp, lanes.first)
+            name, _ = cta.shared.part_at(offset)
             self.has_policy[name.partition("[")[0]].add("cache_hint" in op.site.opcode)
 
         return note

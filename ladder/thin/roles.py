@@ -19,7 +19,7 @@ from common.nvfp4.elements import BLOCK
 from common.nvfp4.scale_layout import ATOM_ROWS, Layout
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import ATOM_K, TENSOR_SCALES, Problem, code_map, scale_map
-from common.runtime.targets import Target
+from common.runtime.targets import RESERVED_SHARED, Target
 from common.runtime.tensor_map import TensorMap
 from common.schedule import RowMajor, Schedule, Tile
 from common.sizes import Shape
@@ -30,9 +30,6 @@ ThinCta: TypeAlias = "Cta[Any]"
 
 SUM_ROW_BYTES = 4 * ATOM_ROWS + 16
 """One token's FP32 sums. The padding starts each row four banks after the last."""
-
-_RESERVED_BYTES = 1024
-"""The shared memory that the driver keeps for each CTA."""
 
 
 def swapped(problem: Problem) -> Problem:
@@ -113,13 +110,12 @@ class ThinGeometry(dsl.Fixed):
     @property
     def ctas_an_sm(self) -> int:
         """How many an SM's shared memory holds. Its registers and its TMEM hold two."""
-        whole = self.target.shared_bytes + _RESERVED_BYTES
-        return min(2, whole // (self.shared.bytes + _RESERVED_BYTES))
+        return min(2, self.target.ctas_an_sm(self.shared.bytes, self.warps * thread.WARP))
 
     def deepest(self, tile_n: int, ctas_an_sm: int = 1) -> Self:
         """That width, with as many stages as let so many CTAs share an SM."""
-        whole = self.target.shared_bytes + _RESERVED_BYTES
-        room = whole // ctas_an_sm - _RESERVED_BYTES - self.shared.spans["a"].start
+        whole = self.target.shared_bytes + RESERVED_SHARED
+        room = whole // ctas_an_sm - RESERVED_SHARED - self.shared.spans["a"].start
         return replace(self, tile_n=tile_n, stages=room // self.stage_bytes(tile_n))
 
 

@@ -10,6 +10,7 @@ from common.emulator.barriers import Meeting
 from common.emulator.cta import Cta
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault, Party
+from common.emulator.instructions.warp_wide import check_in_mask
 from common.emulator.lanes import WARP, Lanes, lanes_of
 from common.emulator.numerics import PRED, U32
 from common.emulator.warp import REJOIN, Outcome, Park, Run, Waiters, Warp
@@ -25,12 +26,12 @@ def warp_barrier(op: Op) -> Run:
 
     def run(warp: Warp, lanes: Lanes) -> Outcome:
         mask = members(warp, lanes.first)
-        for lane in lanes_of(lanes.bits & ~mask).ids if lanes.bits & ~mask else ():
-            if not (own := members(warp, lane)) >> lane & 1:
-                raise KernelFault("illegal instruction", f"lane {lane} is not in its mask {own:#x}")
+        if others := lanes.bits & ~mask:
+            for lane in lanes_of(others).ids:
+                check_in_mask(lane, members(warp, lane))
         if not mask & warp.live & ~lanes.bits:
             # Each group of lanes may name a mask of its own.
-            for group in {mask} if not lanes.bits & ~mask else {*lanes.pick(masks(warp)).tolist()}:
+            for group in {*lanes.pick(masks(warp)).tolist()} if others else {mask}:
                 warp.meet(group & lanes.bits)
             return None
         key = ("bar.warp.sync", mask)

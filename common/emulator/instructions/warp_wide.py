@@ -30,6 +30,11 @@ def _value_and_flag(op: Op, destination: Operand, dtype: DType) -> tuple[Writer,
     return op.write(value, dtype), op.write(flag, PRED)
 
 
+def check_in_mask(lane: int, mask: int) -> None:
+    if not mask >> lane & 1:
+        raise KernelFault("illegal instruction", f"lane {lane} is not in its mask {mask:#x}")
+
+
 def _by_group(op: Op, members: Operand, run: Callable[[Warp, Lanes], None]) -> Run:
     """Run once for each group of lanes that names the same member mask."""
     op.converged(members)
@@ -40,10 +45,7 @@ def _by_group(op: Op, members: Operand, run: Callable[[Warp, Lanes], None]) -> R
         while left:
             lane = lanes_of(left).first
             mask = masks(warp, lane)
-            if not mask >> lane & 1:
-                raise KernelFault(
-                    "illegal instruction", f"lane {lane} is not in its mask {mask:#x}"
-                )
+            check_in_mask(lane, mask)
             run(warp, lanes_of(left & mask))
             left &= ~mask
         if warp.order:
