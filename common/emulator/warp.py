@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from common.emulator.faults import KernelFault, Party, PtxError, Site
 from common.emulator.lanes import EVERY_LANE, WARP, Lanes, lanes_of, true_lanes
 from common.emulator.numerics import Array
@@ -55,6 +57,35 @@ YIELD = "go on, but after the warp's other strands"
 REJOIN = "go on, together with the strands that this one has woken"
 Outcome = Jump | Fork | Park | str | None
 Run = Callable[["Warp", Lanes], Outcome]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A shuffle or a vote. Its lanes may be at different instructions, if those have one opcode."""
+
+    opcode: str
+    members: Callable[[Warp, int], int]
+    offer: Callable[[Warp], Array]
+    take: Callable[[Warp, Lanes, Lanes, Array], None]
+    """Writes some lanes' results, given all the lanes that take part and what they offer."""
+
+    def __call__(self, warp: Warp, lanes: Lanes) -> None:
+        """Run once for each group of lanes that names the same member mask."""
+        left = lanes.bits
+        while left:
+            lane = lanes_of(left).first
+            mask = self.members(warp, lane)
+            check_in_mask(lane, mask)
+            group = lanes_of(left & mask)
+            self.take(warp, group, group, self.offer(warp))
+            left &= ~mask
+        if warp.order:
+            warp.order.go_in_step()
+
+
+def check_in_mask(lane: int, mask: int) -> None:
+    if not mask >> lane & 1:
+        raise KernelFault("illegal instruction", f"lane {lane} is not in its mask {mask:#x}")
 
 
 class Instruction(NamedTuple):
@@ -239,6 +270,8 @@ class Warp:
                 active = lanes if chosen == lanes.bits else lanes_of(chosen) if chosen else None
             if members and active and members(self, active.first) & self.live & ~lanes.bits:
                 strand.gathering = True
+                if isinstance(run, Exchange):
+                    self._exchange_across_branches(run.opcode, members(self, active.first))
                 return done
             executed[pc] += 1
             self.time += cycles * length
@@ -253,6 +286,25 @@ class Warp:
             if strand.pc >= horizon:
                 return done
         return done
+
+    def _exchange_across_branches(self, opcode: str, mask: int) -> None:
+        """If all the lanes of `mask` wait at such instructions, they have met."""
+        code = self.machine.program.code
+        parties = {
+            strand: run
+            for strand in self.strands
+            if strand.gathering and not code[strand.pc].guard and not strand.lanes.bits & ~mask
+            if isinstance(run := code[strand.pc].run, Exchange) and run.opcode == opcode
+            if run.members(self, strand.lanes.first) == mask
+        }
+        if mask & self.live & ~sum(strand.lanes.bits for strand in parties):
+            return
+        offers = [run.offer(self) for run in parties.values()]
+        offered = np.select([strand.lanes.mask for strand in parties], offers, offers[0])
+        for strand, run in parties.items():
+            run.take(self, strand.lanes, lanes_of(mask & self.live), offered)
+            self.machine.executed[strand.pc] += 1
+            strand.pc, strand.gathering = strand.pc + 1, False
 
     def _divert(self, strand: Strand, active: int, outcome: Outcome) -> None:
         if skipped := strand.lanes.bits & ~active:

@@ -98,3 +98,23 @@ y[t] = s[31 - t];"""
 def test_a_mistake_is_a_fault_that_names_its_cause(body, says):
     with pytest.raises(ladder.KernelFault, match=says):
         run(body)
+
+
+def test_lanes_shuffle_and_vote_from_two_branches():
+    def body(other):
+        return f"""int v = x[t];
+        if (t < 12) {{
+          y[t] = __shfl_xor_sync(~0u, v, 31);
+          y[t + 32] = __ballot_sync(~0u, v % 2);
+        }} else {{
+          __nanosleep(1);  // Or else nvcc may merge the branches.
+          y[t] = {other};
+          y[t + 32] = __ballot_sync(~0u, v == 20);
+        }}"""
+
+    y, _ = run(body("__shfl_xor_sync(~0u, v + 100, 16)"))
+    offered = [t + 100 * (t >= 12) for t in range(32)]
+    assert y[:32].tolist() == [offered[t ^ (31 if t < 12 else 16)] for t in range(32)]
+    assert y[32:].tolist() == [0xAAA | 1 << 20] * 32
+    with pytest.raises(ladder.KernelFault, match="deadlock"):  # Only like instructions meet.
+        run(body("__shfl_up_sync(~0u, v, 1)"))

@@ -10,10 +10,9 @@ from common.emulator.barriers import Meeting
 from common.emulator.cta import Cta
 from common.emulator.decoder import Op, instruction
 from common.emulator.faults import KernelFault, Party
-from common.emulator.instructions.warp_wide import check_in_mask
 from common.emulator.lanes import WARP, Lanes, lanes_of
 from common.emulator.numerics import PRED, U32
-from common.emulator.warp import REJOIN, Outcome, Park, Run, Waiters, Warp
+from common.emulator.warp import REJOIN, Outcome, Park, Run, Waiters, Warp, check_in_mask
 
 _VOTES: dict[str, Callable[[list[bool]], int]] = {"popc": sum, "and": all, "or": any}
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from common.emulator.decoder import Op, Writer, instruction
+from common.emulator.decoder import Op, Reader, Writer, instruction
 from common.emulator.faults import KernelFault
-from common.emulator.lanes import LANE_IDS, WARP, Lanes, lanes_of, true_lanes
-from common.emulator.numerics import PRED, S64, U32, DType
+from common.emulator.lanes import LANE_IDS, WARP, Lanes, true_lanes
+from common.emulator.numerics import PRED, S64, U32, Array, DType
 from common.emulator.syntax import Name, Operand, Pair
-from common.emulator.warp import Run, Warp
+from common.emulator.warp import Exchange, Run, Warp
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -30,28 +30,11 @@ def _value_and_flag(op: Op, destination: Operand, dtype: DType) -> tuple[Writer,
     return op.write(value, dtype), op.write(flag, PRED)
 
 
-def check_in_mask(lane: int, mask: int) -> None:
-    if not mask >> lane & 1:
-        raise KernelFault("illegal instruction", f"lane {lane} is not in its mask {mask:#x}")
-
-
-def _by_group(op: Op, members: Operand, run: Callable[[Warp, Lanes], None]) -> Run:
-    """Run once for each group of lanes that names the same member mask."""
+def _exchange(
+    op: Op, members: Operand, offer: Reader, take: Callable[[Warp, Lanes, Lanes, Array], None]
+) -> Run:
     op.converged(members)
-    masks = op.lane_value(members)
-
-    def each(warp: Warp, lanes: Lanes) -> None:
-        left = lanes.bits
-        while left:
-            lane = lanes_of(left).first
-            mask = masks(warp, lane)
-            check_in_mask(lane, mask)
-            run(warp, lanes_of(left & mask))
-            left &= ~mask
-        if warp.order:
-            warp.order.go_in_step()
-
-    return each
+    return Exchange(op.site.opcode, op.lane_value(members), offer, take)
 
 
 @instruction("shfl.sync")
@@ -61,7 +44,7 @@ def shuffle(op: Op) -> Run:
     write, write_flag = _value_and_flag(op, destination, dtype)
     value, offset, control = (op.read(source, U32) for source in sources)
 
-    def run(warp: Warp, lanes: Lanes) -> None:
+    def take(warp: Warp, lanes: Lanes, group: Lanes, offered: Array) -> None:
         by, bounds = offset(warp).astype(S64) & 31, control(warp).astype(S64)
         segment = bounds >> 8 & 31
         first = LANE_IDS & segment
@@ -74,8 +57,8 @@ def shuffle(op: Op) -> Run:
             ]
             inside = source <= edge
         source = np.where(inside, source, LANE_IDS)
-        values = value(warp)[source]
-        if not lanes.full and (absent := lanes.mask & ~lanes.mask[source]).any():
+        values = offered[source]
+        if not group.full and (absent := lanes.mask & ~group.mask[source]).any():
             values[absent] = _UNDEFINED
             lane = int(absent.argmax())
             detail = f"lane {lane} reads lane {source[lane]}, which takes no part in the shuffle"
@@ -83,7 +66,7 @@ def shuffle(op: Op) -> Run:
         write(warp, lanes, values)
         write_flag(warp, lanes, inside)
 
-    return _by_group(op, members, run)
+    return _exchange(op, members, value, take)
 
 
 @instruction("vote.sync")
@@ -93,12 +76,12 @@ def vote(op: Op) -> Run:
     destination, source, members = op.operands(3)
     write, read = op.write(destination, dtype), op.read(source, PRED)
 
-    def run(warp: Warp, lanes: Lanes) -> None:
-        ayes = true_lanes(read(warp)) & lanes.bits
-        results = {"all": ayes == lanes.bits, "any": ayes != 0, "uni": ayes in (0, lanes.bits)}
+    def take(warp: Warp, lanes: Lanes, group: Lanes, offered: Array) -> None:
+        ayes = true_lanes(offered) & group.bits
+        results = {"all": ayes == group.bits, "any": ayes != 0, "uni": ayes in (0, group.bits)}
         write(warp, lanes, np.full(WARP, results.get(mode, ayes), dtype))
 
-    return _by_group(op, members, run)
+    return _exchange(op, members, read, take)
 
 
 @instruction("match.any.sync", "match.all.sync")
@@ -107,14 +90,13 @@ def match(op: Op) -> Run:
     read = op.read(source, op.dtype(("b32", "b64")))
     write, write_flag = _value_and_flag(op, destination, U32)
 
-    def run(warp: Warp, lanes: Lanes) -> None:
-        values = read(warp)
-        alike = np.array([true_lanes(values == value) & lanes.bits for value in values], U32)
-        everyone = alike == lanes.bits
+    def take(warp: Warp, lanes: Lanes, group: Lanes, offered: Array) -> None:
+        alike = np.array([true_lanes(offered == value) & group.bits for value in offered], U32)
+        everyone = alike == group.bits
         write(warp, lanes, alike if "any" in op.name else alike * everyone)
         write_flag(warp, lanes, everyone)
 
-    return _by_group(op, members, run)
+    return _exchange(op, members, read, take)
 
 
 @instruction("redux.sync")
@@ -123,10 +105,10 @@ def reduce(op: Op) -> Run:
     destination, source, members = op.operands(3)
     write, read = op.write(destination, dtype), op.read(source, dtype)
 
-    def run(warp: Warp, lanes: Lanes) -> None:
-        write(warp, lanes, np.full(WARP, function.reduce(lanes.pick(read(warp)), dtype=dtype)))
+    def take(warp: Warp, lanes: Lanes, group: Lanes, offered: Array) -> None:
+        write(warp, lanes, np.full(WARP, function.reduce(group.pick(offered), dtype=dtype)))
 
-    return _by_group(op, members, run)
+    return _exchange(op, members, read, take)
 
 
 @instruction("elect.sync")
@@ -134,11 +116,11 @@ def elect(op: Op) -> Run:
     destination, members = op.operands(2)
     write, write_flag = _value_and_flag(op, op.expect(destination, Pair), U32)
 
-    def run(warp: Warp, lanes: Lanes) -> None:
-        write(warp, lanes, np.full(WARP, lanes.first, U32))
-        write_flag(warp, lanes, lanes_of(1 << lanes.first).mask)
+    def take(warp: Warp, lanes: Lanes, group: Lanes, offered: Array) -> None:
+        write(warp, lanes, np.full(WARP, group.first, U32))
+        write_flag(warp, lanes, offered == group.first)
 
-    return _by_group(op, members, run)
+    return _exchange(op, members, lambda warp: LANE_IDS, take)
 
 
 @instruction("activemask")
