@@ -22,8 +22,15 @@ class Cta(dsl.Fixed, Generic[Roles]):
         rank: this CTA's place in its cluster.
     """
 
-    def __init__(self, roles: Roles, args: Any, plan: SharedPlan, ring: type[Ring] = Ring) -> None:
-        self._plan, self._base = plan, memory.shared_base()
+    def __init__(
+        self,
+        roles: Roles,
+        args: Any,
+        plan: SharedPlan,
+        ring: type[Ring] = Ring,
+        base: dsl.Int32 = None,
+    ) -> None:
+        self._plan, self._base = plan, memory.shared_base() if base is None else base
         self.roles = roles
         self.args = args
         self.rings = plan.rings_at(self._base, ring)

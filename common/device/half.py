@@ -73,4 +73,13 @@ def fma(a: dsl.Float32, b: dsl.Float32, c: dsl.Float32) -> dsl.Float32:
     return dsl.ptx("fma.rn.f32 $out, $a, $b, $c;", out=dsl.Float32, a=a, b=b, c=c, pure=True)
 
 
+def largest(pairs: list[dsl.Int32], kind: str) -> dsl.Int32:
+    """In each half of f16 or bf16 pairs, the largest magnitude under any sign, or else a NaN."""
+    instruction = f"max.NaN.xorsign.abs.{kind}x2 $out, $a, $b;"
+    peaks, *rest = pairs
+    for pair in rest:
+        peaks = dsl.ptx(instruction, out=dsl.Int32, a=peaks, b=pair, pure=True)
+    return peaks
+
+
 checks.check_calls(globals())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from common.device import checks, dsl
 
@@ -100,6 +100,16 @@ def allow_dependent_launch() -> None:
 def wait_for_previous_launch() -> None:
     """Wait until the kernel before this one has finished and its writes are visible."""
     dsl.ptx("griddepcontrol.wait;")
+
+
+def from_lane(value: Any, lane: dsl.Int32) -> Any:
+    """Another lane's `value`. The lane's number is taken modulo 32."""
+    return dsl.ptx(
+        "shfl.sync.idx.b32 $out, $value, $lane, 31, 0xffffffff;",
+        out=type(value),
+        value=value,
+        lane=lane,
+    )
 
 
 checks.check_calls(globals())

@@ -15,7 +15,7 @@ from common import files
 from common.sizes import Shape
 from ladder.benchmark.layer_trials import FITTED, HELD_OUT, Trials
 from ladder.families import hopper_choice
-from ladder.layer import choice
+from ladder.layer import choice, portable_tilings
 
 
 class Score(NamedTuple):
@@ -37,7 +37,12 @@ def fit(trials: Trials) -> dict[str, Any]:
     work, start = choice.stacked(works), choice.Costs(**choice.fitted()["linear"])
     linear = _fit(lambda costs: choice.estimate(work, choice.Costs(*costs)), start, times)
     gemm = {each.step.name: _fit_step(each, trials) for each in hopper_choice.CANDIDATES}
-    return {"room": trials.room, "linear": choice.Costs(*linear)._asdict(), "gemm": gemm}
+    return {
+        "room": trials.room,
+        "linear": choice.Costs(*linear)._asdict(),
+        "portable": _fit_portable(trials)._asdict(),
+        "gemm": gemm,
+    }
 
 
 def write(trials: Trials, path: Path = choice.FITTED) -> None:
@@ -49,6 +54,27 @@ def _tilings(trials: Trials, shape: Shape, fp8: bool) -> list[tuple[choice.Work,
     times = trials.microseconds.get(shape, {})
     options = choice.options(shape, trials.sm_count, fp8, trials.room).items()
     return [(work, times[tiling.name]) for tiling, work in options if tiling.name in times]
+
+
+def _portable(
+    trials: Trials, shape: Shape, costs: portable_tilings.Costs | None = None
+) -> list[tuple[float, float]]:
+    """The estimate and the time of each portable tiling that was tried."""
+    times = trials.microseconds.get(shape, {})
+    return [
+        (portable_tilings.microseconds(each, shape, trials.sm_count, costs), times[each.name])
+        for each in portable_tilings.candidates()
+        if each.name in times
+    ]
+
+
+def _fit_portable(trials: Trials) -> portable_tilings.Costs:
+    def column(index: int, costs: Sequence[float]) -> list[float]:
+        own = portable_tilings.Costs(*costs)
+        return [pair[index] for shape in FITTED for pair in _portable(trials, shape, own)]
+
+    start = portable_tilings.Costs(**choice.fitted()["portable"])
+    return portable_tilings.Costs(*_fit(lambda costs: column(0, costs), start, column(1, start)))
 
 
 def _fit_step(candidate: hopper_choice.Candidate, trials: Trials) -> list[float]:
@@ -94,6 +120,7 @@ def scores(trials: Trials) -> dict[str, Score]:
     return {
         "linear": _score([linear(shape) for shape in HELD_OUT]),
         'linear(activations="fp8")': _score([linear(shape, True) for shape in HELD_OUT]),
+        "linear(portable=True)": _score([_portable(trials, shape) for shape in HELD_OUT]),
         "gemm": _score([gemm(shape) for shape in HELD_OUT]),
     }
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import math
 import random
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +30,7 @@ from common.sizes import Shape
 from ladder.benchmark.layer_arms import activations_for
 from ladder.benchmark.timing import new_record
 from ladder.families import hopper_choice
-from ladder.layer import choice
+from ladder.layer import choice, portable_tilings
 from ladder.running.program import Program
 
 SHIPPED = records.SHIPPED / "choices" / "h100-trials.json"
@@ -124,6 +125,12 @@ def _likely(shape: Shape, a: NVFP4Tensor, gpu: Gpu) -> Iterator[tuple[Any, list[
         yield (
             activations_for(a),
             best({t: choice.microseconds(t, shape, sms, room) for t in tilings}),
+        )
+    if math.prod(shape) < _LONG:
+        portable = portable_tilings.candidates()
+        yield (
+            activations_for(a),
+            best({t: portable_tilings.microseconds(t, shape, sms) for t in portable}),
         )
     yield a, best({c.step: c.microseconds(shape, sms) for c in hopper_choice.allowed(shape)})
 

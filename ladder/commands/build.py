@@ -91,10 +91,11 @@ def layer_kernels() -> list[tuple[Kernel, Target]]:
     ]
     steps = [step for target in TARGETS for step in dispatch.steps_on(target)]
     plans += [eager.quantize_for(step, x(dtype=step.dtype), None)[0] for step in steps]
-    portable = [each.variant(on) for each in portable_tilings.candidates() for on in ARCHITECTURES]
+    portable = [each for on in ARCHITECTURES for each in portable_tilings.candidates(on)]
     for tiling in (*choice.candidates(), *choice.candidates(fp8=True), *portable):
         for variant in (tiling.variant(dtype=dtype) for dtype in OUTPUTS):
-            plans.append(variant.plan(variant.blank_problem((1, 1, 16), 1)))
+            # FP8's pass has one build for a short K, and another for a long one.
+            plans += [variant.plan(variant.blank_problem((1, 1, k), 1)) for k in (16, 8192)]
     plans += [
         plan for on in ARCHITECTURES for dtype in OUTPUTS for plan in experts.plans(on, dtype)
     ]

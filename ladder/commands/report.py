@@ -104,8 +104,10 @@ def _report_layer(args: argparse.Namespace, output: Output) -> int:
     from ladder.benchmark import layer  # It imports steps, which other commands may not need.
     from ladder.layer import portable_tilings
 
+    gpu = runtime.current_gpu()
+    assert gpu and gpu.architecture
     try:
-        for tiling in portable_tilings.candidates():
+        for tiling in portable_tilings.candidates(gpu.architecture):
             tiling.verify(2 * tiling.roles.geometry.tokens + 3, 650, 3344, on="gpu")
         record = layer.MEASUREMENTS["portable-lessons"].take()
     except VerificationError as error:

@@ -240,7 +240,7 @@ def gather_box(
     k += chunk * (portable.CHUNK // 2)
     column, line_bytes = element(args.x, k, 2), work.boxes * size * wgmma.ROW_BYTES
     for row in range(box * size, (box + 1) * size, _ROWS_A_COPY):
-        token = instructions.from_lane(tokens[row // thread.WARP], row % thread.WARP + own)
+        token = thread.from_lane(tokens[row // thread.WARP], row % thread.WARP + own)
         source = element(column, token, portable.CHUNK)
         place = cta.shared.x[cursor.slot] + memory.swizzled(row % 8 + own, chunk, wgmma.ROW_BYTES)
         for line in range(cta.roles.lines):

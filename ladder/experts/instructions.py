@@ -54,16 +54,6 @@ def approximate(function: str, value: dsl.Float32) -> dsl.Float32:
     return dsl.ptx(f"{function}.approx.ftz.f32 $out, $x;", out=dsl.Float32, x=value, pure=True)
 
 
-def from_lane(value: Any, lane: dsl.Int32) -> Any:
-    """Another lane's `value`. The lane's number is taken modulo 32."""
-    return dsl.ptx(
-        "shfl.sync.idx.b32 $out, $value, $lane, 31, 0xffffffff;",
-        out=type(value),
-        value=value,
-        lane=lane,
-    )
-
-
 def sum_in_warp(value: dsl.Int32) -> dsl.Int32:
     return dsl.ptx("redux.sync.add.s32 $out, $value, 0xffffffff;", out=dsl.Int32, value=value)
 

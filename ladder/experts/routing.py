@@ -149,7 +149,7 @@ def scan(values: list[dsl.Int32], totals: dsl.Int32) -> tuple[list[dsl.Int32], d
     lane, warp = thread.lane(), thread.index() // thread.WARP
     sums = list(values)
     for distance in (1, 2, 4, 8, 16):
-        below = [instructions.from_lane(each, lane - distance) for each in sums]
+        below = [thread.from_lane(each, lane - distance) for each in sums]
         sums = [a + choose(lane >= distance, b, 0) for a, b in zip(sums, below, strict=True)]
     dsl.ptx(
         "@$last st.shared.v2.b32 [$at], $sums;", last=lane == 31, at=totals + 8 * warp, sums=sums
@@ -182,5 +182,5 @@ def request_work(args: Any, turn: dsl.Int32) -> dsl.Int32:
 
 def receive_work(args: Any, turn: dsl.Int32, word: dsl.Int32) -> Work:
     """Share the words out among the warp. Past the last piece, the work has no rows."""
-    expert, first_row, rows, boxes = (instructions.from_lane(word, lane) for lane in range(4))
+    expert, first_row, rows, boxes = (thread.from_lane(word, lane) for lane in range(4))
     return Work(expert, first_row, rows, boxes, divide(turn, args.blocks)[1])

@@ -44,7 +44,7 @@ def store_some(
     at, exists = element(args.rows, token * args.top_k + choice, 4), choice < args.top_k
     own = instructions.choose(exists, memory.load_global_if(exists, at, "b32"), -1)
     for lane in range(_CHOICES_AT_ONCE):
-        row = instructions.from_lane(own, lane)
+        row = thread.from_lane(own, lane)
         at = element(args.copies + dsl.Int64(offset), row, args.row_bytes)
         memory.store_global_if((row >= 0) & (offset < args.row_bytes), at, words, "v4.b32")
 

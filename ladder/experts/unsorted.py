@@ -160,7 +160,7 @@ def write_sums(warp: dsl.Int32, sums: list[dsl.Float32]) -> None:
     """Four lanes share a row. One of them writes the warp's sums for it and the row 8 below."""
     lane = thread.lane()
     for distance in (1, 2):
-        sums = [each + instructions.from_lane(each, lane ^ distance) for each in sums]
+        sums = [each + thread.from_lane(each, lane ^ distance) for each in sums]
     at = memory.shared_base() + (warp * HALF_STRIP + lane // 4) * 8
     dsl.ptx("@$first st.shared.v2.f32 [$at], $sums;", first=lane % 4 == 0, at=at, sums=sums)
 

@@ -87,12 +87,12 @@ def add_rows(
 
     start, loaded = element(args.z, feature, 2), []
     for lane in range(_ROWS_IN_FLIGHT):
-        row = instructions.from_lane(own, lane)
+        row = thread.from_lane(own, lane)
         wanted, at = (row >= 0) & (feature < args.width), element(start, row, 2 * args.width)
         loaded.append(memory.load_vector_if(wanted, "global", at, [dsl.Int32(0)] * 4))
     for lane, pairs in enumerate(loaded):
         values = [half.widen(bits, roles.kind) for pair in pairs for bits in (pair, pair >> 16)]
-        factor = instructions.from_lane(weight, lane)
+        factor = thread.from_lane(weight, lane)
         sums = [half.fma(value, factor, total) for value, total in zip(values, sums, strict=True)]
     return sums
 

@@ -48,6 +48,10 @@ class Work(NamedTuple):
     """Thousands of sums in the tiles that it finishes."""
     exchanges: Any
     """Its CTAs add up across a cluster."""
+    rows: Any
+    """The 128-byte rows of x that it asks TMA for, in 16s."""
+    missing: Any
+    """Those of them that lie past M. TMA takes longer to clear such a row than to load one."""
     weights: Any
     """Megabytes, for the whole GPU."""
     workspace: Any
@@ -72,6 +76,8 @@ class Costs(NamedTuple):
     fp8_token: float
     alone: float
     read: float
+    row: float
+    missing_row: float
     start: float
     wave: float
     store: float
@@ -87,10 +93,11 @@ class Costs(NamedTuple):
 
 def estimate(work: Work, costs: Costs) -> Any:
     # The decode bounds a narrow MMA, and the tensor cores a wide one.
-    pace = _longer(costs.decode + costs.decode_token * work.tokens, costs.mma_token * work.tokens)
+    pace = longest(costs.decode + costs.decode_token * work.tokens, costs.mma_token * work.tokens)
     pace = np.where(work.fp8, costs.fp8_decode + costs.fp8_token * work.tokens, pace)
     slowed = 1 + costs.alone * (work.together == 1) + costs.scatter * work.scattered
-    busy = _longer(work.length * pace * slowed, costs.read * work.weights)
+    copying = costs.row * work.rows + costs.missing_row * work.missing
+    busy = longest(work.length * pace * slowed, costs.read * work.weights, copying)
 
     clustered = costs.start + costs.wave * (work.waves - 1) + costs.exchange * work.exchanges
     ends = np.where(work.persistent, costs.store * work.stored, clustered)
@@ -100,9 +107,9 @@ def estimate(work: Work, costs: Costs) -> Any:
     return busy + ends + launches
 
 
-def _longer(a: Any, b: Any) -> Any:
-    """Two things overlap well only if one is much the longer."""
-    return (a**6 + b**6) ** (1 / 6)
+def longest(*times: Any) -> Any:
+    """Things overlap well only if one is much the longest."""
+    return sum(time**6 for time in times) ** (1 / 6)
 
 
 def work_of(tiling: Tiling, shape: Shape, sm_count: int, room: Room | None = None) -> Work:
@@ -122,6 +129,9 @@ def work_of(tiling: Tiling, shape: Shape, sm_count: int, room: Room | None = Non
         fit = max(1, (half_an_sm if per_sm == 2 else whole_sm)[tiling.cluster - 1])
         waves, finished = ceil_div(tiles, fit), ceil_div(tiles * per_sm, fit)
         length, at_once = finished * tiling.stretch(k), min(per_sm, finished)
+    # Only the last column of tiles passes M, and at least one of the SM's tiles may lie in it.
+    lines = length / tiling.roles.line_k / 16
+    in_last = lines / max(1, min(finished, ceil_div(m, geometry.tokens)))
     return Work(
         geometry.tokens,
         tiling.is_fp8,
@@ -131,6 +141,8 @@ def work_of(tiling: Tiling, shape: Shape, sm_count: int, room: Room | None = Non
         waves,
         finished * sums / 1e3,
         tiling.cluster > 1,
+        lines * geometry.tokens,
+        in_last * (-m % geometry.tokens),
         n * k * NVFP4_BYTES / 1e6,
         workspace,
         pieces,
@@ -173,13 +185,12 @@ def stacked(works: Any) -> Work:
 def candidates(fp8: bool = False) -> tuple[Tiling, ...]:
     if fp8:
         few = [split(32, 1, HALF_AN_SM, fp8=True), split(128, fp8=True)]
-        many = [persistent(tokens, fp8=True) for tokens in (128, 208)]
-        many += [persistent(256, fp8=True, rounds=2, batch=1)]  # Two at a time would spill.
+        many = [persistent(tokens, fp8=True) for tokens in (128, 176, 208, 256, 288, 336)]
     else:
         few = [split(tokens, 1, HALF_AN_SM) for tokens in (16, 32, 48, 64)]
         few += [split(tokens, 1) for tokens in (96, 128, 144)]
         few += [split(tokens) for tokens in (96, 128, 136, 176, 208)]
-        many = [persistent(tokens) for tokens in range(48, 257, 16)]
+        many = [persistent(tokens) for tokens in (*range(48, 257, 16), 336)]
     return (
         *(replace(tiling, split=parts) for tiling in many for parts in _PIECES),
         *(replace(tiling, split=parts) for tiling in few for parts in _CLUSTERS),

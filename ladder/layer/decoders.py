@@ -20,12 +20,12 @@ class Fp16(dsl.Fixed):
     pointers: ClassVar[tuple[str, ...]] = ()
     """Any parameters that the kernel takes for this decoder alone."""
 
-    def row_terms(self, cta: Cta[Any], upper: dsl.Int32) -> list[dsl.Int32]:
-        """Constants of this thread's two rows, loaded once for each tile."""
+    def terms(self, cta: Cta[Any], upper: dsl.Int32, token: dsl.Int32) -> list[Any]:
+        """Constants of this thread's two rows and of the tile's tokens, loaded once for a tile."""
         return []
 
     def fragment(
-        self, words: list[dsl.Int32], scales: list[dsl.Int32], mma: int, terms: list[dsl.Int32]
+        self, words: list[dsl.Int32], scales: list[dsl.Int32], mma: int, terms: list[Any]
     ) -> list[dsl.Int32]:
         """The registers of a stage's MMA number `mma`: upper row, lower row, upper, lower."""
         return self.decode(words[mma], self.scale_pair(scales[mma // 2], mma % 2))
@@ -38,9 +38,9 @@ class Fp16(dsl.Fixed):
     def decode(self, word: dsl.Int32, scale_pair: dsl.Int32) -> list[dsl.Int32]:
         return fp4.decode_rows(word, [half.twice(scale_pair, row) for row in (0, 1)])
 
-    def rescale(self, cta: Cta[Any], sums: Any, terms: list[dsl.Int32], token: dsl.Int32) -> Any:
-        """Undo any scaling that differs from row to row, or from token to token."""
-        return sums
+    def rescale(self, terms: list[Any], scale: dsl.Float32, sums: range) -> list[dsl.Float32]:
+        """The factors of these sums: `scale`, with any that differs by row or by token."""
+        return [scale] * len(sums)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def packed_linear(
     shape, c = (len(rows), n, weight.k), y.view(len(rows), -1)
     target = (gpu and gpu.architecture) or SM90
     if portable or target != SM90 or (not fp8 and choice.is_for_portable(shape, sm_count)):
-        tiling: Any = portable_tilings.best_tiling(shape, sm_count).variant(target)
+        tiling: Any = portable_tilings.best_tiling(shape, sm_count, target)
     else:
         tiling = choice.best_tiling(shape, sm_count, fp8, choice.room_of(gpu) if gpu else None)
     if not gpu:

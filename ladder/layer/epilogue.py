@@ -18,7 +18,7 @@ from common.runtime.launch import Parameter
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Tile
 from ladder.layer.kernel import Geometry, first_feature, first_token
-from ladder.layer.main_loop import upper_row
+from ladder.layer.main_loop import load_terms, rescaled, upper_row
 from ladder.step20.geometry import GROUP_WARPS
 
 if TYPE_CHECKING:
@@ -69,12 +69,12 @@ def consume_tiles(cta: Cta[Roles], warp: dsl.Int32, piece: Any, rounds: int) -> 
     while piece.exists:
         upper = first_feature(cta, piece) + upper_row(warp)
         biases = [load_bias(cta, upper), load_bias(cta, upper + 8)]  # The main loop hides the wait.
-        _, length = roles.epilogue.stretch(cta, piece)
-        sums, cursor = roles.multiply(cta, warp, piece, cursor, length)
+        terms, (_, length) = load_terms(cta, warp, piece), roles.epilogue.stretch(cta, piece)
+        sums, cursor = roles.multiply(cta, warp, terms, cursor, length)
         if piece.slot < 0:
-            store_tile(cta, warp, piece, sums, scale, biases, rounds)
+            store_tile(cta, warp, piece, sums, scale, terms, biases, rounds)
         else:
-            store_piece(cta, piece, sums)
+            store_piece(cta, piece, rescaled(cta, sums, terms))
         piece = roles.schedule.next(cta, piece)
     tma.wait_stores_read(0)  # Shared memory must outlive the last store.
 
@@ -86,14 +86,17 @@ def store_tile(
     tile: Tile,
     sums: list[dsl.Float32],
     scale: dsl.Float32,
+    terms: list[Any],
     biases: list[dsl.Int32],
     rounds: int,
 ) -> None:
     group, tokens = warp // GROUP_WARPS, cta.roles.geometry.tokens // rounds
     for first in dsl.range_constexpr(0, cta.roles.geometry.tokens, tokens):
+        these = range(first // 2, (first + tokens) // 2)
+        factors = cta.roles.decoder.rescale(terms, scale, these)
         tma.wait_stores_read(0)
         named_barrier.sync_warpgroup(1 + group)
-        stage(cta, warp, sums[first // 2 : (first + tokens) // 2], scale, biases)
+        stage(cta, warp, sums[these.start : these.stop], factors, biases)
         memory.fence_for_async_readers()
         named_barrier.sync_warpgroup(1 + group)
         if warp % GROUP_WARPS == 0 and thread.elect():
@@ -116,13 +119,13 @@ def stage(
     cta: Cta[Roles],
     warp: dsl.Int32,
     sums: list[dsl.Float32],
-    scale: dsl.Float32,
+    factors: list[dsl.Float32],
     bias_bits: list[dsl.Int32],
 ) -> None:
     """Transposed, as in step25. The warpgroup's 64 features make one 128-byte row a token."""
     output, lane = cta.roles.output, thread.lane()
     biases = [half.widen(bits, output) for bits in bias_bits]
-    values = [half.fma(value, scale, biases[i // 2 % 2]) for i, value in enumerate(sums)]
+    values = [half.fma(value, factors[i], biases[i // 2 % 2]) for i, value in enumerate(sums)]
     pairs = half.narrow(values, output)
     buffer = cta.shared.staging[warp // GROUP_WARPS]
     token, chunk = lane // 16 * 8 + lane % 8, warp % GROUP_WARPS * 2 + lane // 8 % 2

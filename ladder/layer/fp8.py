@@ -9,7 +9,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from common.device import dsl, half, memory, thread
+from common.device import dsl, fp4, half, memory, thread
 from common.device.cta import Cta
 from common.nvfp4.elements import BLOCK, E4M3_MAX
 from common.runtime.launch import Kernel, Parameter
@@ -18,7 +18,8 @@ from ladder.layer.decoders import Fp16
 
 SMALLEST_PEAK = 2.0**-100
 """A token of zeros is scaled as if this were its largest value."""
-_THREADS = 256
+_HELD = 2
+"""The blocks of x that a thread of the pass keeps in its registers."""
 
 
 @dataclass(frozen=True)
@@ -27,33 +28,45 @@ class Fp8(Fp16):
     value_bytes: ClassVar[int] = 1
     pointers: ClassVar[tuple[str, ...]] = ("exponents", "token_scales")
 
-    def row_terms(self, cta: Cta[Any], upper: dsl.Int32) -> list[dsl.Int32]:
-        """An FP16 pair: the powers of two that lift each row's largest scale to 256 or more."""
+    def terms(self, cta: Cta[Any], upper: dsl.Int32, token: dsl.Int32) -> list[Any]:
+        """The two rows' lifts as an FP16 pair, and then the scales of every 32nd token.
+
+        A lift is the power of two that takes a row's largest scale to 2¹⁵ or more, or else is 2¹⁵
+        itself. With that, E4M3 has no more need of range, so a larger one would change nothing.
+        """
+        args, own = cta.args, token + thread.lane()
         first, second = (
-            memory.load_global_if(row < cta.args.n, cta.args.exponents + dsl.Int64(row), "u8")
+            dsl.max(memory.load_global_if(row < args.n, args.exponents + dsl.Int64(row), "u8"), 7)
             for row in (upper, upper + 8)
         )
-        return [30 - first << 10 | 30 - second << 26]
+        tokens = [dsl.min(own + i, args.m - 1) for i in range(0, cta.roles.geometry.tokens, 32)]
+        scales = [memory.load_global_float(args.token_scales + 4 * dsl.Int64(i)) for i in tokens]
+        return [37 - first << 10 | 37 - second << 26, *scales]
 
     def fragment(
-        self, words: list[dsl.Int32], scales: list[dsl.Int32], mma: int, terms: list[dsl.Int32]
+        self, words: list[dsl.Int32], scales: list[dsl.Int32], mma: int, terms: list[Any]
     ) -> list[dsl.Int32]:
         """Two blocks of 16, each decoded to FP16 and rounded to one register a row."""
+        lifted = [
+            half.multiply(half.from_e4m3(scales[mma] >> 16 * row), half.twice(terms[0], row))
+            for row in (0, 1)
+        ]
         registers = []
         for odd in (0, 1):
-            lifted = half.multiply(self.scale_pair(scales[mma], odd), terms[0])
-            pairs = self.decode(words[2 * mma + odd], lifted)
+            pairs = fp4.decode_rows(words[2 * mma + odd], [half.twice(row, odd) for row in lifted])
             registers += [_pairs_to_e4m3(*pairs[row::2]) for row in (0, 1)]
         return registers
 
-    def rescale(self, cta: Cta[Any], sums: Any, terms: list[dsl.Int32], token: dsl.Int32) -> Any:
-        rows = [1.0 / half.widen(bits, "f16") for bits in (terms[0], terms[0] >> 16)]
-        first = cta.args.token_scales + 4 * dsl.Int64(token + thread.lane() % 4 * 2)
-        tokens = [
-            dsl.ptx("ld.global.v2.f32 $out, [$at];", out=[dsl.Float32] * 2, at=first + 32 * eight)
-            for eight in range(len(sums) // 4)
-        ]
-        return [value * rows[i // 2 % 2] * tokens[i // 4][i % 2] for i, value in enumerate(sums)]
+    def rescale(self, terms: list[Any], scale: dsl.Float32, sums: range) -> list[dsl.Float32]:
+        """Sum i is of row i // 2 % 2, and its token's scale comes from the lane that loaded it."""
+        lifts, *held = terms
+        rows = [scale * quantizer.as_float(149 - (lifts >> at & 31) << 23) for at in (10, 26)]
+        factors = []
+        for token in (2 * i for i in sums[::4]):
+            lane = token + thread.lane() % 4 * 2
+            pair = [thread.from_lane(held[token // 32], lane + odd) for odd in (0, 1)]
+            factors += [row * each for row in rows for each in pair]
+        return factors
 
 
 def _pairs_to_e4m3(low: dsl.Int32, high: dsl.Int32) -> dsl.Int32:
@@ -82,35 +95,43 @@ def _floats_to_e4m3(a: dsl.Float32, b: dsl.Float32, c: dsl.Float32, d: dsl.Float
     )
 
 
+def rounding_kernel(kind: str, k: int) -> Kernel:
+    """Twice as many of the smaller CTAs fit on an SM, and their threads still hold a short row."""
+    return _rounding_kernel(quantizer.Source(kind, 128 if k <= 128 * _HELD * BLOCK else 256))
+
+
 @functools.cache
-def rounding_kernel(kind: str) -> Kernel:
+def _rounding_kernel(source: quantizer.Source) -> Kernel:
     parameters = dict.fromkeys(("x", "rounded", "token_scales"), Parameter.POINTER)
     parameters["blocks"] = Parameter.INT32
-    source = quantizer.Source(kind, _THREADS)
-    return Kernel("round_to_fp8", round_token, source, parameters, _THREADS, source.shared_bytes)
+    threads, shared_bytes = source.threads, source.shared_bytes
+    return Kernel("round_to_fp8", round_token, source, parameters, threads, shared_bytes)
 
 
 @dsl.jit
 def round_token(source: quantizer.Source, args: Any) -> None:
-    """A CTA takes a token. It reads the row twice, the second time from the cache."""
-    thread.wait_for_previous_launch()
-    thread.allow_dependent_launch()
+    """A CTA takes a token. It keeps the start of the row in registers, and reads the rest twice."""
+    source.wait()
     token = dsl.Int64(thread.cta_index())
-    first = token * dsl.Int64(args.blocks)
-    peak = dsl.Float32(SMALLEST_PEAK)
-    for block in range(thread.index(), args.blocks, source.threads):
-        peak = quantizer.largest([peak, *source.load(args.x, first + dsl.Int64(block))])
+    first, rest = token * dsl.Int64(args.blocks), thread.index() + _HELD * source.threads
+    own = [thread.index() + turn * source.threads for turn in range(_HELD)]
+    held = [source.words(args.x, first + dsl.Int64(i), i < args.blocks) for i in own]
+    peaks = half.largest([word for words in held for word in words], source.kind)
+    for block in range(rest, args.blocks, source.threads):
+        peaks = half.largest([peaks, *source.words(args.x, first + dsl.Int64(block))], source.kind)
+    peak = quantizer.largest([dsl.Float32(SMALLEST_PEAK), *source.widen([peaks])])
     peak = source.largest_in_cta(peak)
 
     # A NaN or an infinity stays in the token's scale, and so reaches all of its outputs.
-    memory.store_global_if(
-        thread.index() == 0, args.token_scales + 4 * token, peak / E4M3_MAX, "f32"
-    )
-    factor = E4M3_MAX / peak
-    for block in range(thread.index(), args.blocks, source.threads):
-        index = first + dsl.Int64(block)
-        words = round_block(source.load(args.x, index), factor)
-        memory.store_global_16_bytes(args.rounded + BLOCK * index, words)
+    at = args.token_scales + 4 * token
+    memory.store_global_if(thread.index() == 0, at, peak / E4M3_MAX, "f32")
+    factor, row = E4M3_MAX / peak, args.rounded + BLOCK * first
+    for turn in dsl.range_constexpr(_HELD):
+        at, four = row + BLOCK * own[turn], round_block(source.widen(held[turn]), factor)
+        memory.store_global_if(own[turn] < args.blocks, at, four, "v4.b32")
+    for block in range(rest, args.blocks, source.threads):
+        values = source.load(args.x, first + dsl.Int64(block))
+        memory.store_global_16_bytes(row + BLOCK * block, round_block(values, factor))
 
 
 def round_block(values: list[dsl.Float32], factor: dsl.Float32) -> list[dsl.Int32]:

@@ -12,6 +12,7 @@ from common.device import dsl, mbarrier, memory, thread, tma, wgmma
 from common.device.cta import Cta
 from common.device.ring import Cursor
 from common.schedule import Tile
+from common.sizes import ceil_div
 from ladder.layer.packing import PANEL_BYTES, SIDE
 from ladder.step20.geometry import GROUP_WARPS
 
@@ -23,6 +24,8 @@ _ACCUMULATORS_THAT_FIT = 64
 PIECE_BYTES = 256
 """A side of a TMA box holds at most 256 elements, so a panel is described as nine pieces."""
 PANEL_PIECES = PANEL_BYTES // PIECE_BYTES
+_WIDEST = 256
+"""The most tokens in one MMA, and in one TMA box."""
 _LOADER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 
 
@@ -57,6 +60,15 @@ class Geometry(dsl.Fixed):
         return self.consumers * wgmma.M
 
     @property
+    def mmas(self) -> int:
+        """Along the tokens. A tile that is too wide for one takes two, which share each decode."""
+        return ceil_div(self.tokens, _WIDEST)
+
+    @property
+    def mma_tokens(self) -> int:
+        return self.tokens // self.mmas
+
+    @property
     def panels(self) -> int:
         """Along K, in a stage."""
         return self.stage_k // SIDE
@@ -75,7 +87,8 @@ class Geometry(dsl.Fixed):
 @dsl.jit
 def linear(roles: Roles, args: Any) -> None:
     geometry = roles.geometry
-    cta = Cta(roles, args, roles.shared)
+    # With the shuffle, ptxas keeps the base. Without it, each stage asks a slow register for it.
+    cta = Cta(roles, args, roles.shared, base=thread.uniform(memory.shared_base()))
     warp = thread.uniform(thread.index() // thread.WARP)
     tile = roles.schedule.first(cta)
 
@@ -138,9 +151,11 @@ def run_loader(cta: Cta[Roles], tile: Tile) -> None:
 
 
 def load_stage(cta: Cta[Roles], tile: Tile, k: dsl.Int32, cursor: Cursor) -> None:
-    """One copy brings the codes and their scales, and one more each line of x."""
-    roles, ready = cta.roles, cta.rings.operands.ready(cursor)
+    """One copy brings the codes and their scales, and one or two more each line of x."""
+    roles, geometry, ready = cta.roles, cta.roles.geometry, cta.rings.operands.ready(cursor)
     tma.load(cta.shared.weights[cursor.slot], cta.args.weights, weight_box(cta, tile, k), ready)
     for line in range(roles.lines):
-        destination = cta.shared.x[cursor.slot] + line * roles.geometry.line_bytes
-        tma.load(destination, cta.args.x, (k + line * roles.line_k, first_token(cta, tile)), ready)
+        for token in range(0, geometry.tokens, geometry.mma_tokens):
+            offset = line * geometry.line_bytes + token * wgmma.ROW_BYTES
+            at = (k + line * roles.line_k, first_token(cta, tile) + token)
+            tma.load(cta.shared.x[cursor.slot] + offset, cta.args.x, at, ready)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from common.device import dsl, mbarrier, memory, thread, wgmma
 from common.device.cta import Cta
@@ -26,17 +26,26 @@ def upper_row(warp: dsl.Int32) -> dsl.Int32:
     return warp * STORE_ROWS + thread.lane() // 4
 
 
+def load_terms(cta: Cta[Roles], warp: dsl.Int32, tile: Tile) -> list[Any]:
+    upper = first_feature(cta, tile) + upper_row(warp)
+    return cta.roles.decoder.terms(cta, upper, first_token(cta, tile))
+
+
+def rescaled(cta: Cta[Roles], sums: wgmma.Accumulator, terms: list[Any]) -> wgmma.Accumulator:
+    """For sums that are still to be added to others. The tensor's scale comes after that."""
+    factors = cta.roles.decoder.rescale(terms, 1.0, range(len(sums)))
+    return [value * factor for value, factor in zip(sums, factors, strict=True)]
+
+
 @dsl.jit
 def multiply(
-    cta: Cta[Roles], warp: dsl.Int32, tile: Tile, cursor: Cursor, length: dsl.Int32 = None
+    cta: Cta[Roles], warp: dsl.Int32, terms: list[Any], cursor: Cursor, length: dsl.Int32
 ) -> tuple[wgmma.Accumulator, Cursor]:
-    """The sums over the next `length` of K, which is `args.k` by default."""
-    end = cta.args.k if dsl.const_expr(length is None) else length
+    """The sums over the next `length` of K."""
     roles, geometry, ring = cta.roles, cta.roles.geometry, cta.rings.operands
-    terms = roles.decoder.row_terms(cta, first_feature(cta, tile) + upper_row(warp))
     sums, previous = wgmma.zeros(geometry.tokens), cursor
 
-    for k in range(0, end, geometry.stage_k):
+    for k in range(0, length, geometry.stage_k):
         ring.wait_ready(cursor)
         codes, scales = read_stage(cta, warp, cursor.slot)
         for first in dsl.range_constexpr(0, roles.lines * LINE_MMAS, geometry.batch):
@@ -50,7 +59,7 @@ def multiply(
 
     wgmma.wait(pending=0)
     mbarrier.arrive_for_warp(ring.free(previous))
-    return roles.decoder.rescale(cta, wgmma.result(sums), terms, first_token(cta, tile)), cursor
+    return wgmma.result(sums), cursor
 
 
 def read_stage(cta: Cta[Roles], warp: dsl.Int32, slot: dsl.Int32) -> tuple[Words, Words]:
@@ -68,10 +77,13 @@ def start_batch(
     cta: Cta[Roles], sums: wgmma.Accumulator, fragments: list[Words], slot: dsl.Int32, first: int
 ) -> wgmma.Accumulator:
     """The weights come from registers, and x from shared memory just as TMA left it."""
+    geometry, kind, sums = cta.roles.geometry, cta.roles.decoder.mma_type, list(sums)
     wgmma.fence()
     for mma, weights in enumerate(fragments, start=first):
-        offset = mma // LINE_MMAS * cta.roles.geometry.line_bytes + mma % LINE_MMAS * MMA_BYTES
-        x = wgmma.operand_descriptor(cta.shared.x[slot], offset)
-        sums = wgmma.mma_from_registers(sums, weights, x, cta.roles.decoder.mma_type)
+        offset = mma // LINE_MMAS * geometry.line_bytes + mma % LINE_MMAS * MMA_BYTES
+        for token in range(0, geometry.tokens, geometry.mma_tokens):
+            x = wgmma.operand_descriptor(cta.shared.x[slot], offset + token * wgmma.ROW_BYTES)
+            own = slice(token // 2, (token + geometry.mma_tokens) // 2)
+            sums[own] = wgmma.mma_from_registers(sums[own], weights, x, kind)
     wgmma.commit()
     return sums

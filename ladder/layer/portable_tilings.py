@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
+from common.device import thread
 from common.limits.structure import Structure, TileShape
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
 from common.runtime import cache
@@ -16,6 +18,7 @@ from common.runtime.operands import Problem
 from common.runtime.targets import ARCHITECTURES, SM90, Target, named
 from common.sizes import Shape, ceil_div, round_up
 from ladder.layer import gemv as plain
+from ladder.layer.choice import fitted, longest
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import SIDE, PackedWeight
 from ladder.layer.portable import STRIP, Geometry, Roles, kernel_of
@@ -26,7 +29,7 @@ from ladder.layer.quantizer import KINDS
 @dataclass(frozen=True)
 class PortableTiling(LayerProgram):
     roles: Roles
-    prefetch_k: int = 2048
+    prefetch_k: int = 1024
     """How much of its weights a CTA asks the L2 for, while the launch before still runs."""
     lead_k: int = 1024
     """The next launch may start when this much of K is left, so that it prefetches in the gap."""
@@ -129,27 +132,57 @@ def gemv(teams: int) -> PortableTiling:
 
 
 @functools.cache
-def candidates() -> tuple[PortableTiling, ...]:
-    """Each fits the 99 KB of shared memory that the smallest of the GPUs allows."""
-    return (
+def candidates(target: Target = SM90) -> tuple[PortableTiling, ...]:
+    """Those that fit in its shared memory, built for it."""
+    every = (
         *(tiling(8, strips, 8) for strips in (1, 2, 3, 4)),
         *(tiling(16, strips, 8) for strips in (1, 2, 3)),
-        tiling(16, 2, 4, team_warps=2, stages=4),
+        tiling(16, 3, 16, stages=2),
+        tiling(16, 4, 8, stages=2),
+        tiling(16, 5, 4),
         tiling(32, 2, 4),
-        tiling(32, 2, 4, team_warps=2),
-        tiling(64, 2, 2, team_warps=4),
+        tiling(32, 3, 8, stages=2),
+        tiling(64, 2, 4, stages=2),
+        tiling(64, 3, 1, team_warps=4),
     )
+    fitting = (each for each in every if each.roles.geometry.shared.bytes <= target.shared_bytes)
+    return tuple(each.variant(target) for each in fitting)
+
+
+class Costs(NamedTuple):
+    """Fitted as `choice.Costs` are. The first three are in ns of an SM, for each panel."""
+
+    decode: float
+    """Of a strip."""
+    mma: float
+    """Of a strip, for each eight tokens."""
+    copy: float
+    """Of a token."""
+    ends: float
+    """The panels that a team's start and its adding up are worth."""
+    stalled: float
+    """The warps of an SM that are waiting for a result at any time."""
+    read: float
+    start: float
+
+
+def microseconds(
+    tiling: PortableTiling, shape: Shape, sm_count: int, costs: Costs | None = None
+) -> float:
+    """An H100's time for the work of the busiest SM. On other GPUs it is used only for ranking."""
+    (m, n, k), geometry = shape, tiling.roles.geometry
+    costs = costs or Costs(**fitted()["portable"])
+    ctas = ceil_div(math.prod(tiling.tiles(m, n)), sm_count)
+    at_once = min(ctas, tiling.targets[0].ctas_an_sm(geometry.shared.bytes, geometry.threads))
+    warps = at_once * geometry.threads // thread.WARP
+
+    strip = costs.decode + costs.mma * geometry.eights
+    panel = geometry.features // STRIP * strip + costs.copy * geometry.tokens
+    panels = ctas * geometry.teams * (ceil_div(k, geometry.teams * SIDE) + costs.ends)
+    busy = panels * panel / 1000 * (1 + costs.stalled / warps)
+    return float(costs.start + longest(busy, costs.read * n * k * NVFP4_BYTES / 1e6))
 
 
 @functools.lru_cache(maxsize=4096)
-def best_tiling(shape: Shape, sm_count: int) -> PortableTiling:
-    """The one that leaves the busiest SM the fewest instructions and bytes."""
-
-    def cycles(tiling: PortableTiling) -> float:
-        geometry = tiling.roles.geometry
-        ctas = ceil_div(math.prod(tiling.tiles(*shape[:2])), sm_count)
-        # For 16 of K: a strip's decode and MMAs, and the copies of x. These are rough counts.
-        strip = 24 + 8 * geometry.eights
-        return ctas * (geometry.features // STRIP * strip + 3 * geometry.tokens)
-
-    return min(candidates(), key=cycles)
+def best_tiling(shape: Shape, sm_count: int, target: Target = SM90) -> PortableTiling:
+    return min(candidates(target), key=lambda each: microseconds(each, shape, sm_count))

@@ -53,13 +53,19 @@ class Source(dsl.Fixed):
 
     def load(self, x: dsl.Int64, block: dsl.Int64, when: dsl.Boolean = True) -> list[dsl.Float32]:
         """Load a block's 16 values if `when` holds, and else give zeros."""
+        return self.widen(self.words(x, block, when))
+
+    def words(self, x: dsl.Int64, block: dsl.Int64, when: dsl.Boolean = True) -> list[Any]:
+        """The same block as it lies in memory, in words of 32 bits."""
         size = BLOCK * (4 if self.kind == "f32" else 2)
         zero = dsl.Float32(0) if self.kind == "f32" else dsl.Int32(0)
-        words = [
+        return [
             word
             for offset in range(0, size, 16)
             for word in memory.load_vector_if(when, "global", x + size * block + offset, [zero] * 4)
         ]
+
+    def widen(self, words: list[Any]) -> list[dsl.Float32]:
         if self.kind == "f32":
             return words
         if self.kind == "bf16":  # The top half of an FP32.

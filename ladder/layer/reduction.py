@@ -20,7 +20,7 @@ from common.runtime.launch import Parameter
 from common.schedule import Tile
 from ladder.layer.epilogue import load_bias, load_scale
 from ladder.layer.kernel import Geometry, first_feature, first_token
-from ladder.layer.main_loop import upper_row
+from ladder.layer.main_loop import load_terms, rescaled, upper_row
 
 if TYPE_CHECKING:
     from ladder.layer.tilings import Roles
@@ -70,9 +70,10 @@ def consume_one_tile(cta: Cta[Roles], warp: dsl.Int32, tile: Tile, sizes: Reduce
     feature = first_feature(cta, tile) + quad
     scale, biases = load_scale(cta), [load_bias(cta, feature + i) for i in range(QUAD)]
 
-    sums, _ = cta.roles.multiply(cta, warp, tile, Cursor.start())
+    terms = load_terms(cta, warp, tile)
+    sums, _ = cta.roles.multiply(cta, warp, terms, Cursor.start(), cta.args.k)
     named_barrier.sync(1, geometry.consumer_warps)  # The sums go where the operands were.
-    write_sums(cta, warp, sums)
+    write_sums(cta, warp, rescaled(cta, sums, terms))
     thread.sync_cluster()
 
     before = first_token(cta, tile)

@@ -80,6 +80,8 @@ def kernel_of(roles: Roles) -> Kernel:
     if roles.lines * main_loop.LINE_MMAS % (2 * geometry.batch):
         # A batch is decoded while the last one's registers are in use, so two sets take turns.
         raise ValueError(f"a stage must hold an even number of batches of {geometry.batch} MMAs")
+    if geometry.tokens % (multiple := 8 * geometry.mmas):
+        raise ValueError(f"tokens is {geometry.tokens}, and must be a multiple of {multiple}")
     parameters = {
         **dict.fromkeys(("x", "weights"), Parameter.TENSOR_MAP),
         "y": roles.epilogue.y,
@@ -206,7 +208,7 @@ class Tiling(LayerProgram):
         before: list[Launch] = []
         extra: dict[str, Any] = {}
         if self.is_fp8:
-            before = [_rounding(x, geometry.tokens)]
+            before = [_rounding(x)]
             x, token_scales = before[0].scratch
             extra = {"exponents": weight.exponents, "token_scales": token_scales}
 
@@ -225,7 +227,7 @@ class Tiling(LayerProgram):
         pieces = weight.panels.view(len(weight.panels), -1, PIECE_BYTES)
         box = (geometry.consumers, geometry.panels * PANEL_PIECES, PIECE_BYTES)
         args = {
-            "x": TensorMap(x, (geometry.tokens, roles.line_k), wgmma.ROW_BYTES),
+            "x": TensorMap(x, (geometry.mma_tokens, roles.line_k), wgmma.ROW_BYTES),
             "weights": TensorMap(pieces, box),
             "y": roles.epilogue.argument(geometry, y),
             **common,
@@ -248,13 +250,11 @@ def _adding(roles: Roles, args: dict[str, Any]) -> Launch:
     return Launch(kernel, ctas, {**args, **sizes}, dependent=True)
 
 
-def _rounding(x: torch.Tensor, tile_tokens: int) -> Launch:
+def _rounding(x: torch.Tensor) -> Launch:
     m, k = x.shape
-    rounded = x.new_empty((m, k), dtype=torch.uint8)
-    # The epilogue reads a whole tile's scales. Those past M go into outputs that TMA drops.
-    scales = x.new_empty(round_up(m, tile_tokens), dtype=torch.float32)
+    rounded, scales = x.new_empty((m, k), dtype=torch.uint8), x.new_empty(m, dtype=torch.float32)
     args = {"x": x, "rounded": rounded, "token_scales": scales, "blocks": k // BLOCK}
-    kernel = rounding_kernel(KINDS[x.dtype])
+    kernel = rounding_kernel(KINDS[x.dtype], k)
     return Launch(kernel, m, args, dependent=True, scratch=(rounded, scales))
 
 
@@ -268,21 +268,25 @@ def split(
 
 
 def persistent(
-    tokens: int, fp8: bool = False, rounds: int = 1, room: int = WHOLE_SM, **sizes: int
+    tokens: int, fp8: bool = False, rounds: int | None = None, room: int = WHOLE_SM, **sizes: int
 ) -> Tiling:
-    """For many tiles: a CTA on each SM takes one after another, and shares the last wave."""
+    """For many tiles: a CTA on each SM takes one after another, and shares the last wave.
+
+    By default a tile is stored in the fewest rounds that leave room for four stages.
+    """
     geometry = Geometry(tokens, **{**_stage(tokens, fp8), **sizes}, stages=0)
-    tiling = _filled(geometry, Staged(rounds), fp8, room)
+    counts = [rounds] if rounds else [n for n in range(1, 9) if n == 1 or tokens % (16 * n) == 0]
+    options = (_filled(geometry, Staged(n), fp8, room) for n in counts)
+    tiling = max(options, key=lambda each: min(4, each.roles.geometry.stages))
     return replace(tiling, roles=replace(tiling.roles, schedule=StreamK(height=16)))
 
 
 def _stage(tokens: int, fp8: bool) -> dict[str, int]:
     """The fewer the tokens, the sooner an MMA is over, and the more must share each wait."""
-    stage_k = 256 if tokens <= 32 else 128 if tokens <= 144 else 64
-    batch = 4 if stage_k > 64 else 2
-    return (
-        {"stage_k": max(stage_k, 128), "batch": 2} if fp8 else {"stage_k": stage_k, "batch": batch}
-    )
+    stage_k = 256 if tokens <= 32 else 128 if tokens <= 144 or fp8 else 64
+    if fp8:
+        return {"stage_k": stage_k, "batch": 2 if tokens < 256 else 1}
+    return {"stage_k": stage_k, "batch": 4 if stage_k > 64 else 2}
 
 
 def _filled(geometry: Geometry, epilogue: Staged | Reduced, fp8: bool, room: int) -> Tiling:

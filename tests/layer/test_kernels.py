@@ -9,14 +9,16 @@ import ladder
 from common.device import thread
 from common.limits import model
 from common.nvfp4.cases import VerificationError, exact_case
+from common.nvfp4.tensor import NVFP4Tensor
 from common.runtime import cache
+from common.runtime.operands import Problem
 from common.runtime.targets import SM90
 from ladder.layer import choice, packing, tilings
 from ladder.layer.checks import DTYPES
-from ladder.layer.decoders import Bf16
 from ladder.layer.exercise import every_code_and_scale
-from ladder.layer.reference import fp8_error_bound, reference
+from ladder.layer.reference import fp8_error_bound, reference, rounded_activations, rounded_weights
 from ladder.layer.tilings import kernel_of
+from ladder.running import execution
 
 THIN = tilings.split(16, 1, tilings.HALF_AN_SM)
 WIDE = tilings.persistent(256)
@@ -37,8 +39,9 @@ def test_packing_loses_no_bit(shape):
         (replace(THIN, split=3), (13, 70, 1040), torch.float16),  # One stretch lies past K.
         (replace(tilings.split(128), split=2), (100, 136, 272), torch.bfloat16),
         (WIDE, (260, 264, 208), torch.bfloat16),  # Several tiles for each CTA.
+        (tilings.persistent(336), (341, 130, 80), torch.bfloat16),  # A box lies wholly past M.
     ],
-    ids=["thin", "thin-split", "split", "wide"],
+    ids=["thin", "thin-split", "split", "wide", "two-mmas"],
 )
 def test_bit_equal_on_ragged_shapes_in_strict_mode(tiling, shape, dtype):
     assert "bit-equal" in str(
@@ -61,6 +64,36 @@ def test_fp8_agrees_with_a_reference_that_rounds_alike(device):
         assert ((y - reference(x, weight)).abs() > bound).float().mean() > 0.4
 
 
+def test_fp8_rounds_every_code_under_every_scale_as_the_reference_does(device):
+    every, x = every_code_and_scale(), torch.eye(32, dtype=torch.bfloat16, device=device)
+    scales = every.scales.float()[:, :1]
+    # Beside the largest scale, a small one underflows. Beside itself, it must be lifted.
+    for other in (torch.full_like(scales, 448), scales):
+        weight = NVFP4Tensor(every.codes, torch.cat([scales, other], 1).to(torch.float8_e4m3fn))
+        y = ladder.linear(x, weight.to(device), activations="fp8")
+        assert torch.equal(y.cpu().float(), rounded_weights(weight, "fp8").T)
+
+
+@pytest.mark.parametrize(("k", "dtype"), [(4096, torch.float16), (8720, torch.bfloat16)])
+def test_fp8_finds_a_tokens_peak_wherever_it_lies(k, dtype, device):
+    x = torch.randn(5, k, generator=torch.Generator().manual_seed(k))
+    x[0, 0], x[1, k // 2 + 1], x[2, -1], x[3, -2] = 900, -900, -900, torch.nan
+    x, weight = x.to(device, dtype), exact_case(0, 16, k, device=device).b
+    first = tilings.persistent(128, fp8=True).plan(Problem(x, weight, x.new_empty(5, 16), 1))
+    execution.run(replace(first, launches=first.launches[:1]))
+    rounded, scales = first.launches[0].scratch
+    peaks = x.float().abs().amax(dim=1)
+    torch.testing.assert_close(
+        scales, peaks / torch.full_like(peaks, 448), rtol=0, atol=0, equal_nan=True
+    )
+    # The pass puts each block's values in an order of its own.
+    values = rounded.view(torch.float8_e4m3fn).float() * scales[:, None]
+    ours, theirs = (
+        each.view(5, -1, 16).sort().values for each in (values, rounded_activations(x, "fp8"))
+    )
+    assert torch.equal(ours[[0, 1, 2, 4]], theirs[[0, 1, 2, 4]])
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_code_under_every_scale_is_decoded_exactly(dtype, device):
     weight = every_code_and_scale().to(device)
@@ -78,12 +111,21 @@ def test_verify_catches_weights_in_a_wrong_order(monkeypatch):
         THIN.verify(8, 64, 64, on="emulator", races=False)
 
 
-@pytest.mark.parametrize("tiling", [THIN, WIDE], ids=["thin", "wide"])
+@pytest.mark.parametrize(
+    "tiling",
+    [THIN, WIDE, tilings.persistent(336), tilings.persistent(336, fp8=True)],
+    ids=lambda tiling: tiling.name,
+)
 def test_ptxas_neither_spills_nor_serialises(tiling):
-    assert isinstance(tiling.roles.decoder, Bf16)
     build = cache.build(kernel_of(tiling.roles), SM90)
     assert build.spill_bytes == 0
     assert "serialized" not in build.report
+
+
+@pytest.mark.parametrize(("tokens", "multiple"), [(20, 8), (264, 16)])
+def test_a_width_that_no_mma_has_is_refused(tokens, multiple):
+    with pytest.raises(ValueError, match=f"tokens is {tokens}, .* multiple of {multiple}"):
+        kernel_of(tilings.split(tokens).roles)
 
 
 def test_every_choice_fits_an_sm():

@@ -82,8 +82,12 @@ def test_it_is_the_default_on_a_gpu_that_is_no_hopper(target, monkeypatch):
     assert launch.dependent == (target == SM110)
 
 
-def test_every_choice_fits_the_smallest_sm():
-    assert max(kernel_of(each.roles).shared_bytes for each in candidates()) <= SM86.shared_bytes
+@pytest.mark.parametrize("target", [SM86, SM110], ids=lambda target: target.name)
+def test_a_gpu_gets_only_tilings_that_fit_its_shared_memory(target):
+    chosen = best_tiling((16, 5120, 17408), 128, target)
+    assert (chosen.targets, chosen.roles.geometry.teams) == ((target,), 8 if target == SM86 else 16)
+    sizes = [kernel_of(each.roles).shared_bytes for each in candidates(target)]
+    assert max(sizes) <= target.shared_bytes
 
 
 def test_more_tokens_get_wider_tiles():
@@ -95,8 +99,8 @@ def test_more_tokens_get_wider_tiles():
 @pytest.mark.parametrize("target", ARCHITECTURES, ids=lambda target: target.name)
 def test_every_target_assembles_with_no_spills(target):
     kernels = [
-        kernel_of(each.variant(target, dtype).roles)
-        for each in portable_tilings.candidates()
+        kernel_of(each.variant(dtype=dtype).roles)
+        for each in candidates(target)
         for dtype in checks.DTYPES
     ]
     plan, _ = quantizer.plan(torch.empty(1, 16, dtype=torch.bfloat16), None, target)
@@ -109,6 +113,6 @@ def test_every_choice_on_the_gpu(dtype, monkeypatch):
     if not (gpu := runtime.current_gpu()) or not gpu.architecture:
         pytest.skip("needs a GPU: sm_80 or later")
     monkeypatch.setenv("LADDER_REHEARSE", "0")
-    for each in candidates():
+    for each in candidates(gpu.architecture):
         m = 2 * each.roles.geometry.tokens + 3
         assert "emulated" not in each.variant(dtype=dtype).verify(m, 650, 3344).where

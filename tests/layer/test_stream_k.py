@@ -85,7 +85,8 @@ def test_no_layer_is_both_fitted_and_judged():
 
 def test_the_costs_are_the_fitters():
     again, stored = layer_fit.fit(layer_trials.load()), choice.fitted()
-    assert again["linear"] == pytest.approx(stored["linear"], rel=0.05, abs=0.01)
+    for model in ("linear", "portable"):
+        assert again[model] == pytest.approx(stored[model], rel=0.05, abs=0.01)
     for name, costs in again["gemm"].items():
         assert costs == pytest.approx(stored["gemm"][name], rel=0.05, abs=0.1)
 

@@ -108,6 +108,13 @@ def extreme(op: Op) -> Run:
     pick = (
         (np.minimum if smaller else np.maximum) if keep_nan else (np.fmin if smaller else np.fmax)
     )
+
+    def by_magnitude(a: Array, b: Array) -> Array:
+        return np.copysign(pick(abs(a), abs(b)), np.copysign(1, a) * np.copysign(1, b))
+
+    if op.take("xorsign"):
+        op.need("abs")
+        return _arithmetic(op, 2, by_magnitude)
     return _arithmetic(
         op, 2, lambda a, b: np.where(a == b, np.where(np.signbit(a) == smaller, a, b), pick(a, b))
     )
