@@ -53,7 +53,6 @@ _MODELS = {
 }
 _LIKELY, _MOST = 1.35, 16
 """Up to so many candidates are tried: those estimated to be within this factor of the best."""
-_FP8_TOKENS = 128
 _LONG = 5e10
 """A product of so many multiply-adds gets one round, since more would heat the GPU."""
 
@@ -120,7 +119,7 @@ def _likely(shape: Shape, a: NVFP4Tensor, gpu: Gpu) -> Iterator[tuple[Any, list[
         return [each for each in ranked if estimates[each] < _LIKELY * estimates[ranked[0]]]
 
     sms, room = gpu.sm_count, choice.room_of(gpu)
-    for fp8 in (False, True) if shape[0] >= _FP8_TOKENS else (False,):
+    for fp8 in (False, True):
         tilings = choice.options(shape, sms, fp8, room)
         yield (
             activations_for(a),

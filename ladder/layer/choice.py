@@ -184,8 +184,10 @@ def stacked(works: Any) -> Work:
 @functools.cache
 def candidates(fp8: bool = False) -> tuple[Tiling, ...]:
     if fp8:
-        few = [split(32, 1, HALF_AN_SM, fp8=True), split(128, fp8=True)]
-        many = [persistent(tokens, fp8=True) for tokens in (128, 176, 208, 256, 288, 336)]
+        few = [split(tokens, 1, HALF_AN_SM, fp8=True) for tokens in (16, 32, 64)]
+        few += [split(128, fp8=True)]
+        widths = (*range(128, 257, 8), 288, 320, 336, 352)
+        many = [persistent(tokens, fp8=True) for tokens in widths]
     else:
         few = [split(tokens, 1, HALF_AN_SM) for tokens in (16, 32, 48, 64)]
         few += [split(tokens, 1) for tokens in (96, 128, 144)]

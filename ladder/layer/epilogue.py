@@ -17,6 +17,7 @@ from common.device.shared import Buffer
 from common.runtime.launch import Parameter
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Tile
+from common.sizes import ceil_div
 from ladder.layer.kernel import Geometry, first_feature, first_token
 from ladder.layer.main_loop import load_terms, rescaled, upper_row
 from ladder.step20.geometry import GROUP_WARPS
@@ -44,8 +45,8 @@ class Staged(dsl.Fixed):
     y: ClassVar[Parameter] = Parameter.TENSOR_MAP
 
     def buffers(self, geometry: Geometry, ring_bytes: int) -> dict[str, Buffer]:
-        if geometry.tokens % (16 * self.rounds):
-            raise ValueError(f"tokens is {geometry.tokens}, and each round takes a multiple of 16")
+        if geometry.tokens % (8 * self.rounds):
+            raise ValueError(f"tokens is {geometry.tokens}, and each round takes a multiple of 8")
         return {"staging": Buffer(geometry.line_bytes // self.rounds, geometry.consumers)}
 
     def argument(self, geometry: Geometry, y: torch.Tensor) -> Any:
@@ -130,6 +131,6 @@ def stage(
     buffer = cta.shared.staging[warp // GROUP_WARPS]
     token, chunk = lane // 16 * 8 + lane % 8, warp % GROUP_WARPS * 2 + lane // 8 % 2
     first = buffer + memory.swizzled(token, chunk, wgmma.ROW_BYTES)
-    for block in range(len(pairs) // 4):
+    for block in range(ceil_div(len(pairs), 4)):  # Of 16 tokens, or at the end of 8.
         address = first + 16 * block * wgmma.ROW_BYTES
         memory.store_transposed_matrices(address, pairs[4 * block : 4 * block + 4])

@@ -162,6 +162,8 @@ class Costs(NamedTuple):
     """The panels that a team's start and its adding up are worth."""
     stalled: float
     """The warps of an SM that are waiting for a result at any time."""
+    latency: float
+    """In µs, of each lap of a ring. The last two are as in `choice.Costs`."""
     read: float
     start: float
 
@@ -178,9 +180,11 @@ def microseconds(
 
     strip = costs.decode + costs.mma * geometry.eights
     panel = geometry.features // STRIP * strip + costs.copy * geometry.tokens
-    panels = ctas * geometry.teams * (ceil_div(k, geometry.teams * SIDE) + costs.ends)
-    busy = panels * panel / 1000 * (1 + costs.stalled / warps)
-    return float(costs.start + longest(busy, costs.read * n * k * NVFP4_BYTES / 1e6))
+    turns = ceil_div(k, geometry.teams * SIDE)
+    busy = ctas * geometry.teams * (turns + costs.ends) * panel * (1 + costs.stalled / warps) / 1000
+    laps = ceil_div(ctas, at_once) * turns / geometry.stages
+    reading = costs.read * n * k * NVFP4_BYTES / 1e6
+    return float(costs.start + costs.latency * laps + longest(busy, reading))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -275,7 +275,7 @@ def persistent(
     By default a tile is stored in the fewest rounds that leave room for four stages.
     """
     geometry = Geometry(tokens, **{**_stage(tokens, fp8), **sizes}, stages=0)
-    counts = [rounds] if rounds else [n for n in range(1, 9) if n == 1 or tokens % (16 * n) == 0]
+    counts = [rounds] if rounds else [n for n in range(1, 13) if n == 1 or tokens % (8 * n) == 0]
     options = (_filled(geometry, Staged(n), fp8, room) for n in counts)
     tiling = max(options, key=lambda each: min(4, each.roles.geometry.stages))
     return replace(tiling, roles=replace(tiling.roles, schedule=StreamK(height=16)))

@@ -40,8 +40,9 @@ def test_packing_loses_no_bit(shape):
         (replace(tilings.split(128), split=2), (100, 136, 272), torch.bfloat16),
         (WIDE, (260, 264, 208), torch.bfloat16),  # Several tiles for each CTA.
         (tilings.persistent(336), (341, 130, 80), torch.bfloat16),  # A box lies wholly past M.
+        (tilings.persistent(48, rounds=2), (50, 70, 144), torch.float16),  # A round is 16 + 8.
     ],
-    ids=["thin", "thin-split", "split", "wide", "two-mmas"],
+    ids=["thin", "thin-split", "split", "wide", "two-mmas", "odd-eights"],
 )
 def test_bit_equal_on_ragged_shapes_in_strict_mode(tiling, shape, dtype):
     assert "bit-equal" in str(
