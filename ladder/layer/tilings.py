@@ -283,9 +283,9 @@ def persistent(
 
 def _stage(tokens: int, fp8: bool) -> dict[str, int]:
     """The fewer the tokens, the sooner an MMA is over, and the more must share each wait."""
-    stage_k = 256 if tokens <= 32 else 128 if tokens <= 144 or fp8 else 64
     if fp8:
-        return {"stage_k": stage_k, "batch": 2 if tokens < 256 else 1}
+        return {"stage_k": 256 if tokens <= 176 else 128, "batch": 2 if tokens < 256 else 1}
+    stage_k = 256 if tokens <= 32 else 128 if tokens <= 144 else 64
     return {"stage_k": stage_k, "batch": 4 if stage_k > 64 else 2}
 
 
