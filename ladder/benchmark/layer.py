@@ -91,7 +91,7 @@ def tiling_arm(name: str, tiling: LayerProgram, few: LayerProgram | None = None)
 
         return forward
 
-    return layer_arm(name, "step", make)
+    return layer_arm(name, "step", make, "fp8" if tiling.is_fp8 else None)
 
 
 def _splits() -> list[Arm]:
@@ -117,6 +117,14 @@ def _waves() -> list[Arm]:
         tiling_arm("3 pieces a tile", replace(persistent, split=3)),
         tiling_arm("equal shares", replace(persistent, split=None)),
     ]
+
+
+def _widths() -> list[Arm]:
+    def arm(tokens: int, split: int = 1) -> Arm:
+        name = f"{tokens} tokens" + f", {split} pieces in the last wave" * (split > 1)
+        return tiling_arm(name, replace(tilings.persistent(tokens, fp8=True), split=split))
+
+    return [arm(128), arm(256), arm(256, 4), arm(336), *rivals()[:1]]
 
 
 def _lessons() -> list[Arm]:
@@ -204,6 +212,7 @@ MEASUREMENTS = {
             "portable-lessons", _lessons, [(m, 8192, 8192) for m in (1, 16)], _BRIEF, _ANYWHERE
         ),
         Measurement("waves", _waves, [(128, 5120, 17408)], _BRIEF),
+        Measurement("fp8-widths", _widths, [(1000, 5120, 17408)], _BRIEF),
         Measurement(
             "prompts",
             lambda: [ours(), ours("fp8"), ours("nvfp4"), *rivals()],

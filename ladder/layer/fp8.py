@@ -18,6 +18,7 @@ from ladder.layer.decoders import Fp16
 
 SMALLEST_PEAK = 2.0**-100
 """A token of zeros is scaled as if this were its largest value."""
+_FP16_BIAS, _FP32_BIAS = 15, 127
 _HELD = 2
 """The blocks of x that a thread of the pass keeps in its registers."""
 
@@ -31,17 +32,18 @@ class Fp8(Fp16):
     def terms(self, cta: Cta[Any], upper: dsl.Int32, token: dsl.Int32) -> list[Any]:
         """The two rows' lifts as an FP16 pair, and then the scales of every 32nd token.
 
-        A lift is the power of two that takes a row's largest scale to 2¹⁵ or more, or else is 2¹⁵
-        itself. With that, E4M3 has no more need of range, so a larger one would change nothing.
+        A row whose largest scale has the exponent field e is lifted by 2²²⁻ᵉ, as far as FP16 can
+        take that scale. A lift stops at 2¹⁵, by which no product is too small for E4M3.
         """
         args, own = cta.args, token + thread.lane()
-        first, second = (
-            dsl.max(memory.load_global_if(row < args.n, args.exponents + dsl.Int64(row), "u8"), 7)
+        exponents = [
+            memory.load_global_if(row < args.n, args.exponents + dsl.Int64(row), "u8")
             for row in (upper, upper + 8)
-        )
+        ]
+        first, second = (dsl.min(22 - each, 15) + _FP16_BIAS for each in exponents)
         tokens = [dsl.min(own + i, args.m - 1) for i in range(0, cta.roles.geometry.tokens, 32)]
         scales = [memory.load_global_float(args.token_scales + 4 * dsl.Int64(i)) for i in tokens]
-        return [37 - first << 10 | 37 - second << 26, *scales]
+        return [first << 10 | second << 26, *scales]
 
     def fragment(
         self, words: list[dsl.Int32], scales: list[dsl.Int32], mma: int, terms: list[Any]
@@ -60,7 +62,9 @@ class Fp8(Fp16):
     def rescale(self, terms: list[Any], scale: dsl.Float32, sums: range) -> list[dsl.Float32]:
         """Sum i is of row i // 2 % 2, and its token's scale comes from the lane that loaded it."""
         lifts, *held = terms
-        rows = [scale * quantizer.as_float(149 - (lifts >> at & 31) << 23) for at in (10, 26)]
+        powers = [(lifts >> at & 31) - _FP16_BIAS for at in (10, 26)]
+        # `scale` is meant for the 16-bit decode, which lifts every row by 2⁷.
+        rows = [scale * quantizer.as_float(7 - power + _FP32_BIAS << 23) for power in powers]
         factors = []
         for token in (2 * i for i in sums[::4]):
             lane = token + thread.lane() % 4 * 2

@@ -20,8 +20,9 @@ from common.display.source import source_of
 from common.display.tables import Table
 from common.paths import DATA
 from ladder.hopper import layer_figures
-from ladder.layer import choice, fp8
+from ladder.layer import fp8
 from ladder.layer.reference import reference
+from ladder.layer.tilings import persistent
 
 name = "model.layers.15.self_attn.q_proj"
 weight = ladder.load_checkpoint(DATA / "smollm2-nvfp4.safetensors")[name]
@@ -55,7 +56,7 @@ distributions.row_errors(exact, {label: outputs[label] for label in ("16 bits", 
 #
 # The skeleton, the main loop and the epilogues stay. The decoder is new: it decodes to FP16 as
 # before, and rounds pairs to E4M3. That type has a narrow range, so each row of the weights is
-# first lifted by a power of two, and `rescale` takes that out again.
+# first lifted by a power of two. `rescale` tells the epilogue what takes that out again.
 
 # %%
 source_of(fp8.Fp8)
@@ -74,8 +75,7 @@ source_of(fp8.round_token, fp8.round_block)
 # sums: Hopper adds FP8 products with fewer bits than FP32 has, which the emulator does not imitate.
 
 # %%
-shape = (512, 8192, 8192)  # Both kinds take it in tiles of 256 tokens.
-tilings = {"16 bits": choice.best_tiling(shape, 132), "FP8": choice.best_tiling(shape, 132, True)}
+tilings = {"16 bits": persistent(256), "FP8": persistent(256, fp8=True)}
 print(tilings["FP8"].verify(70, 136, 272, strict=True))
 for label, tiling in tilings.items():
     counts = tiling.count(256, 128, 256)
@@ -85,6 +85,23 @@ for label, tiling in tilings.items():
     )
 
 # %% [markdown]
+# ## Wider than an MMA
+#
+# An MMA now takes twice as many weights, and each must also be rounded. So the threads decode for
+# more than twice as long, while the tensor cores work for as long as before. Only a wider tile
+# gives them more to do for each decode. One `wgmma` takes at most 256 tokens, but two can share the
+# same registers of weights. The limit is the sums: 336 tokens take 168 of a thread's 232 registers.
+#
+# **Predict.** The down projection of Qwen3.6-27B has 40 rows of tiles. With 1000 tokens, how many
+# waves do 132 SMs need for tiles of 128, 256 and 336 tokens?
+
+# %%
+layer_figures.times("fp8-widths", "FP8 tiles of 128 features, by their tokens")
+
+# %% [markdown]
+# They need three, two and one. So the widest gains twice here: it decodes each weight only three
+# times, and it has no last wave to [share out](2_fill_the_gpu.ipynb).
+#
 # ## The speed
 #
 # Our times include the pass.
