@@ -118,3 +118,10 @@ def test_lanes_shuffle_and_vote_from_two_branches():
     assert y[32:].tolist() == [0xAAA | 1 << 20] * 32
     with pytest.raises(ladder.KernelFault, match="deadlock"):  # Only like instructions meet.
         run(body("__shfl_up_sync(~0u, v, 1)"))
+
+
+def test_a_minimum_of_magnitudes_takes_the_product_of_the_signs():
+    x = torch.randn(64, generator=torch.Generator().manual_seed(0))
+    body = 'asm("min.xorsign.abs.f32 %0, %1, %2;" : "=f"(y[t]) : "f"(x[t]), "f"(x[t + 32]));'
+    a, b = x.view(2, 32)
+    assert run(body, x, kind="float")[0][:32].equal(a.abs().minimum(b.abs()) * (a * b).sign())

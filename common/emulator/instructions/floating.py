@@ -110,7 +110,8 @@ def extreme(op: Op) -> Run:
     )
 
     def by_magnitude(a: Array, b: Array) -> Array:
-        return np.copysign(pick(abs(a), abs(b)), np.copysign(1, a) * np.copysign(1, b))
+        magnitude = pick(abs(a), abs(b))
+        return np.where(np.signbit(a) == np.signbit(b), magnitude, -magnitude)
 
     if op.take("xorsign"):
         op.need("abs")
