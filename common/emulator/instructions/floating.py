@@ -110,7 +110,7 @@ def extreme(op: Op) -> Run:
     )
 
     def by_magnitude(a: Array, b: Array) -> Array:
-        magnitude = pick(abs(a), abs(b))
+        magnitude: Array = pick(abs(a), abs(b))
         return np.where(np.signbit(a) == np.signbit(b), magnitude, -magnitude)
 
     if op.take("xorsign"):
