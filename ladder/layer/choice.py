@@ -112,7 +112,15 @@ def longest(*times: Any) -> Any:
     return sum(time**6 for time in times) ** (1 / 6)
 
 
+def check_work(shape: Shape, sm_count: int) -> None:
+    if min(*shape, sm_count) < 1:
+        raise ValueError(f"M, N, K and the SMs must be above 0, not {shape} and {sm_count}")
+
+
 def work_of(tiling: Tiling, shape: Shape, sm_count: int, room: Room | None = None) -> Work:
+    check_work(shape, sm_count)
+    if tiling.cluster not in _CLUSTERS:
+        raise ValueError(f"the model prices clusters of up to {_CLUSTERS[-1]} CTAs")
     (m, n, k), geometry = shape, tiling.roles.geometry
     tiles, sums = math.prod(tiling.tiles(m, n)), min(m, geometry.tokens) * geometry.features
     workspace, pieces, scattered, waves, at_once = 0.0, 0, 0.0, 1, 1

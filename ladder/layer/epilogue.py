@@ -18,7 +18,7 @@ from common.runtime.launch import Parameter
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Tile
 from common.sizes import ceil_div
-from ladder.layer.kernel import Geometry, first_feature, first_token
+from ladder.layer.kernel import WIDEST, Geometry, first_feature, first_token
 from ladder.layer.main_loop import load_terms, rescaled, upper_row
 from ladder.step20.geometry import GROUP_WARPS
 
@@ -44,9 +44,15 @@ class Staged(dsl.Fixed):
     """Stage a tile's tokens in this many parts, to spare shared memory."""
     y: ClassVar[Parameter] = Parameter.TENSOR_MAP
 
+    def divides(self, geometry: Geometry) -> bool:
+        return self.rounds > 0 and geometry.tokens / self.rounds in range(8, WIDEST + 1, 8)
+
     def buffers(self, geometry: Geometry, ring_bytes: int) -> dict[str, Buffer]:
-        if geometry.tokens % (8 * self.rounds):
-            raise ValueError(f"tokens is {geometry.tokens}, and each round takes a multiple of 8")
+        if not self.divides(geometry):
+            raise ValueError(
+                f"{geometry.tokens} tokens cannot be stored in {self.rounds} rounds. Each takes a "
+                f"multiple of 8, up to {WIDEST}"
+            )
         return {"staging": Buffer(geometry.line_bytes // self.rounds, geometry.consumers)}
 
     def argument(self, geometry: Geometry, y: torch.Tensor) -> Any:

@@ -24,7 +24,7 @@ _ACCUMULATORS_THAT_FIT = 64
 PIECE_BYTES = 256
 """A side of a TMA box holds at most 256 elements, so a panel is described as nine pieces."""
 PANEL_PIECES = PANEL_BYTES // PIECE_BYTES
-_WIDEST = 256
+WIDEST = 256
 """The most tokens in one MMA, and in one TMA box."""
 _LOADER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 
@@ -40,6 +40,15 @@ class Geometry(dsl.Fixed):
     """Warpgroups that each decode and multiply 64 rows of the weights. The next warp loads."""
     batch: int = 2
     """The MMAs along K that are decoded and committed together."""
+
+    def __post_init__(self) -> None:
+        if self.tokens not in (*range(8, WIDEST + 1, 8), *range(WIDEST, 2 * WIDEST + 1, 16)):
+            raise ValueError(
+                f"tokens is {self.tokens}, and must be a multiple of 8 up to {WIDEST}, or of 16 "
+                f"from there to {2 * WIDEST}"
+            )
+        if self.stage_k % SIDE or min(self.stage_k, self.consumers, self.batch) < 1:
+            raise ValueError(f"{self} needs sizes above 0, and a stage_k of whole {SIDE}s")
 
     @property
     def consumer_warps(self) -> int:
@@ -62,7 +71,7 @@ class Geometry(dsl.Fixed):
     @property
     def mmas(self) -> int:
         """Along the tokens. A tile that is too wide for one takes two, which share each decode."""
-        return ceil_div(self.tokens, _WIDEST)
+        return ceil_div(self.tokens, WIDEST)
 
     @property
     def mma_tokens(self) -> int:

@@ -51,6 +51,10 @@ class Geometry(dsl.Fixed):
     team_warps: int = 1
     stages: int = 3
 
+    def __post_init__(self) -> None:
+        if min(self.tokens, self.strips, self.teams, self.team_warps, self.stages) < 1:
+            raise ValueError(f"{self} needs sizes above 0")
+
     @property
     def threads(self) -> int:
         return self.teams * self.team_warps * thread.WARP

@@ -18,12 +18,11 @@ from common.runtime.operands import Problem
 from common.runtime.targets import ARCHITECTURES, SM90, Target, named
 from common.sizes import Shape, ceil_div, round_up
 from ladder.layer import gemv as plain
-from ladder.layer.choice import fitted, longest
+from ladder.layer.choice import check_work, fitted, longest
 from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import SIDE, PackedWeight
 from ladder.layer.portable import STRIP, Geometry, Roles, kernel_of
-from ladder.layer.program import LayerProgram, output_arguments
-from ladder.layer.quantizer import KINDS
+from ladder.layer.program import LayerProgram, output_arguments, output_of
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class PortableTiling(LayerProgram):
             roles = replace(roles, overlaps=roles.overlaps and targets[0].has_pdl)
         if dtype not in (None, self.dtype):
             decoder = Bf16() if dtype == torch.bfloat16 else Fp16()
-            roles = replace(roles, decoder=decoder, output=KINDS[dtype])
+            roles = replace(roles, decoder=decoder, output=output_of(dtype))
         changed = replace(self, roles=roles, targets=targets)
         return self if changed == self else changed
 
@@ -132,7 +131,7 @@ def gemv(teams: int) -> PortableTiling:
 
 
 @functools.cache
-def candidates(target: Target = SM90) -> tuple[PortableTiling, ...]:
+def candidates(target: Target | str = SM90) -> tuple[PortableTiling, ...]:
     """Those that fit in its shared memory, built for it."""
     every = (
         *(tiling(8, strips, 8) for strips in (1, 2, 3, 4)),
@@ -145,8 +144,8 @@ def candidates(target: Target = SM90) -> tuple[PortableTiling, ...]:
         tiling(64, 2, 4, stages=2),
         tiling(64, 3, 1, team_warps=4),
     )
-    fitting = (each for each in every if each.roles.geometry.shared.bytes <= target.shared_bytes)
-    return tuple(each.variant(target) for each in fitting)
+    room = named(target, ARCHITECTURES).shared_bytes
+    return tuple(each.variant(target) for each in every if each.roles.geometry.shared.bytes <= room)
 
 
 class Costs(NamedTuple):
@@ -172,6 +171,7 @@ def microseconds(
     tiling: PortableTiling, shape: Shape, sm_count: int, costs: Costs | None = None
 ) -> float:
     """An H100's time for the work of the busiest SM. On other GPUs it is used only for ranking."""
+    check_work(shape, sm_count)
     (m, n, k), geometry = shape, tiling.roles.geometry
     costs = costs or Costs(**fitted()["portable"])
     ctas = ceil_div(math.prod(tiling.tiles(m, n)), sm_count)
@@ -188,5 +188,5 @@ def microseconds(
 
 
 @functools.lru_cache(maxsize=4096)
-def best_tiling(shape: Shape, sm_count: int, target: Target = SM90) -> PortableTiling:
+def best_tiling(shape: Shape, sm_count: int, target: Target | str = SM90) -> PortableTiling:
     return min(candidates(target), key=lambda each: microseconds(each, shape, sm_count))

@@ -16,8 +16,9 @@ from common.runtime.gpu import Gpu
 from common.runtime.launch import Launch
 from common.runtime.operands import Problem
 from common.sizes import Shape, ceil_div
-from ladder.layer import packing, reference
+from ladder.layer import checks, eager, packing, reference
 from ladder.layer.packing import PackedWeight
+from ladder.layer.quantizer import KINDS
 from ladder.limits import analysis
 from ladder.running.execution import Options
 from ladder.running.program import Program
@@ -57,7 +58,11 @@ class LayerProgram(Program):
     def __call__(
         self, x: torch.Tensor, weight: NVFP4Tensor, bias: torch.Tensor | None = None, **options: Any
     ) -> torch.Tensor:
-        """`x @ weight.T + bias` by this tiling, for a contiguous matrix x."""
+        """`x @ weight.T + bias` by this tiling, for a matrix x."""
+        checks.check_operands(x, weight.shape, weight.device, bias)
+        if x.dim() != 2:
+            raise ValueError(f"a tiling takes a matrix, and x is {list(x.shape)}. Flatten it")
+        x, bias = eager.dense(x), None if bias is None else bias.contiguous()
         n, arguments = weight.shape[0], {} if bias is None else {"bias": bias}
         y = x.new_full((len(x), self.columns(n)), torch.nan)
         self.variant(dtype=x.dtype).run(x, weight, y, Options(**options), **arguments)
@@ -85,6 +90,13 @@ class LayerProgram(Program):
     def launches(self, problem: Problem) -> list[Launch]:
         weight, bias = packing.kept_with(problem.b), problem.arguments.get("bias")
         return self.packed_launches(problem.a, weight, bias, problem.c, problem.sm_count)
+
+
+def output_of(dtype: torch.dtype | None) -> str:
+    """The name in PTX of a type that the layer writes."""
+    if dtype not in checks.DTYPES:
+        raise ValueError(f"the layer writes torch.float16 or torch.bfloat16, and not {dtype}")
+    return KINDS[dtype]
 
 
 def output_arguments(

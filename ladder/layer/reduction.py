@@ -44,7 +44,10 @@ class Reduced(dsl.Fixed):
 
     def buffers(self, geometry: Geometry, ring_bytes: int) -> dict[str, Buffer]:
         if geometry.tokens * pitch(geometry) > ring_bytes:
-            raise ValueError("the partial sums do not fit where the operands were. Add a stage")
+            raise ValueError(
+                f"the sums of {geometry.tokens} tokens do not fit where the operands were. Take "
+                "fewer tokens, or a persistent tiling"
+            )
         return {}
 
     def argument(self, geometry: Geometry, y: torch.Tensor) -> Any:

@@ -16,7 +16,7 @@ from common.limits.structure import Structure, TileShape, k_in_flight
 from common.nvfp4.elements import BLOCK, NVFP4_BYTES
 from common.runtime.launch import Kernel, Launch, Parameter
 from common.runtime.operands import Problem
-from common.runtime.targets import SM90, Target
+from common.runtime.targets import ARCHITECTURES, SM90, Target, named
 from common.runtime.tensor_map import TensorMap
 from common.schedule import Schedule
 from common.sizes import Shape, ceil_div, round_up
@@ -26,7 +26,7 @@ from ladder.layer.epilogue import Staged
 from ladder.layer.fp8 import Fp8, rounding_kernel
 from ladder.layer.kernel import PANEL_PIECES, PIECE_BYTES, Geometry, linear
 from ladder.layer.packing import PackedWeight
-from ladder.layer.program import LayerProgram, output_arguments
+from ladder.layer.program import LayerProgram, output_arguments, output_of
 from ladder.layer.quantizer import KINDS
 from ladder.layer.reduction import Reduced
 from ladder.layer.stream_k import Adder, Sharing, StreamK, adding_kernel, share_out
@@ -77,11 +77,11 @@ class Roles(dsl.Fixed):
 @functools.cache
 def kernel_of(roles: Roles) -> Kernel:
     geometry = roles.geometry
-    if roles.lines * main_loop.LINE_MMAS % (2 * geometry.batch):
+    if not roles.lines or roles.lines * main_loop.LINE_MMAS % (2 * geometry.batch):
         # A batch is decoded while the last one's registers are in use, so two sets take turns.
         raise ValueError(f"a stage must hold an even number of batches of {geometry.batch} MMAs")
-    if geometry.tokens % (multiple := 8 * geometry.mmas):
-        raise ValueError(f"tokens is {geometry.tokens}, and must be a multiple of {multiple}")
+    if geometry.stages < 2:  # A stage is freed only once the next one's MMAs have started.
+        raise ValueError(f"{geometry} has room for too few stages. Take fewer tokens or less of K")
     parameters = {
         **dict.fromkeys(("x", "weights"), Parameter.TENSOR_MAP),
         "y": roles.epilogue.y,
@@ -109,13 +109,12 @@ class Tiling(LayerProgram):
     targets = (SM90,)
 
     def __post_init__(self) -> None:
-        if self.is_persistent and (self.split is None or self.split > 0):
-            return
-        if self.split not in range(1, MOST_SPLIT + 1):
-            raise ValueError(
-                f"split is {self.split}, and must be from 1 to {MOST_SPLIT}, which is the largest "
-                "cluster. A persistent tiling takes any number above 0, or None"
-            )
+        epilogue = self.roles.epilogue
+        if isinstance(epilogue, Reduced):
+            if self.split not in range(1, (most := min(epilogue.most_split, MOST_SPLIT)) + 1):
+                raise ValueError(f"split is {self.split}, and this epilogue takes 1 to {most}")
+        elif self.split is not None and not (isinstance(self.split, int) and self.split > 0):
+            raise ValueError(f"split is {self.split}, and must be a whole number above 0, or None")
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -151,12 +150,14 @@ class Tiling(LayerProgram):
     def variant(
         self, target: Target | str | None = None, dtype: torch.dtype | None = None
     ) -> Tiling:
+        if named(target or SM90, ARCHITECTURES) != SM90:
+            raise ValueError(f"{self.name} is for a Hopper. Other GPUs run the portable kernel")
         if dtype in (None, self.dtype):
             return self
         decoder = (
             self.roles.decoder if self.is_fp8 else Bf16() if dtype == torch.bfloat16 else Fp16()
         )
-        return replace(self, roles=replace(self.roles, decoder=decoder, output=KINDS[dtype]))
+        return replace(self, roles=replace(self.roles, decoder=decoder, output=output_of(dtype)))
 
     def stretch(self, k: int) -> int:
         """One CTA's share of K, in whole stages."""
@@ -201,10 +202,6 @@ class Tiling(LayerProgram):
     ) -> list[Launch]:
         roles = self.variant(dtype=x.dtype).roles
         geometry, (m, k), n = roles.geometry, x.shape, len(weight.exponents)
-        most = roles.epilogue.most_split if isinstance(roles.epilogue, Reduced) else math.inf
-        if not self.cluster or (self.split is not None and not 1 <= self.split <= most):
-            raise ValueError(f"split is {self.split}, and this epilogue takes 1 to {most}")
-
         before: list[Launch] = []
         extra: dict[str, Any] = {}
         if self.is_fp8:
@@ -275,8 +272,9 @@ def persistent(
     By default a tile is stored in the fewest rounds that leave room for four stages.
     """
     geometry = Geometry(tokens, **{**_stage(tokens, fp8), **sizes}, stages=0)
-    counts = [rounds] if rounds else [n for n in range(1, 13) if n == 1 or tokens % (8 * n) == 0]
-    options = (_filled(geometry, Staged(n), fp8, room) for n in counts)
+    possible = [each for n in range(1, 13) if (each := Staged(n)).divides(geometry)]
+    epilogues = possible if rounds is None else [Staged(rounds)]
+    options = (_filled(geometry, each, fp8, room) for each in epilogues)
     tiling = max(options, key=lambda each: min(4, each.roles.geometry.stages))
     return replace(tiling, roles=replace(tiling.roles, schedule=StreamK(height=16)))
 

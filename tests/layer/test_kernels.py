@@ -123,10 +123,44 @@ def test_ptxas_neither_spills_nor_serialises(tiling):
     assert "serialized" not in build.report
 
 
-@pytest.mark.parametrize(("tokens", "multiple"), [(20, 8), (264, 16)])
-def test_a_width_that_no_mma_has_is_refused(tokens, multiple):
-    with pytest.raises(ValueError, match=f"tokens is {tokens}, .* multiple of {multiple}"):
-        kernel_of(tilings.split(tokens).roles)
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tilings.split(20), "tokens is 20"),
+        (lambda: tilings.persistent(264), "tokens is 264"),
+        (lambda: tilings.persistent(1024), "tokens is 1024"),
+        (lambda: tilings.persistent(64, stage_k=32), "whole 64s"),
+        (lambda: tilings.persistent(64, rounds=3), "in 3 rounds"),
+        (lambda: tilings.persistent(272, rounds=1), "up to 256"),
+        (lambda: tilings.persistent(256, stage_k=256, rounds=1), "too few stages"),
+        (lambda: replace(THIN, split=5), "takes 1 to 4"),
+        (lambda: replace(WIDE, split=2.5), "whole number"),
+        (lambda: THIN.variant("A100"), "for a Hopper"),
+        (lambda: THIN.variant(dtype=torch.float32), "not torch.float32"),
+        (lambda: choice.best_tiling((0, 64, 64), 132), "above 0"),
+    ],
+)
+def test_a_tiling_that_cannot_run_is_refused_before_it_is_built(make, message):
+    with pytest.raises(ValueError, match=message):
+        kernel_of(make().roles)
+
+
+@pytest.mark.parametrize("fp8", [False, True])
+def test_every_width_gets_rounds_that_tma_can_store(fp8):
+    for tokens in range(256, 385, 16):
+        roles = tilings.persistent(tokens, fp8).roles
+        assert tokens // roles.epilogue.rounds <= 256 and roles.geometry.stages >= 3
+
+
+def test_a_tiling_checks_its_operands_as_linear_does():
+    x, weight = torch.ones(32, 3).bfloat16().T, exact_case(0, 20, 32).b
+    assert torch.equal(THIN(x, weight, races=False), reference(x, weight).bfloat16())
+    with pytest.raises(TypeError, match="bias must be"):
+        THIN(x, weight, torch.ones(20))
+    with pytest.raises(ValueError, match="K differs"):
+        THIN(x[:, :16], weight)
+    with pytest.raises(ValueError, match="takes a matrix"):
+        THIN(x[None], weight)
 
 
 def test_every_choice_fits_an_sm():

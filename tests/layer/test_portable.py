@@ -84,7 +84,7 @@ def test_it_is_the_default_on_a_gpu_that_is_no_hopper(target, monkeypatch):
 
 @pytest.mark.parametrize("target", [SM86, SM110], ids=lambda target: target.name)
 def test_a_gpu_gets_only_tilings_that_fit_its_shared_memory(target):
-    chosen = best_tiling((16, 5120, 17408), 128, target)
+    chosen = best_tiling((16, 5120, 17408), 128, target.gpus)
     assert (chosen.targets, chosen.roles.geometry.teams) == ((target,), 8 if target == SM86 else 16)
     sizes = [kernel_of(each.roles).shared_bytes for each in candidates(target)]
     assert max(sizes) <= target.shared_bytes

@@ -126,7 +126,7 @@ layer_figures.estimates((128, 8192, 8192))
 # [judged on other layers](../../docs/layer.md#the-choice).
 #
 # Here is the result on those: six layers drawn at random from real models, at random values of M.
-# Up to 16 tokens, `linear` runs the kernel of [notebook 7](7_at_the_speed_of_memory.ipynb) instead.
+# Up to 16 tokens, these layers run the kernel of [notebook 7](7_at_the_speed_of_memory.ipynb).
 
 # %%
 layer_figures.sweep()
@@ -146,7 +146,7 @@ check_tiling(replace(tilings.split(128), split=2), shape=(129, 4096, 4096))
 # <details><summary>Hint 1</summary>
 #
 # There are 32 tiles down the weights. The 129th token doubles that to 64, and half of them hold one
-# token each. Which width, in multiples of 16, takes all of the tokens at once?
+# token each. Which width, in multiples of 8, takes all of the tokens at once?
 #
 # <details><summary>Hint 2</summary>
 #
