@@ -126,11 +126,13 @@ def test_a_report_on_a_blackwell_runs_the_summit_too(plant, monkeypatch, capabil
 @pytest.mark.parametrize("right", [True, False])
 def test_a_gpu_with_no_ladder_reports_the_portable_layer(right, monkeypatch, tmp_path, capsys):
     def verify(tiling, *shape, on):
+        assert [target.name for target in tiling.targets] == ["sm_89"]
         if not right:
             raise ladder.VerificationError("3 outputs are wrong")
 
     machine = diagnosis.Machine("Linux", "2.13", "13.0", True, True, True, (13, 0), 0, "A", (8, 9))
     monkeypatch.setattr(diagnosis, "inspect_machine", lambda: machine)
+    monkeypatch.setattr(runtime, "current_gpu", lambda: runtime.Gpu(0, "A", (8, 9), 128, 2**26))
     monkeypatch.setattr(PortableTiling, "verify", verify)
     monkeypatch.setattr(layer.Measurement, "take", layer.Measurement.shipped)
     assert (cli.main(["report", "--out", str(tmp_path)]) == 0) == right

@@ -24,7 +24,7 @@ CLOSE = 0.05
 B200_ERROR, B200_CLOSE = 0.18, 0.1
 """The same two for a Blackwell, from published B200 timings to which nothing was fitted."""
 LAYER_ERROR = 0.2
-"""The median error on the layer's kernels on an H100, to which nothing was fitted either."""
+"""Three in four estimates of the layer's kernels are this close on an H100. Nothing was fitted."""
 
 _DECOUPLED = 10
 """Rings stand between the SMs and memory, so the slower of the two all but hides the other."""

@@ -58,7 +58,7 @@ class Limits:
     unseen: frozenset[tuple[str, str]] = frozenset()
     """What the kernel does that the model cannot put a time to: each kind, with its detail."""
     own_error: float = 0
-    """The median error on this kind of kernel, if it is known to exceed a step's."""
+    """The upper quartile of the error on this kind of kernel, if it is rougher than on a step."""
 
     @property
     def gpu(self) -> str:
@@ -120,8 +120,8 @@ class Limits:
         found = [f"The bound on {name} is missing: {why}." for name, why in self.missing.items()]
         if self.own_error:
             found.append(
-                "For this kind of kernel the estimate is rough: its median error is "
-                f"{self.own_error:.0%}, and a measured time may beat a bound."
+                "For this kind of kernel the estimate is rough: one in four is off by about "
+                f"{self.own_error:.0%} or more, and a measured time may beat a bound."
             )
         return found
 

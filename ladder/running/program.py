@@ -46,7 +46,7 @@ class Program(abc.ABC):
     edited: bool = True
     """No test has verified this code, so it is rehearsed in the emulator before a GPU."""
     estimate_error: float = 0
-    """The median error of its estimates, if that is known to be larger than a step's."""
+    """The upper quartile of its estimates' error, if they are rougher than a step's."""
 
     @property
     @abc.abstractmethod

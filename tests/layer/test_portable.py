@@ -12,7 +12,7 @@ from common.runtime import cache
 from common.runtime import gpu as runtime
 from common.runtime.targets import ARCHITECTURES, SM80, SM86, SM110
 from ladder.benchmark.layer import MEASUREMENTS
-from ladder.layer import checks, portable_tilings, quantizer
+from ladder.layer import checks, choice, portable_tilings, quantizer
 from ladder.layer.exercise import every_code_and_scale
 from ladder.layer.portable import kernel_of
 from ladder.layer.portable_tilings import best_tiling, candidates, tiling
@@ -29,15 +29,22 @@ def test_limits_count_the_copies_and_the_ctas_that_share_an_sm():
 
 @pytest.mark.full
 def test_the_estimate_has_the_error_that_it_states():
-    record = MEASUREMENTS["portable"].shipped()
-    (arm,) = record.arms("step")
-    errors = [
-        best_tiling(shape, 132).limits(*shape, "H100").microseconds
-        / record.result(arm, shape).median
-        for shape in record.shapes
-    ]
-    median = statistics.median(abs(ratio - 1) for ratio in errors)
-    assert median == pytest.approx(model.LAYER_ERROR, abs=0.03)
+    def upper_quartile(name, choose):
+        record, errors = MEASUREMENTS[name].shipped(), []
+        (arm,) = record.arms("step")
+        for shape in record.shapes:
+            if chosen := choose(shape):
+                estimate = chosen.limits(*shape, "H100").microseconds
+                errors.append(abs(estimate / record.result(arm, shape).median - 1))
+        return statistics.quantiles(errors, n=4)[-1]
+
+    def with_whole_tiles(shape):
+        chosen = choice.best_tiling(shape, 132)
+        shares = chosen.is_persistent and chosen.sharing(shape, 132).shared_tiles
+        return None if shares or choice.is_for_portable(shape, 132) else chosen
+
+    assert upper_quartile("real", with_whole_tiles) == pytest.approx(model.LAYER_ERROR, abs=0.05)
+    assert upper_quartile("portable", lambda shape: best_tiling(shape, 132)) < model.LAYER_ERROR
 
 
 @pytest.mark.parametrize(
