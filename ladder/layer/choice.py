@@ -75,6 +75,7 @@ class Costs(NamedTuple):
     fp8_decode: float
     fp8_token: float
     alone: float
+    fp8_alone: float
     read: float
     row: float
     missing_row: float
@@ -93,9 +94,11 @@ class Costs(NamedTuple):
 
 def estimate(work: Work, costs: Costs) -> Any:
     # The decode bounds a narrow MMA, and the tensor cores a wide one.
-    pace = longest(costs.decode + costs.decode_token * work.tokens, costs.mma_token * work.tokens)
-    pace = np.where(work.fp8, costs.fp8_decode + costs.fp8_token * work.tokens, pace)
-    slowed = 1 + costs.alone * (work.together == 1) + costs.scatter * work.scattered
+    fixed = np.where(work.fp8, costs.fp8_decode, costs.decode)
+    decode = fixed + np.where(work.fp8, costs.fp8_token, costs.decode_token) * work.tokens
+    pace = longest(decode, costs.mma_token * work.tokens / (1 + work.fp8))
+    alone = np.where(work.fp8, costs.fp8_alone, costs.alone) * (work.together == 1)
+    slowed = 1 + alone + costs.scatter * work.scattered
     copying = costs.row * work.rows + costs.missing_row * work.missing
     busy = longest(work.length * pace * slowed, costs.read * work.weights, copying)
 
