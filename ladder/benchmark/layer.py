@@ -50,6 +50,7 @@ class Measurement(NamedTuple):
     protocol: Protocol
     like: Program = step24.STEP
     """It can be taken on the GPUs that run this."""
+    recorded_on: str = "h100"
 
     def take(self) -> Record:
         self.like.target_on(gpu := current_gpu())
@@ -68,8 +69,8 @@ class Measurement(NamedTuple):
     def save(self, results: Path) -> Path:
         return self.take().save(results / SHIPPED.name, holds=self.name)
 
-    def shipped(self, gpu: str = "h100") -> Record:
-        return records.load(SHIPPED / f"{gpu}-{self.name}.json")
+    def shipped(self) -> Record:
+        return records.load(SHIPPED / f"{self.recorded_on}-{self.name}.json")
 
     def live_or_shipped(self) -> Record:
         """A quick run if this GPU can take it, and else our record."""
@@ -199,7 +200,11 @@ MEASUREMENTS = {
         ),
         Measurement("others", lambda: [ours(), *rivals()], HELD_OUT, SWEEP),
         Measurement(
-            "real-fp8", lambda: [ours("fp8"), *rivals()[:1]], [(1000, *nk) for nk in REAL], _BRIEF
+            "real-fp8",
+            lambda: [ours("fp8"), *rivals()[:1]],
+            [(1000, *nk) for nk in REAL],
+            _BRIEF,
+            recorded_on="h200",
         ),
         Measurement(
             "portable",
@@ -212,7 +217,7 @@ MEASUREMENTS = {
             "portable-lessons", _lessons, [(m, 8192, 8192) for m in (1, 16)], _BRIEF, _ANYWHERE
         ),
         Measurement("waves", _waves, [(128, 5120, 17408)], _BRIEF),
-        Measurement("fp8-widths", _widths, [(1000, 5120, 17408)], _BRIEF),
+        Measurement("fp8-widths", _widths, [(1000, 5120, 17408)], _BRIEF, recorded_on="h200"),
         Measurement(
             "prompts",
             lambda: [ours(), ours("fp8"), ours("nvfp4"), *rivals()],
