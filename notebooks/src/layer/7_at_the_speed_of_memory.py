@@ -71,7 +71,7 @@ layer_figures.times("portable-lessons", "From mma.sync to the speed of memory", 
 
 # %% [markdown]
 # Two strips help only where there is much of `x`, and the ring helps everywhere. The gap between
-# launches is about a microsecond, so an early start gains little on a layer this large, and it can
+# launches is about a microsecond, which is all that an early start can gain, and it can also
 # lose: CTAs that start early go wherever there is room, and the busiest SM sets the time. So the
 # launch asks for enough shared memory to keep an SM from taking more than its share.
 #
