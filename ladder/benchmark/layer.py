@@ -69,8 +69,8 @@ class Measurement(NamedTuple):
     def save(self, results: Path) -> Path:
         return self.take().save(results / SHIPPED.name, holds=self.name)
 
-    def shipped(self) -> Record:
-        return records.load(SHIPPED / f"{self.recorded_on}-{self.name}.json")
+    def shipped(self, gpu: str | None = None) -> Record:
+        return records.load(SHIPPED / f"{gpu or self.recorded_on}-{self.name}.json")
 
     def live_or_shipped(self) -> Record:
         """A quick run if this GPU can take it, and else our record."""
@@ -223,6 +223,7 @@ MEASUREMENTS = {
             lambda: [ours(), ours("fp8"), ours("nvfp4"), *rivals()],
             [(m, 8192, 8192) for m in (16, 512, 8192)],
             TRIAL,
+            recorded_on="h200",
         ),
         Measurement(
             "small", lambda: [ours(), *rivals()[:1]], [(m, 576, 576) for m in (16, 8192)], _BRIEF

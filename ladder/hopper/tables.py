@@ -77,7 +77,7 @@ def _layer_row(record: Record, shape: Shape, arm: str = LINEAR) -> list[str]:
 
 
 def _squares() -> str:
-    thin, prompts = (layer.MEASUREMENTS[name].shipped() for name in ("linear", "prompts"))
+    thin, prompts = (layer.MEASUREMENTS[name].shipped("h100") for name in ("linear", "prompts"))
     rows = [_layer_row(thin, shape) for shape in thin.shapes]
     rows += [_layer_row(prompts, prompts.shapes[-1], arm) for arm in (LINEAR, FP8)]
     cube = f"{prompts.protocol['rounds']} for the last two rows"
