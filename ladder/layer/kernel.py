@@ -69,13 +69,9 @@ class Geometry(dsl.Fixed):
         return self.consumers * wgmma.M
 
     @property
-    def mmas(self) -> int:
-        """Along the tokens. A tile that is too wide for one takes two, which share each decode."""
-        return ceil_div(self.tokens, WIDEST)
-
-    @property
     def mma_tokens(self) -> int:
-        return self.tokens // self.mmas
+        """A tile that is too wide for one MMA takes two, which share each decode."""
+        return self.tokens // ceil_div(self.tokens, WIDEST)
 
     @property
     def panels(self) -> int:

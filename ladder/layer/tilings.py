@@ -77,7 +77,9 @@ class Roles(dsl.Fixed):
 @functools.cache
 def kernel_of(roles: Roles) -> Kernel:
     geometry = roles.geometry
-    if not roles.lines or roles.lines * main_loop.LINE_MMAS % (2 * geometry.batch):
+    if geometry.stage_k % roles.line_k:
+        raise ValueError(f"stage_k is {geometry.stage_k}, and x comes in lines of {roles.line_k}")
+    if roles.lines * main_loop.LINE_MMAS % (2 * geometry.batch):
         # A batch is decoded while the last one's registers are in use, so two sets take turns.
         raise ValueError(f"a stage must hold an even number of batches of {geometry.batch} MMAs")
     if geometry.stages < 2:  # A stage is freed only once the next one's MMAs have started.

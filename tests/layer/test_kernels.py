@@ -15,6 +15,7 @@ from common.runtime.operands import Problem
 from common.runtime.targets import SM90
 from ladder.layer import choice, packing, tilings
 from ladder.layer.checks import DTYPES
+from ladder.layer.decoders import Bf16
 from ladder.layer.exercise import every_code_and_scale
 from ladder.layer.reference import fp8_error_bound, reference, rounded_activations, rounded_weights
 from ladder.layer.tilings import kernel_of
@@ -118,6 +119,7 @@ def test_verify_catches_weights_in_a_wrong_order(monkeypatch):
     ids=lambda tiling: tiling.name,
 )
 def test_ptxas_neither_spills_nor_serialises(tiling):
+    assert tiling.is_fp8 or isinstance(tiling.roles.decoder, Bf16)
     build = cache.build(kernel_of(tiling.roles), SM90)
     assert build.spill_bytes == 0
     assert "serialized" not in build.report
@@ -130,6 +132,8 @@ def test_ptxas_neither_spills_nor_serialises(tiling):
         (lambda: tilings.persistent(264), "tokens is 264"),
         (lambda: tilings.persistent(1024), "tokens is 1024"),
         (lambda: tilings.persistent(64, stage_k=32), "whole 64s"),
+        (lambda: tilings.persistent(64, fp8=True, stage_k=64), "lines of 128"),
+        (lambda: tilings.persistent(64, fp8=True, stage_k=192), "lines of 128"),
         (lambda: tilings.persistent(64, rounds=3), "in 3 rounds"),
         (lambda: tilings.persistent(272, rounds=1), "up to 256"),
         (lambda: tilings.persistent(256, stage_k=256, rounds=1), "too few stages"),

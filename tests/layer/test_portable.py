@@ -43,7 +43,7 @@ def test_the_estimate_has_the_error_that_it_states():
         shares = chosen.is_persistent and chosen.sharing(shape, 132).shared_tiles
         return None if shares or choice.is_for_portable(shape, 132) else chosen
 
-    assert upper_quartile("real", with_whole_tiles) == pytest.approx(model.LAYER_ERROR, abs=0.05)
+    assert upper_quartile("real", with_whole_tiles) == pytest.approx(model.LAYER_ERROR, abs=0.03)
     assert upper_quartile("portable", lambda shape: best_tiling(shape, 132)) < model.LAYER_ERROR
 
 
