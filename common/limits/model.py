@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from common.limits.rates import Rates
 
@@ -112,13 +112,13 @@ def _blended(work: Work, gpu: Rates) -> float:
         cycles = max(work.issue.least, work.issue.in_turn * gpu.issue_slack)
         issue = cycles * work.waves / gpu.top_mhz
     # The tensor cores read their operands as they go, so shared memory counts only if it binds.
-    main_loops = _blend((max(tensor, least[SHARED]), issue), gpu.overlap)
+    main_loops = float(blend((max(tensor, least[SHARED]), issue), gpu.overlap))
     drain = _drain(work, gpu)
     sms = main_loops + (_exposed_drains(work) - 1) * drain
     in_flight = work.waves * work.round_trips * gpu.round_trip_us
     l2 = (work.loaded_bytes + work.stored_bytes) / gpu.l2_tb_s / 1e6
     dram = work.dram_bytes / gpu.dram_tb_s / 1e6
-    steady = _blend((sms, in_flight, l2, dram), _DECOUPLED)
+    steady = float(blend((sms, in_flight, l2, dram), _DECOUPLED))
     return _before_mmas(work, gpu, gpu.dram_tb_s) + steady + drain + work.reductions * gpu.split_us
 
 
@@ -136,6 +136,6 @@ def _exposed_drains(work: Work) -> float:
     return 1 + (work.waves - 1) * work.exposed_drain
 
 
-def _blend(times: Iterable[float], sharpness: float) -> float:
+def blend(times: Iterable[Any], sharpness: float) -> Any:
     """The longest of `times`, and a little more where others come close: their p-norm."""
-    return float(sum(time**sharpness for time in times) ** (1 / sharpness))
+    return sum(time**sharpness for time in times) ** (1 / sharpness)

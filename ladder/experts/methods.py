@@ -15,14 +15,10 @@ from common.sizes import ceil_div
 from ladder.experts import epilogue, grouped, portable, routing, unsorted, weighted_sum
 from ladder.experts.routing import Routing
 from ladder.experts.weights import Activation, Call, Projection, Weights
-from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.kernel import PANEL_PIECES, PIECE_BYTES
 from ladder.layer.packing import SIDE
 from ladder.layer.portable import Geometry
-
-
-def decoder_for(dtype: torch.dtype) -> Fp16:
-    return Bf16() if dtype == torch.bfloat16 else Fp16()
+from ladder.layer.program import decoder_for
 
 
 class Method(abc.ABC):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from common.limits.model import blend
 from common.nvfp4.elements import NVFP4_BYTES
 from common.paths import DATA
 from common.runtime.gpu import Gpu, clusters_that_fit
@@ -112,7 +113,7 @@ def estimate(work: Work, costs: Costs) -> Any:
 
 def longest(*times: Any) -> Any:
     """Things overlap well only if one is much the longest."""
-    return sum(time**6 for time in times) ** (1 / 6)
+    return blend(times, sharpness=6)
 
 
 def check_work(shape: Shape, sm_count: int) -> None:

@@ -19,10 +19,9 @@ from common.runtime.targets import ARCHITECTURES, SM90, Target, named
 from common.sizes import Shape, ceil_div, round_up
 from ladder.layer import gemv as plain
 from ladder.layer.choice import check_work, fitted, longest
-from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import SIDE, PackedWeight
 from ladder.layer.portable import STRIP, Geometry, Roles, kernel_of
-from ladder.layer.program import LayerProgram, output_arguments, output_of
+from ladder.layer.program import LayerProgram, decoder_for, output_arguments, output_of
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,7 @@ class PortableTiling(LayerProgram):
             targets = (named(target, ARCHITECTURES),)
             roles = replace(roles, overlaps=roles.overlaps and targets[0].has_pdl)
         if dtype not in (None, self.dtype):
-            decoder = Bf16() if dtype == torch.bfloat16 else Fp16()
-            roles = replace(roles, decoder=decoder, output=output_of(dtype))
+            roles = replace(roles, decoder=decoder_for(dtype), output=output_of(dtype))
         changed = replace(self, roles=roles, targets=targets)
         return self if changed == self else changed
 

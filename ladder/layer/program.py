@@ -17,6 +17,7 @@ from common.runtime.launch import Launch
 from common.runtime.operands import Problem
 from common.sizes import Shape, ceil_div
 from ladder.layer import checks, eager, packing, reference
+from ladder.layer.decoders import Bf16, Fp16
 from ladder.layer.packing import PackedWeight
 from ladder.layer.quantizer import KINDS
 from ladder.limits import analysis
@@ -90,6 +91,10 @@ class LayerProgram(Program):
     def launches(self, problem: Problem) -> list[Launch]:
         weight, bias = packing.kept_with(problem.b), problem.arguments.get("bias")
         return self.packed_launches(problem.a, weight, bias, problem.c, problem.sm_count)
+
+
+def decoder_for(dtype: torch.dtype | None) -> Fp16:
+    return Bf16() if dtype == torch.bfloat16 else Fp16()
 
 
 def output_of(dtype: torch.dtype | None) -> str:

@@ -26,7 +26,7 @@ from ladder.layer.epilogue import Staged
 from ladder.layer.fp8 import Fp8, rounding_kernel
 from ladder.layer.kernel import PANEL_PIECES, PIECE_BYTES, Geometry, linear
 from ladder.layer.packing import PackedWeight
-from ladder.layer.program import LayerProgram, output_arguments, output_of
+from ladder.layer.program import LayerProgram, decoder_for, output_arguments, output_of
 from ladder.layer.quantizer import KINDS
 from ladder.layer.reduction import Reduced
 from ladder.layer.stream_k import Adder, Sharing, StreamK, adding_kernel, share_out
@@ -156,9 +156,7 @@ class Tiling(LayerProgram):
             raise ValueError(f"{self.name} is for a Hopper. Other GPUs run the portable kernel")
         if dtype in (None, self.dtype):
             return self
-        decoder = (
-            self.roles.decoder if self.is_fp8 else Bf16() if dtype == torch.bfloat16 else Fp16()
-        )
+        decoder = self.roles.decoder if self.is_fp8 else decoder_for(dtype)
         return replace(self, roles=replace(self.roles, decoder=decoder, output=output_of(dtype)))
 
     def stretch(self, k: int) -> int:
